@@ -78,13 +78,15 @@ def judge_conditions(node: Node, rules: Rules, now: datetime) -> Verdict | None:
     return None
 
 
-def pace(event: VmEvent, rules: Rules, now: datetime) -> timedelta:
-    """How soon to check again while pods are leaving."""
+def pace(event: VmEvent, rules: Rules, now: datetime, *, slower: int = 1) -> timedelta:
+    """How soon to check again while pods are leaving. No wait runs on into the last minute."""
     left = deadline(event) - now
+    usual, urgent = rules.drain.check_every, min(rules.drain.check_every, SECOND)
+    if left > timedelta():
+        return min(slower * usual, max(slower * urgent, left - _URGENT))
     if -left > rules.drain.overstay_after:
-        return rules.drain.idle_check_every
-    urgent = -_URGENT / 4 < left < _URGENT
-    return min(rules.drain.check_every, SECOND) if urgent else rules.drain.check_every
+        return slower * rules.drain.idle_check_every
+    return slower * (urgent if -left < _URGENT / 4 else usual)
 
 
 def terms(incident: str, event: VmEvent, node: Node, rules: Rules, now: datetime) -> Terms:

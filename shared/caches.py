@@ -36,6 +36,10 @@ class Followed:
     saving: bool = False
     ended: bool = False
 
+    @property
+    def unstored(self) -> bool:
+        return self.unsaved or bool(self.notices)
+
 
 @dataclass(slots=True)
 class Rush:

@@ -55,7 +55,7 @@ def stored(services: Services, client: Engine, drain: Drain, event: VmEvent) -> 
     followed = services.caches.followed.get((drain.machine, event.type))
     if followed is None or followed.ended:
         return _start(services, client, Followed(drain, event))
-    if not (followed.unsaved or followed.notices):
+    if not followed.unstored:
         sooner = rules.deadline(event) < rules.deadline(followed.event)
         if sooner:  # its thread may be in a long sleep
             followed.ended = True
@@ -183,7 +183,7 @@ def _pass(services: Services, client: Engine, followed: Followed, node: Node | N
         isolated(services, drain.cluster_id, "backstop", drain.node),
         passing(services, client, followed),
     ):
-        if followed.unsaved or followed.notices:
+        if followed.unstored:
             passes.without_table(services, followed, node)
         else:
             passes.with_table(services.hurried(TABLE_PATIENCE), client, followed)
@@ -204,15 +204,15 @@ def _save_later(services: Services, client: Engine, followed: Followed) -> None:
         if followed.in_storm:
             goes_on = partial(rush.is_storm, services, drain.cluster_id)
             rush.wait_while(services, goes_on, _STORM_FIRST, every=0.5)
-        while (followed.unsaved or followed.notices) and services.now() - began < _SAVE_FOR:
+        while followed.unstored and services.now() - began < _SAVE_FOR:
             with isolated(services, drain.cluster_id, "catch_up", drain.node):
                 passes.catch_up(services, client, followed)
             tell_of_rows(services)
-            if followed.unsaved or followed.notices:
+            if followed.unstored:
                 services.sleep(pause := min(pause * 1.5, 10))
         followed.saving = False
 
-    if (followed.unsaved or followed.notices) and not followed.saving:
+    if followed.unstored and not followed.saving:
         followed.saving = True
         services.background(loop)
 
@@ -240,4 +240,4 @@ def _pause(services: Services, followed: Followed) -> timedelta:
         return min(start + _RUN_FIRST - now, _LONGEST_SLEEP)
     if followed.drain.outcome == Outcome.DRAINED:
         return policy.drain.idle_check_every
-    return rules.pace(event, policy, now) * (1 if followed.unsaved else 2)
+    return rules.pace(event, policy, now, slower=1 if followed.unstored else 2)

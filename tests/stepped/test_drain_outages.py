@@ -67,6 +67,20 @@ def test_a_redeploy_that_falls_due_with_everything_down_is_drained_and_uncordone
     assert "went on without it" in told(small.drain(vm))
 
 
+@pytest.mark.parametrize("table", ["up", "down"])
+def test_a_slow_pace_does_not_sleep_through_the_last_minute(small, table):
+    small.configure("drain: {check_every: 2m}")
+    small.run("5s")
+    vm = small.pools["apps"][0]
+    pod, back = vm.add_pod(), small.now + span("80s")
+    small.outage("kube", "refuse", lasts="80s")
+    if table == "down":
+        small.outage("table", "refuse")
+    vm.schedule("Terminate", "90s", via="eventgrid")
+    small.run("89s")
+    assert pod.evicted - back <= span("2s")
+
+
 @pytest.mark.parametrize("lands", [True, False])
 def test_a_write_that_fails_in_mid_pass_loses_no_event_and_no_count(small, lands):
     spot = small.pools["spot"][0]
