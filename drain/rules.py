@@ -89,6 +89,12 @@ def pace(event: VmEvent, rules: Rules, now: datetime, *, slower: int = 1) -> tim
     return slower * (urgent if -left < _URGENT / 4 else usual)
 
 
+def is_to_begin(drain: Drain) -> bool:
+    """Nothing holds it, and no pass is known to have got as far as its evictions."""
+    unasked = drain.emptying is None or any(pod.reason == "waiting" for pod in drain.emptying.left)
+    return unasked and not (drain.hold or drain.stopped or drain.outcome)
+
+
 def terms(incident: str, event: VmEvent, node: Node, rules: Rules, now: datetime) -> Terms:
     drain = rules.drain
     if event.type == REQUEST:

@@ -25,7 +25,7 @@ from shared.model.reasons import Outcome
 from shared.model.records import VmEvent, VmEvents
 from shared.nodes import eviction, rush
 from shared.nodes.lookup import find_node
-from shared.policy.schema import Rules
+from shared.policy.schema import SECOND, Rules
 from shared.services import Services
 from shared.storage.pauses import read_pauses
 
@@ -240,4 +240,7 @@ def _pause(services: Services, followed: Followed) -> timedelta:
         return min(start + _RUN_FIRST - now, _LONGEST_SLEEP)
     if followed.drain.outcome == Outcome.DRAINED:
         return policy.drain.idle_check_every
-    return rules.pace(event, policy, now, slower=1 if followed.unstored else 2)
+    slower = 1 if followed.unstored else 2
+    pace = rules.pace(event, policy, now, slower=slower)
+    # A first pass that failed, or whose instance died, is soon made again.
+    return min(pace, slower * SECOND) if rules.is_to_begin(followed.drain) else pace

@@ -85,6 +85,8 @@ def _could_be(event: VmEvent, notice: Notice) -> bool:
     if event.called_off:  # over for us, though it is still to be moved, to start and to end
         last = event.not_before or event.announced
         return notice.announced <= (last if notice.status == "scheduled" else last + _LASTS)
+    if _is_for_its_condition_to_say(event, notice):
+        return False
     if event.not_before and notice.not_before:
         # A condition that waited for the table may be of an event that fell due before this one.
         earlier = notice.condition and notice.not_before < event.announced - _SKEW
@@ -94,6 +96,13 @@ def _could_be(event: VmEvent, notice: Notice) -> bool:
     # An event that has started is not scheduled again.
     again = event.status == "started" and notice.status == "scheduled"
     return not (again and notice.announced > event.announced + _SKEW)
+
+
+def _is_for_its_condition_to_say(event: VmEvent, notice: Notice) -> bool:
+    """Event Grid, which has not told of this event, may be moving or withdrawing another."""
+    waits = event.conditions and event.status == "scheduled" and not event.ending
+    changes = notice.status in ("scheduled", "canceled") and notice.announced > event.announced
+    return bool(waits and changes and not notice.condition)
 
 
 def _raised(call: OwnCall, notice: Notice, within: timedelta, now: datetime) -> bool:

@@ -51,6 +51,7 @@ def planned[I: Incident](
     progress = replace(
         progress,
         node_uid=node.uid,
+        pods=progress.pods or len(pods),  # a drain that is known only by its mark has no count
         lossy=tuple(dict.fromkeys((*progress.lossy, *lossy)))[:MAX_PODS],
         committed=progress.committed or bool(plan.evict or plan.release),
         released=progress.released or bool(plan.release),

@@ -188,6 +188,14 @@ def test_a_late_notice_does_not_undo_a_move():
     assert absorbed(SCHEDULED, moved)[0].not_before == ago(-60)
 
 
+@pytest.mark.parametrize("announced", [True, False])
+def test_cancelling_another_event_by_event_grid_does_not_end_the_one_in_the_condition(announced):
+    other = replace(SCHEDULED, not_before=ago(-60), announced=ago(15))
+    canceled = replace(other, status="canceled", not_before=None)
+    events = absorbed(by_condition(SCHEDULED), *[other] * announced, canceled)
+    assert [event.ending for event in events] == [None, "canceled"]
+
+
 def test_a_condition_that_fell_due_before_an_event_was_announced_is_another_event():
     old = replace(by_condition(SCHEDULED), not_before=ago(30), announced=ago(40))
     assert [each.not_before for each in absorbed(SCHEDULED, old)] == [SCHEDULED.not_before, ago(30)]

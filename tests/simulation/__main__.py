@@ -17,6 +17,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
     parser.add_argument("--seeds", type=int, default=200, help="how many; 1 prints its story")
     parser.add_argument("--first", type=int, default=0, help="the seed to start from")
+    parser.add_argument("--step", type=int, default=1, help="from one seed to the next")
     parser.add_argument("--jobs", type=int, default=os.process_cpu_count(), help="processes")
     parser.add_argument(
         "--failures",
@@ -29,15 +30,15 @@ def main():
     options = parser.parse_args()
     simulate = workloads.simulate if options.workloads else seed.simulate
     simulate = operators.simulate if options.operators else simulate
-    if options.seeds < 1 or options.jobs < 1:
-        parser.error("--seeds and --jobs are at least 1")
+    if min(options.seeds, options.step, options.jobs) < 1:
+        parser.error("--seeds, --step and --jobs are at least 1")
     if options.seeds == 1:
         outcome = simulate(options.first, tell=True)
         print(outcome.story)
         return int(bool(outcome.broken))
 
     began, tally, failures = time.monotonic(), Counter(), defaultdict(list)
-    seeds = range(options.first, options.first + options.seeds)
+    seeds = range(options.first, options.first + options.seeds * options.step, options.step)
     with ProcessPoolExecutor(options.jobs, initializer=collect_rarely) as pool:
         for outcome in pool.map(simulate, seeds, chunksize=10):
             tally.update(outcome.tally)

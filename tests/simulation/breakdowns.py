@@ -29,6 +29,19 @@ class Breakdowns:
         for breakdown, lasts in self._draw((1, 1, 2, 3), short):
             self._around(when, machine, notice, breakdown, min(lasts, 200))
 
+    def plan_for_storm(self, when, machine):
+        """Notices are in hand together only if calls take time, so the table is a little slow."""
+
+        def slow_down():
+            if not self._world.outages.of("table"):
+                self._world.outage("table", "lag", 3, lag=0.05)
+
+        # The wire's latency stops the whole world, so it would add up over the nodes.
+        self._world.wire.latency = timedelta(milliseconds=1)
+        self._world.clock.after(when - 0.5, slow_down)
+        if self._dice.random() < 0.6:
+            self.plan_for_event(when, machine, 30)
+
     def plan_for_cure(self, when, machine):
         """The API server is out while the node gets well, by itself or by its restart."""
         dice, clock = self._dice, self._world.clock

@@ -161,10 +161,11 @@ class HardEvents:
             and event not in self._before_any_scan
             and machine.pool.system == "linux"
             and any(
-                outage.site is self._site and outage.down
+                outage.began <= event.announced
+                and event.not_before <= outage.ended
+                and outage.ended - outage.began > self._surely_noticed
                 for outage in self._world.outages.all
-                if outage.began <= event.announced and event.not_before <= outage.ended
-                if outage.ended - outage.began > self._surely_noticed
+                if outage.site is self._site and outage.down and outage.ended
             )
         )
 

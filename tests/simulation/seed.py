@@ -16,7 +16,7 @@ from tests.simulation.judges import Judges
 from tests.simulation.troubles import Troubles
 from tests.simulation.violations import BROKE, ENDS, TOLD, Violation, require
 from tests.world.clock import span
-from tests.world.world import World
+from tests.world.world import World, told
 
 #: More than a repair can take under any of the policies, holds and all.
 _LONGEST_REPAIR = 90
@@ -41,7 +41,7 @@ def simulate(seed, *, tell=False, judged_by=Judges):
     broken = ending = None
     with world, patch.multiple(logging.getLogger("nodemend"), disabled=True, error=_on_error):
         try:
-            _play(world, policy, dice, tally, judged_by)
+            _play(world, policy, dice, tally, judged_by, is_storm(seed))
         except Violation as violation:
             broken, ending = violation.invariant, str(violation)
         except Exception:
@@ -51,6 +51,11 @@ def simulate(seed, *, tell=False, judged_by=Judges):
         f"Seed {seed}, under {policy}\n{world.story()}\n{ending or ''}" if broken or tell else ""
     )
     return Outcome(seed, +tally, broken, story, (ending or "").strip().rpartition("\n")[2])
+
+
+def is_storm(seed):
+    """By its number, so that storms, which are dear and rare, are easy to run by themselves."""
+    return seed % 100 == 99
 
 
 def _on_error(*args, exc_info=None, **kwargs):
@@ -79,14 +84,16 @@ def _world(dice, policy):
     return world
 
 
-def _play(world, policy, dice, tally, judged_by):
+def _play(world, policy, dice, tally, judged_by, storm):
     diary = Diary(world.clock)
     judges = judged_by(world, policy, diary, tally)
     troubles = Troubles(world, dice, diary, tally, judges.expect)
     # Dice of their own, so that one more call in the app changes little else of a seed.
     chaos = Chaos(world, random.Random(dice.random()), diary, tally)
     breakdowns = Breakdowns(world, random.Random(dice.random()), diary, tally)
-    if (roll := dice.random()) < 0.42:
+    if storm:
+        breakdowns.plan_for_storm(*troubles.plan_storm())
+    elif (roll := dice.random()) < 0.42:
         breakdowns.plan(troubles.plan())
     elif roll < 0.5:
         breakdowns.plan_for_cure(*troubles.plan_curable_fault())
@@ -146,3 +153,6 @@ def _count(world, tally):
             tally.update(f"attempt: {attempt.state}" for attempt in repair.attempts)
             tally[f"cured by: {repair.cured_by}"] += bool(repair.cured_by)
         tally.update(f"drain: {drain.outcome}" for drain in site.drains())
+        tally["drain: ahead of its row in a storm"] += sum(
+            "Many VMs were preempted" in told(drain) for drain in site.drains()
+        )

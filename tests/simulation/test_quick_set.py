@@ -10,7 +10,7 @@ from tests.world.outages import HOWS, SERVICES
 #: The last nine reach what is rare, such as an outage of an hour.
 SEEDS = [*range(105), 149, 181, 223, 231, 421, 441, 539, 890, 1146]
 #: Each of these once found a fault.
-SEEDS += [4317, 5324, 7048, 7085]
+SEEDS += [1715, 4317, 5324, 5910, 6280, 6416, 7048, 7085, 10266]
 
 REACHED = {
     "fault": FAULTS,
@@ -21,7 +21,14 @@ REACHED = {
     "cured by": ("restart", "reimage", "redeploy", "replace"),
     "attempt": ("succeeded", "failed", "lost", "put_off"),
     "repair": ("recovered", "replaced", "handed_over", "exempt", "gone", "observed"),
-    "drain": ("drained", "partial", "missed", "cancelled", "observed"),
+    "drain": (
+        "drained",
+        "partial",
+        "missed",
+        "cancelled",
+        "observed",
+        "ahead of its row in a storm",
+    ),
     "approval": ("given", "denied"),
     "run": ("lost", "terminated"),
     "alert": (

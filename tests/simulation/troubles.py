@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from shared.model.errors import Unreadable
 from shared.model.models import REMEDIATOR_TAINT, Eviction
+from shared.nodes.rush import STORM
 from tests.world.clock import span
 from tests.world.machines import CURES
 from tests.world.pods import Budget
@@ -79,6 +80,18 @@ class Troubles:
             twist = dice.choice((*twists, self.lose_run, self.aks_cordon, self.event))
             self._plan(max(1, when + dice.uniform(-20, notice)), twist, machine)
         return when, machine, notice
+
+    def plan_storm(self):
+        """Azure takes a whole spot pool back."""
+        dice, pool = self._dice, self._world.pools["spot"]
+        when, twists = 5 + self._seconds(1), (self.register_again, self.uncordon, self.pause)
+        for _ in range(2 * STORM):
+            pool.add(long_ago=True)
+        for machine in pool:
+            self._plan(when, self.event, machine, "Preempt", 30)
+        if dice.random() < 0.3:
+            self._plan(max(1, when + dice.uniform(-20, 30)), dice.choice(twists), dice.choice(pool))
+        return when, pool[0]
 
     def plan_curable_fault(self):
         machine, when = self._dice.choice(self._machines), 5 + self._seconds(1)

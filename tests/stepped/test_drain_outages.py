@@ -81,6 +81,18 @@ def test_a_slow_pace_does_not_sleep_through_the_last_minute(small, table):
     assert pod.evicted - back <= span("2s")
 
 
+@pytest.mark.parametrize("call", ["kube.patch_node", "kube.pods", "kube.evict"])
+@pytest.mark.parametrize("trouble", ["fail", "crash"])
+def test_a_first_pass_that_is_cut_short_is_soon_made_again_without_the_engine(small, call, trouble):
+    vm = small.pools["apps"][0]
+    pod = vm.add_pod()
+    small.outage("engine", "refuse")
+    trap = small.wire.crash(call) if trouble == "crash" else small.wire.fail(call, times=1)
+    vm.schedule("Redeploy", "10m")
+    small.run("1m")
+    assert pod.evicted - trap.hits[0] <= span("2s")
+
+
 @pytest.mark.parametrize("lands", [True, False])
 def test_a_write_that_fails_in_mid_pass_loses_no_event_and_no_count(small, lands):
     spot = small.pools["spot"][0]
@@ -107,6 +119,7 @@ def test_the_mark_is_the_record_when_the_instance_that_drained_dies(small):
     drain = small.finish(vm)
     assert (drain.id, drain.outcome) == (marked["incident"], "drained")
     assert max(pod.evicted for pod in pods) < at("5m")
+    assert "evicting 0 pods" not in told(drain)
     assert not vm.node.bears_our_traces
 
 
