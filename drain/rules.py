@@ -8,7 +8,7 @@ from drain.intake import merge
 from shared.model.incidents import Drain, DrainProgress
 from shared.model.models import MarkedEvent, Node, Verdict
 from shared.model.notices import CONDITIONS, REMOVALS, condition_notices
-from shared.model.reasons import Finding, Hold
+from shared.model.reasons import Finding, Hold, Reason
 from shared.model.records import Ending, VmEvent, VmEvents
 from shared.model.text import counted, listing, plain
 from shared.nodes.eviction_rules import Terms, terms_for
@@ -20,6 +20,7 @@ HARD = ("Redeploy", "Preempt", "Terminate")
 #: The type of the event that stands for `nodemend drain`.
 REQUEST = "Request"
 _TO_BOOT = timedelta(minutes=5)
+_TO_START = timedelta(minutes=15)
 _URGENT = timedelta(minutes=1)
 
 
@@ -165,6 +166,8 @@ def is_still_to_come(
         return False
     if event.type in REMOVALS:  # a VM that has been removed does not boot
         return True
+    if not event.conditions:  # as on Windows: Event Grid would have said that it has started
+        return True
     # A node is Ready on its new boot only some time after the restart has ended.
     began = drain.emptying.began - _TO_BOOT
     restarts = [call.ended for call in known.calls if call.event_type == "Reboot"] + [
@@ -194,12 +197,18 @@ def ending(
         return "dismissed" if now >= drain.until else None
     if not (node and node.ready):
         return None
-    if has_rebooted(drain, node):
+    if has_rebooted(drain, node) or _began_untold(drain, event, now):
         return "completed"
     # A Node that has registered again may have only some of them.
     if {node.status(name) for name in event.conditions if name in node.conditions} == {"False"}:
         return "completed" if now >= deadline(event) else "canceled"
     return None
+
+
+def _began_untold(drain: Drain, event: VmEvent, now: datetime) -> bool:
+    """Nothing came at its time, so an early boot was the event after all, and its notices lost."""
+    silent = event.status == "scheduled" and not event.conditions and event.type not in REMOVALS
+    return silent and drain.has_noted(Reason.EVENT_STILL_DUE) and now >= deadline(event) + _TO_START
 
 
 def is_full(drain: Drain, others: Iterable[Drain], pool_size: int, rules: Rules) -> bool:

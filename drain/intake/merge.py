@@ -118,6 +118,8 @@ def _updated(event: VmEvent, notice: Notice, now: datetime) -> VmEvent:
         times = (event.not_before, notice.not_before if event.called_off else None)
         latest = max(filter(None, times), default=None)
         return replace(event, event_id=event.event_id or notice.event_id, not_before=latest)
+    if notice.status == "canceled" and event.conditions and notice.announced < event.announced:
+        return event  # the condition turned True after that, for the next event
     # A condition shows the present, whenever it turned True. Event Grid may be late.
     current = notice.condition is not None or notice.announced >= event.announced
     moved = notice.not_before if current and notice.status == "scheduled" else None

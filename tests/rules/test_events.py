@@ -196,6 +196,14 @@ def test_cancelling_another_event_by_event_grid_does_not_end_the_one_in_the_cond
     assert [event.ending for event in events] == [None, "canceled"]
 
 
+def test_a_late_cancellation_does_not_end_what_a_condition_has_announced_since():
+    canceled = replace(SCHEDULED, status="canceled", not_before=None, announced=ago(15))
+    shown = by_condition(SCHEDULED, not_before=ago(-60), announced=ago(14))
+    assert [(e.not_before, e.ending) for e in absorbed(SCHEDULED, shown, canceled)] == [
+        (ago(-60), None)
+    ]
+
+
 def test_a_condition_that_fell_due_before_an_event_was_announced_is_another_event():
     old = replace(by_condition(SCHEDULED), not_before=ago(30), announced=ago(40))
     assert [each.not_before for each in absorbed(SCHEDULED, old)] == [SCHEDULED.not_before, ago(30)]

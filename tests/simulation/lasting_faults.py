@@ -50,8 +50,11 @@ class LastingFaults:
 
     def _was_repaired_or_told(self, machine):
         # A fault that comes back before the node has counted as recovered is the same fault.
-        since = machine.unwell_since(span(self._policy["health"]["flapping"]["ready_for"]))
+        ready_for = span(self._policy["health"]["flapping"]["ready_for"])
+        since = machine.unwell_since(ready_for)
         if any(call.at >= since for call in machine.calls):
+            return True
+        if self._is_still_with_a_person(machine, since - ready_for):
             return True
         mass_failure = False
         for alert in self._world.alerts():
@@ -65,6 +68,13 @@ class LastingFaults:
             elif alert.reason == "breaker_cleared" and alert.time < since:
                 mass_failure = False
         return mass_failure
+
+    def _is_still_with_a_person(self, machine, since):
+        """It was well, but unseen, when it was handed over, and broke again soon after."""
+        return any(
+            repair.outcome == "handed_over" and repair.closed >= since
+            for repair in self._site.repairs(machine)
+        )
 
     def _wait(self, machine):
         """The policy's wait, the scans that confirm it, and each hold with a limit that applies."""

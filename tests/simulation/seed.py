@@ -153,6 +153,6 @@ def _count(world, tally):
             tally.update(f"attempt: {attempt.state}" for attempt in repair.attempts)
             tally[f"cured by: {repair.cured_by}"] += bool(repair.cured_by)
         tally.update(f"drain: {drain.outcome}" for drain in site.drains())
-        tally["drain: ahead of its row in a storm"] += sum(
+        tally["drain: stored late in a storm"] += sum(
             "Many VMs were preempted" in told(drain) for drain in site.drains()
         )

@@ -250,11 +250,23 @@ def test_an_earlier_platform_reboot_is_not_the_redeploy(world, vm, via):
     assert is_over(world, vm)
 
 
-def test_an_early_boot_that_nothing_else_explains_is_the_end(world, vm):
+def test_a_crash_is_not_the_redeploy_that_only_event_grid_announces(world, vm):
+    vm.schedule("Redeploy", "14m", via="eventgrid")
+    world.run("1m")
+    vm.reboot("restart", "1m")
+    world.run("12m55s")
+    assert vm.node.cordoned
+    world.run("10m")
+    assert is_over(world, vm)
+
+
+def test_an_early_boot_is_the_end_if_nothing_comes_at_the_events_time(world, vm):
     vm.schedule("Redeploy", "14m", via="eventgrid", happens=False)
     world.run("1m")
     vm.reboot("redeploy", "2m")
-    world.run("4m")
+    world.run("27m")
+    assert not is_over(world, vm)
+    world.run("3m")
     assert is_over(world, vm)
 
 
