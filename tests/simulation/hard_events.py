@@ -3,12 +3,15 @@
 from datetime import timedelta
 
 from shared.model.records import SNAPSHOT
+from shared.nodes.rush import STORM
 from tests.simulation.violations import DRAINED, require
 from tests.world.clock import span
 
 HARD = ("Redeploy", "Preempt", "Terminate")
 #: The promised 2 s, and one more for the latency that the world adds to every call.
 _AT_ONCE = span(3)
+#: The longest that a storm's evictions wait for its cordons.
+_CORDONS_FIRST = span(10)
 #: With this much of the API server just before the deadline, a drain that was held up is made.
 _LAST_CHANCE = span(10)
 #: Until a crashed instance's work is given to another: Event Grid tries after 10 s, and 30 more.
@@ -58,7 +61,14 @@ class HardEvents:
         steady = node.ready and settled < event.announced
         if steady and due + _AT_ONCE < deadline and self._is_clear(due, due + _AT_ONCE):
             self._tally["checked: drained at once"] += 1
-            late = [pod.label for pod in pods if not _has_left(pod, due + _AT_ONCE)]
+            by = due + _AT_ONCE
+            if self._is_in_a_storm(event):
+                marked = any(
+                    p.node in machine.nodes and p.at <= by for p in self._site.kube.patches
+                )
+                require(marked, DRAINED, f"the {_name(event)} was due at {due:%T}, yet left open")
+                by += _CORDONS_FIRST
+            late = [pod.label for pod in pods if by < deadline and not _has_left(pod, by)]
             require(not late, DRAINED, f"the {_name(event)} was due at {due:%T}, yet {late} waited")
         last = deadline - _LAST_CHANCE
         if max(due, node.created + _TO_BE_NAMED + self._poll) <= last and self._is_clear(
@@ -69,6 +79,9 @@ class HardEvents:
             left = [pod.label for pod in there if not _has_left(pod, deadline)]
             require(node.cordoned, DRAINED, f"the {_name(event)} finds it uncordoned")
             require(not left, DRAINED, f"the {_name(event)} finds {left} never evicted")
+
+    def _is_in_a_storm(self, event):
+        return sum(other.not_before == event.not_before for other in self._events) >= STORM
 
     def _reached(self, event):
         """When an instance of the app could first have known that it is scheduled."""
