@@ -238,7 +238,10 @@ def _pause(services: Services, followed: Followed) -> timedelta:
     event, policy, now = followed.event, _rules(services, followed), services.now()
     if now < (start := rules.start_time(event, policy)):
         return min(start + _RUN_FIRST - now, _LONGEST_SLEEP)
-    if followed.drain.outcome == Outcome.DRAINED:
+    # Without its row, no watcher may know to cordon a Node that registers again.
+    if followed.drain.outcome == Outcome.DRAINED and not (
+        followed.unstored and now < rules.deadline(event)
+    ):
         return policy.drain.idle_check_every
     slower = 1 if followed.unstored else 2
     pace = rules.pace(event, policy, now, slower=slower)

@@ -264,6 +264,19 @@ def test_a_drained_node_that_registers_again_is_cordoned_and_emptied_again(world
     assert not vm.node.bears_our_traces
 
 
+def test_a_drain_that_one_instance_alone_knows_of_cordons_its_new_node(small):
+    spot = small.pools["spot"][0]
+    small.host.timers_on = False
+    small.outage("table", "refuse")
+    spot.schedule("Preempt", "30s", via="eventgrid")
+    small.run("5s")
+    spot.register()
+    pod = spot.add_pod()
+    small.run("10s")
+    assert spot.node.cordoned
+    assert pod.evicted
+
+
 def test_a_pod_that_is_put_on_a_drained_node_is_evicted(world, vm):
     vm.schedule("Redeploy")
     world.run("2m")
