@@ -28,8 +28,6 @@ class HardEvents:
         self._diary, self._tally = diary, tally
         polls = world.host.settings.conditions == "poll"
         self._poll = span(policy["app"]["poll_every"] if polls else 0)
-        #: A shorter outage may fall between two scans, or end before a scan's call times out.
-        self._surely_noticed = span(policy["app"]["scan_every"]) + span(20)
         self._events, self._before_any_scan = [], []
 
     def expect(self, event):
@@ -59,13 +57,14 @@ class HardEvents:
         node = machine.node
         settled = node.conditions["Ready"].last_transition_time + _TO_BE_NAMED
         steady = node.ready and settled < event.announced
-        if steady and due + _AT_ONCE < deadline and self._is_clear(due, due + _AT_ONCE):
+        patched = [p.at for p in self._site.kube.patches if p.node in machine.nodes]
+        # The app may be quicker than it has to be, and so meet a failure before it is due.
+        begun = min([due, *(at for at in patched if at > due - _AT_ONCE)])
+        if steady and due + _AT_ONCE < deadline and self._is_clear(begun, due + _AT_ONCE):
             self._tally["checked: drained at once"] += 1
             by = due + _AT_ONCE
             if self._is_in_a_storm(event):
-                marked = any(
-                    p.node in machine.nodes and p.at <= by for p in self._site.kube.patches
-                )
+                marked = any(at <= by for at in patched)
                 require(marked, DRAINED, f"the {_name(event)} was due at {due:%T}, yet left open")
                 by += _CORDONS_FIRST
             late = [pod.label for pod in pods if by < deadline and not _has_left(pod, by)]
@@ -176,11 +175,22 @@ class HardEvents:
             and any(
                 outage.began <= event.announced
                 and event.not_before <= outage.ended
-                and outage.ended - outage.began > self._surely_noticed
+                and outage.ended - outage.began > self._surely_noticed(outage)
                 for outage in self._world.outages.all
                 if outage.site is self._site and outage.down and outage.ended
             )
         )
+
+    def _surely_noticed(self, outage):
+        """A shorter one may fall between two scans, or end before a scan's call times out."""
+        every = span(self._policy["app"]["scan_every"])
+        scans_were_held_up = any(
+            other.service in ("engine", "table")
+            and other.began < outage.ended
+            and (other.ended or self._world.now) > outage.began
+            for other in self._world.outages.all
+        )
+        return 2.5 * every if scans_were_held_up else every + span(20)
 
 
 def _has_left(pod, by):
