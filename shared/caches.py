@@ -32,6 +32,10 @@ class Followed:
     #: The table is well, but a storm's cordons and evictions go before its row.
     in_storm: bool = False
     unannounced: set[Entry] = field(default_factory=set)
+    #: Of the Node that the watch last showed under the drain's name.
+    node_uid: str | None = None
+    #: When its thread makes the next pass.
+    wakes: datetime | None = None
     passing: bool = False
     saving: bool = False
     ended: bool = False
@@ -39,6 +43,12 @@ class Followed:
     @property
     def unstored(self) -> bool:
         return self.unsaved or bool(self.notices)
+
+    @property
+    def reopened(self) -> bool:
+        """Its Node has registered again since the last pass that got through."""
+        emptying = self.drain.emptying
+        return emptying is not None and self.node_uid not in (None, emptying.node_uid)
 
 
 @dataclass(slots=True)

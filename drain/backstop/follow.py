@@ -56,11 +56,10 @@ def stored(services: Services, client: Engine, drain: Drain, event: VmEvent) -> 
     if followed is None or followed.ended:
         return _start(services, client, Followed(drain, event))
     if not followed.unstored:
-        sooner = rules.deadline(event) < rules.deadline(followed.event)
-        if sooner:  # its thread may be in a long sleep
-            followed.ended = True
-            return _start(services, client, Followed(drain, event))
-        if followed.drain.id == drain.id:
+        if rules.deadline(event) < rules.deadline(followed.event):
+            followed.drain, followed.event = drain, event
+            _wake_in_time(services, client, followed)
+        elif followed.drain.id == drain.id:
             followed.event = event
     return followed
 
@@ -92,10 +91,11 @@ def node_changed(services: Services, client: Engine, cluster: ClusterId, node: N
         ) not in following and services.now() < marked.deadline + overstay:
             followed = _unstored(services, cluster, records.notice_of(node, marked), node)
             _save_later(services, client, _start(services, client, followed))
-    for followed in list(following.values()) if following and not node.mark else ():
-        drain = followed.drain
-        if drain.node == node.name and drain.emptying and drain.emptying.node_uid != node.uid:
-            services.background(partial(_pass, services, client, followed))
+    for followed in list(following.values()):
+        if (followed.drain.cluster_id, followed.drain.node) == (cluster, node.name):
+            followed.node_uid = node.uid
+            if followed.reopened and not node.mark:
+                services.background(partial(_pass, services, client, followed))
 
 
 def without_table(
@@ -143,6 +143,7 @@ def passing(services: Services, client: Engine, followed: Followed | None) -> It
     finally:
         followed.passing = False
         _save_later(services, client, followed)
+        _wake_in_time(services, client, followed)
 
 
 def _unstored(
@@ -157,22 +158,35 @@ def _unstored(
 
 
 def _start(services: Services, client: Engine, followed: Followed) -> Followed:
-    key, following = (followed.drain.machine, followed.event.type), services.caches.followed
-
-    def loop() -> None:
-        while _has_time(services, followed):
-            services.sleep(_pause(services, followed).total_seconds())
-            if not followed.ended:
-                _pass(services, client, followed)
-        followed.ended = True
-        # It stays known while its mark may still be there, which would start it again.
-        services.sleep(_rules(services, followed).drain.idle_check_every.total_seconds())
-        if following.get(key) is followed:
-            del following[key]
-
-    following[key] = followed
-    services.background(loop)
+    services.caches.followed[followed.drain.machine, followed.event.type] = followed
+    services.background(partial(_follow, services, client, followed))
     return followed
+
+
+def _follow(services: Services, client: Engine, followed: Followed) -> None:
+    while _has_time(services, followed):
+        pause = _pause(services, followed)
+        followed.wakes = wakes = services.now() + pause
+        services.sleep(pause.total_seconds())
+        if followed.wakes is not wakes:
+            return  # another thread has taken over
+        followed.wakes = None
+        if not followed.ended:
+            _pass(services, client, followed)
+    followed.ended = True
+    # It stays known while its mark may still be there, which would start it again.
+    services.sleep(_rules(services, followed).drain.idle_check_every.total_seconds())
+    key, following = (followed.drain.machine, followed.event.type), services.caches.followed
+    if following.get(key) is followed:
+        del following[key]
+
+
+def _wake_in_time(services: Services, client: Engine, followed: Followed) -> None:
+    """Replaces a thread that went to sleep before there was a reason to look sooner."""
+    wakes = followed.wakes
+    if wakes and not followed.ended and services.now() + _pause(services, followed) < wakes:
+        followed.wakes = None
+        services.background(partial(_follow, services, client, followed))
 
 
 def _pass(services: Services, client: Engine, followed: Followed, node: Node | None = None) -> None:
@@ -239,9 +253,8 @@ def _pause(services: Services, followed: Followed) -> timedelta:
     if now < (start := rules.start_time(event, policy)):
         return min(start + _RUN_FIRST - now, _LONGEST_SLEEP)
     # Without its row, no watcher may know to cordon a Node that registers again.
-    if followed.drain.outcome == Outcome.DRAINED and not (
-        followed.unstored and now < rules.deadline(event)
-    ):
+    in_doubt = (followed.unstored or followed.reopened) and now < rules.deadline(event)
+    if followed.drain.outcome == Outcome.DRAINED and not in_doubt:
         return policy.drain.idle_check_every
     slower = 1 if followed.unstored else 2
     pace = rules.pace(event, policy, now, slower=slower)

@@ -37,7 +37,8 @@ def with_table(services: Services, client: Engine, followed: Followed) -> None:
     seen = reads.known(services, tx, stored, None)
     followed.drain, followed.event = stored, seen.event
     due = seen.now >= rules.start_time(seen.event, seen.rules) and not seen.event.ending
-    moving = stored.emptying != last.emptying and not rules.is_to_begin(stored)
+    behind = rules.is_to_begin(stored) or followed.reopened
+    moving = stored.emptying != last.emptying and not behind
     if due and not (moving or stored.stopped or runs.is_halted(client, stored)):
         activities.evict(services, Ticket.of(stored))
         followed.drain = services.begin(stored.cluster_id).get(DRAINS, stored.key) or stored

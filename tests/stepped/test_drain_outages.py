@@ -264,6 +264,21 @@ def test_a_drained_node_that_registers_again_is_cordoned_and_emptied_again(world
     assert not vm.node.bears_our_traces
 
 
+@pytest.mark.parametrize("trouble", ["budget", "patch", "answer"])
+def test_a_new_node_is_emptied_in_time_though_the_first_pass_over_it_is_not_enough(small, trouble):
+    spot = small.pools["spot"][0]
+    spot.schedule("Preempt", "30s", via="eventgrid")
+    small.run("6s")
+    assert small.drain(spot).outcome == "drained"
+    if trouble != "budget":
+        small.wire.fail("kube.patch_node", times=1, after=trouble == "answer")
+    spot.register()
+    pods = rationed(spot, count=2)
+    small.run("20s")
+    assert spot.node.cordoned
+    assert all(pod.evicted for pod in pods)
+
+
 def test_a_drain_that_one_instance_alone_knows_of_cordons_its_new_node(small):
     spot = small.pools["spot"][0]
     small.host.timers_on = False
