@@ -21,14 +21,7 @@ REACHED = {
     "cured by": ("restart", "reimage", "redeploy", "replace"),
     "attempt": ("succeeded", "failed", "lost", "put_off"),
     "repair": ("recovered", "replaced", "handed_over", "exempt", "gone", "observed"),
-    "drain": (
-        "drained",
-        "partial",
-        "missed",
-        "cancelled",
-        "observed",
-        "ahead of its row in a storm",
-    ),
+    "drain": ("drained", "partial", "missed", "cancelled", "observed", "stored late in a storm"),
     "approval": ("given", "denied"),
     "run": ("lost", "terminated"),
     "alert": (
