@@ -48,7 +48,7 @@ class Machine:
         self.connected = not world.api_outage
         #: The start and the end of each time in which it was really well. The last may go on.
         self.well_times = []
-        #: How often it has really gone from well, or from flapping and up, to down.
+        #: How often it has really gone to down from well, or from ailing but Ready.
         self.lapses = 0
         self._downs, self._has_to_register = 0, False
 
@@ -142,6 +142,7 @@ class Machine:
         self.clock.after(span(lasts) + span(self.takes["boot"]), self._boot, step, self._downs)
 
     def go_down(self):
+        self.lapses += self.up and self.kind not in (None, *KINDS)  # Ready, with a condition
         self.up = False
         self._downs += 1
         self.report()
