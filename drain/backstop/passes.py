@@ -97,9 +97,11 @@ def catch_up(services: Services, client: Engine, followed: Followed) -> None:
     known = tx.get(VM_EVENTS, done.machine.key) or VmEvents()
     policy = services.policy.rules(done.cluster_id, done.pool)
     known, event = records.with_notices(known, done, followed.event, notices, policy, now)
-    stored = tx.get(DRAINS, replace(done, event=event.key).key)
+    own = records.own_event(known, done)
+    fresh = records.for_event(done, own, event)
+    stored = tx.get(DRAINS, fresh.key)
     stored = stored or (tx.get(CLOSED_DRAINS, event.record) if event.record else None)
-    if drain := records.caught_up(stored, done, event, policy, now, in_storm=followed.in_storm):
+    if drain := records.caught_up(stored, fresh, event, policy, now, in_storm=followed.in_storm):
         event = claims.claimed(event, drain)
         journal.stage(tx, stored, drain)
     tx.put(VM_EVENTS, done.machine.key, merge.put(known, event))
@@ -120,7 +122,7 @@ def catch_up(services: Services, client: Engine, followed: Followed) -> None:
     journal.announce(services, stored, drain)
     if drain.id != done.id:
         with suppress(Unavailable):  # the sweep lifts a holder that is left
-            _hand_mark_over(services, done, drain)
+            _hand_mark_over(services, done, drain, shared=bool(own and not own.ending))
 
 
 def _keep(followed: Followed, before: Drain, after: Drain) -> Drain:
@@ -129,9 +131,11 @@ def _keep(followed: Followed, before: Drain, after: Drain) -> Drain:
     return after
 
 
-def _hand_mark_over(services: Services, ours: Drain, stored: Drain) -> None:
-    """The event had a drain under another id, which we could not know."""
+def _hand_mark_over(services: Services, ours: Drain, stored: Drain, *, shared: bool) -> None:
+    """The event's drain has another id. The mark is `shared` if ours goes on for its own event."""
     kube = services.kube(stored.cluster_id)
     node = kube.node(ours.node)
     if node and node.unschedulable and marks.holds(node, ours.id):
-        cordon.release(kube, cordon.cordon(kube, node, stored.id, taint=False), ours.id)
+        node = cordon.cordon(kube, node, stored.id, taint=False)
+        if not shared:
+            cordon.release(kube, node, ours.id)

@@ -7,7 +7,7 @@ from datetime import datetime
 from drain import rules
 from drain.intake import claims, merge
 from shared.model.ids import ClusterId
-from shared.model.incidents import MAX_ENTRIES, Drain, DrainProgress, PodLeft
+from shared.model.incidents import MAX_ENTRIES, Drain, DrainProgress, PodLeft, incident_id
 from shared.model.models import MarkedEvent, Node
 from shared.model.notices import Notice
 from shared.model.reasons import Outcome, Reason
@@ -53,6 +53,20 @@ def from_notice(
     return replace(drain, id=marked.incident, emptying=progress), event
 
 
+def own_event(known: VmEvents, drain: Drain) -> VmEvent | None:
+    """The event that the table already has this drain for."""
+    return next((each for each in known.events if each.record.endswith(f"|{drain.id}")), None)
+
+
+def for_event(done: Drain, own: VmEvent | None, event: VmEvent) -> Drain:
+    """Notices that the table takes for another event make another drain: an id has one row."""
+    if own and own.key != event.key:
+        done = replace(
+            done, id=incident_id("drain", done.cluster_id, done.node, done.opened, event.key)
+        )
+    return replace(done, event=event.key)
+
+
 def with_notices(
     known: VmEvents,
     done: Drain,
@@ -62,7 +76,7 @@ def with_notices(
     now: datetime,
 ) -> tuple[VmEvents, VmEvent]:
     """The stored events with these notices taken in, and the one of them that the drain is for."""
-    own = next((each for each in known.events if each.record.endswith(f"|{done.id}")), None)
+    own = own_event(known, done)
     event = own or merge.find(known, event.key) or event
     for notice in notices:
         if not (own and notice.source == _MARK):  # the mark may be older than what is stored
@@ -85,7 +99,7 @@ def caught_up(
         wanted = claims.needs_node(event) and rules.judge(event, policy, now).action != "none"
         if not (wanted or (acted and not event.claimed)):
             return None
-        drain = replace(done, event=event.key)
+        drain = done
     elif not acted:
         return stored
     else:

@@ -292,6 +292,19 @@ def test_a_drain_that_one_instance_alone_knows_of_cordons_its_new_node(small):
     assert pod.evicted
 
 
+@pytest.mark.parametrize("lasts", range(60, 100, 5))
+def test_notices_that_are_stored_after_their_drain_has_closed_do_not_reopen_it(small, lasts):
+    spot = small.pools["spot"][0]
+    spot.schedule("Preempt", "30s", via="condition", ids=False)
+    small.run("2s")
+    small.outage("table", "refuse", lasts=lasts)
+    spot.schedule("Preempt", "10s", via="condition")
+    small.run("10m")
+    drains = small.drains(spot)
+    assert len({drain.id for drain in drains}) == len(drains)
+    assert all(drain.closed for drain in drains)
+
+
 def test_a_pod_that_is_put_on_a_drained_node_is_evicted(world, vm):
     vm.schedule("Redeploy")
     world.run("2m")
