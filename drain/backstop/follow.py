@@ -95,7 +95,7 @@ def node_changed(services: Services, client: Engine, cluster: ClusterId, node: N
         if (followed.drain.cluster_id, followed.drain.node) == (cluster, node.name):
             followed.node_uid = node.uid
             if followed.reopened and not node.mark:
-                services.background(partial(_pass, services, client, followed))
+                services.background(partial(_pass_and_tell, services, client, followed))
 
 
 def without_table(
@@ -172,7 +172,7 @@ def _follow(services: Services, client: Engine, followed: Followed) -> None:
             return  # another thread has taken over
         followed.wakes = None
         if not followed.ended:
-            _pass(services, client, followed)
+            _pass_and_tell(services, client, followed)
     followed.ended = True
     # It stays known while its mark may still be there, which would start it again.
     services.sleep(_rules(services, followed).drain.idle_check_every.total_seconds())
@@ -201,6 +201,12 @@ def _pass(services: Services, client: Engine, followed: Followed, node: Node | N
             passes.without_table(services, followed, node)
         else:
             passes.with_table(services.hurried(TABLE_PATIENCE), client, followed)
+
+
+def _pass_and_tell(services: Services, client: Engine, followed: Followed) -> None:
+    """On a thread that no function will tell for."""
+    _pass(services, client, followed)
+    tell_of_rows(services)
 
 
 def _can_wait_for_storm(services: Services, followed: Followed) -> bool:

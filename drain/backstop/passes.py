@@ -31,8 +31,9 @@ def with_table(services: Services, client: Engine, followed: Followed) -> None:
     last, tx = followed.drain, services.begin(followed.drain.cluster_id)
     stored = tx.get(DRAINS, last.key)
     if stored is None:
-        services.caches.events[last.machine] = tx.get(VM_EVENTS, last.machine.key) or VmEvents()
         followed.ended = True
+        with suppress(Unavailable):  # a closed drain is not one to go on with from memory
+            services.caches.events[last.machine] = tx.get(VM_EVENTS, last.machine.key) or VmEvents()
         return
     seen = reads.known(services, tx, stored, None)
     followed.drain, followed.event = stored, seen.event

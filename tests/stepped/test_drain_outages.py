@@ -5,7 +5,7 @@ import json
 import pytest
 
 from shared.model.models import MARK, Eviction
-from shared.model.records import BOOKMARK
+from shared.model.records import BOOKMARK, VM_EVENTS
 from tests.world.clock import at, span
 from tests.world.pods import Budget
 from tests.world.world import CLUSTER, World, told
@@ -303,6 +303,25 @@ def test_notices_that_are_stored_after_their_drain_has_closed_do_not_reopen_it(s
     drains = small.drains(spot)
     assert len({drain.id for drain in drains}) == len(drains)
     assert all(drain.closed for drain in drains)
+
+
+@pytest.mark.parametrize("watched", [True, False])
+def test_a_bad_row_that_only_a_closed_drain_meets_is_told_of_and_evicts_nothing(small, watched):
+    vm = small.pools["apps"][0]
+    small.host.timers_on = watched
+    event = vm.schedule("Redeploy", "9m", via="eventgrid")
+    small.run_until(lambda: vm.node.cordoned, "9m")
+    small.run("10s")
+    event.cancel()
+    small.run_until(lambda: not vm.node.cordoned, "10s")
+    small.table.write(CLUSTER.key, VM_EVENTS.row(vm.id.key), "{")
+    pod = vm.add_pod()
+    small.run("8m")
+    assert not vm.node.cordoned
+    assert not pod.asked
+    small.host.timers_on = True
+    small.run("11m")
+    assert small.alerts("unreadable_row")
 
 
 def test_a_pod_that_is_put_on_a_drained_node_is_evicted(world, vm):
