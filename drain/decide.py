@@ -7,6 +7,7 @@ from datetime import datetime
 from drain import outcomes, rules
 from drain.intake import merge
 from drain.moves import Decision, Evict, Observation, Wait
+from shared.model.ids import MachineId
 from shared.model.incidents import Drain
 from shared.model.models import Verdict
 from shared.model.phases import DrainPhase
@@ -95,9 +96,13 @@ def needs_a_place(drain: Drain) -> bool:
 
 
 def capped(
-    drain: Drain, others: Collection[Drain], pool_size: int, seen: Observation
+    drain: Drain,
+    others: Collection[Drain],
+    pool_size: int,
+    seen: Observation,
+    unread: Collection[MachineId] = (),
 ) -> Verdict | None:
-    if not rules.is_full(drain, others, pool_size, seen.rules):
+    if not rules.is_full(drain, others, pool_size, seen.rules, unread):
         return None
     text = "As many nodes of its pool as drain.max_optional allows are drained already."
     soon = rules.is_next_in_line(drain, others, pool_size, seen.rules)

@@ -10,6 +10,7 @@ from drain import decide
 from drain.moves import Observation
 from shared.caches import Places
 from shared.model.errors import Conflict, Unreadable
+from shared.model.ids import MachineId
 from shared.model.incidents import DRAINS, Drain
 from shared.model.models import Verdict
 from shared.model.reasons import Hold
@@ -48,9 +49,10 @@ def _ask(services: Services, tx: Transaction, drain: Drain, seen: Observation) -
         ledger, snapshot = tx.get(LEDGER) or Ledger(), tx.get(SNAPSHOT)
     except Unreadable as error:
         return Verdict("hold", Hold.UNREADABLE, f"drain.max_optional cannot be checked. {error}")
-    others = list(services.begin(drain.cluster_id).all(DRAINS).values())
+    fresh = services.begin(drain.cluster_id)
+    others, unread = list(fresh.all(DRAINS).values()), _closed_unread(services, fresh, drain)
     services.caches.places[drain.cluster_id] = Places(services.now(), others, snapshot)
-    if full := decide.capped(drain, others, _size(snapshot, drain), seen):
+    if full := decide.capped(drain, others, _size(snapshot, drain), seen, unread):
         return full
     stored = tx.get(DRAINS, drain.key)
     assert stored, "the caller has read it"
@@ -62,6 +64,15 @@ def _ask(services: Services, tx: Transaction, drain: Drain, seen: Observation) -
         tx.forget(LEDGER)
         raise
     return None
+
+
+def _closed_unread(services: Services, tx: Transaction, drain: Drain) -> list[MachineId]:
+    """The machines of its pool that bear our mark, and whose drain's row cannot be read."""
+    keys = {key.partition("|")[0] for key in tx.unreadable(DRAINS)}
+    nodes = services.kube(drain.cluster_id).nodes(pool=drain.pool) if keys else ()
+    return [
+        node.machine for node in nodes if node.mark and node.machine and node.machine.key in keys
+    ]
 
 
 def _size(snapshot: Snapshot | None, drain: Drain) -> int:

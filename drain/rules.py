@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from drain.intake import merge
+from shared.model.ids import MachineId
 from shared.model.incidents import Drain, DrainProgress
 from shared.model.models import MarkedEvent, Node, Verdict
 from shared.model.notices import CONDITIONS, REMOVALS, condition_notices
@@ -195,6 +196,8 @@ def ending(
         return "gone"
     if drain.until:  # not `completed`, which would pass for a reboot by Azure
         return "dismissed" if now >= drain.until else None
+    if node and _was_shown_by_another(drain, event, node):
+        return "completed"
     if not (node and node.ready):
         return None
     if has_rebooted(drain, node) or _began_untold(drain, event, now):
@@ -205,16 +208,29 @@ def ending(
     return None
 
 
+def _was_shown_by_another(drain: Drain, event: VmEvent, node: Node) -> bool:
+    """A watch that catches up replays Nodes that are gone, and a condition dates no start."""
+    begun = event.type in REMOVALS and event.status == "started" and bool(event.conditions)
+    drained_here = drain.emptying is not None and drain.emptying.node_uid == node.uid
+    return begun and not drained_here and "True" not in map(node.status, event.conditions)
+
+
 def _began_untold(drain: Drain, event: VmEvent, now: datetime) -> bool:
     """Nothing came at its time, so an early boot was the event after all, and its notices lost."""
     silent = event.status == "scheduled" and not event.conditions and event.type not in REMOVALS
     return silent and drain.has_noted(Reason.EVENT_STILL_DUE) and now >= deadline(event) + _TO_START
 
 
-def is_full(drain: Drain, others: Iterable[Drain], pool_size: int, rules: Rules) -> bool:
+def is_full(
+    drain: Drain,
+    others: Iterable[Drain],
+    pool_size: int,
+    rules: Rules,
+    unread: Iterable[MachineId] = (),
+) -> bool:
     """Only drains that the policy opted into wait for a place."""
     busy = {other.machine for other in others if other.pool == drain.pool and other.admitted}
-    return len(busy - {drain.machine}) >= share_of(rules.drain.max_optional, pool_size)
+    return len({*busy, *unread} - {drain.machine}) >= share_of(rules.drain.max_optional, pool_size)
 
 
 def is_next_in_line(drain: Drain, others: Iterable[Drain], pool_size: int, rules: Rules) -> bool:

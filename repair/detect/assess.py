@@ -48,6 +48,7 @@ class Facts:
     before: Snapshot | None = None
     ledger: Ledger = field(default_factory=Ledger)
     repairs: Mapping[str, Repair] = field(default_factory=dict)
+    unread_repairs: Mapping[str, str] = field(default_factory=dict)
     drains: Sequence[Drain] = ()
     handovers: Mapping[str, Handover] = field(default_factory=dict)
     pauses: Sequence[Pause] = ()
@@ -215,10 +216,14 @@ def _marked(facts: Facts) -> tuple[str, ...]:
 
 def _counts_as_unhealthy(node: Node, history: NodeHistory, facts: Facts) -> bool:
     fault = history.fault
-    if not (fault and fault.confirmed and fault.repairable):
+    if not (fault and fault.repairable):
+        return False
+    waited = facts.now - facts.rules(node.pool).health.repair_after
+    # Its checks start again when its row is mended or deleted, and its peers' do not.
+    if not (fault.confirmed or health.is_down_since(node, waited)):
         return False
     # Every new node is NotReady at first, and a scale-up is no mass failure.
-    young = node.created and facts.now - node.created < facts.rules(node.pool).health.repair_after
+    young = node.created and node.created > waited
     return not young or facts.now >= fault.due or facts.repair_of(node) is not None
 
 
@@ -313,6 +318,7 @@ def _for_guards(facts: Facts, snapshot: Snapshot) -> ClusterFacts:
         pauses=facts.pauses,
         handovers=facts.handovers,
         repairs=list(facts.repairs.values()),
+        unread_repairs=facts.unread_repairs,
         unreadable=facts.unreadable,
     )
 

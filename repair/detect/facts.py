@@ -8,7 +8,7 @@ from repair.detect import blind, health, vm_status
 from repair.detect.assess import Facts
 from repair.failover import reads as failover_reads
 from repair.failover import rules as failover_rules
-from repair.guards import checks
+from repair.guards import caps, checks
 from shared.alerts.troubles import isolated, tell_of_error
 from shared.model.errors import Unavailable, Unreadable
 from shared.model.ids import ClusterId, digest
@@ -85,6 +85,7 @@ def gather(
         before=before,
         ledger=ledger,
         repairs=repairs,
+        unread_repairs=caps.open_among(ledger, tx.unreadable(REPAIRS)),
         handovers=handovers,
         unreadable=unreadable,
     )

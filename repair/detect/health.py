@@ -48,6 +48,12 @@ def is_steady(node: Node, rules: Health, now: datetime) -> bool:
     return node.ready and since is not None and now - since >= rules.flapping.ready_for
 
 
+def is_down_since(node: Node, time: datetime) -> bool:
+    """By the Node's own word."""
+    since = changed_at(node, "Ready")
+    return not node.ready and since is not None and since <= time
+
+
 def observe(
     node: Node,
     before: NodeHistory | None,

@@ -1,6 +1,6 @@
 """How many repairs may start. Pure; the ledger's ETag makes the answer hold across workers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -61,6 +61,15 @@ def still_allows(assessed: Ledger, current: Ledger, repair: Repair) -> bool:
     return relevant(assessed) == relevant(current)
 
 
+def open_among(ledger: Ledger, machines: Collection[str]) -> dict[str, str]:
+    """By machine, the pool of its repair, for when that repair's own row cannot be read."""
+    return {
+        started.machine: started.pool
+        for started in ledger.repairs
+        if started.machine in machines and not started.ended
+    }
+
+
 def _full_until(starts: Sequence[Started], rate: Rate, now: datetime) -> datetime | None:
     recent = sorted(started.at for started in starts if now - started.at < rate.per)
     return recent[-rate.repairs] + rate.per if len(recent) >= rate.repairs else None
@@ -80,16 +89,17 @@ def _node_rate(s: Situation, ledger: Ledger) -> Verdict | None:
 
 def _in_flight(s: Situation, repairs: Iterable[Repair], drains: Iterable[Drain]) -> Verdict | None:
     guards, pool = s.rules.guards, s.node.pool
-    busy = {repair.machine for repair in repairs if repair.pool == pool} | {
-        drain.machine
+    busy = {repair.machine.key for repair in repairs if repair.pool == pool} | {
+        drain.machine.key
         for drain in drains
         if drain.pool == pool
         and drain.emptying
         and s.now - drain.emptying.began < guards.drain_counts_for
     }
+    busy |= {machine for machine, its_pool in s.unread_repairs.items() if its_pool == pool}
     size = next((state.nodes for scope, state, _ in s.breakers() if scope == pool), 1)
     limit = share_of(guards.max_in_flight, size)
-    if len(busy - {s.node.machine}) < limit:
+    if len(busy - {s.node.machine and s.node.machine.key}) < limit:
         return None
     allowed = f"guards.max_in_flight allows {counted(limit, 'node')} of {scope_name(pool)}"
     return hold(Hold.MAX_IN_FLIGHT, f"{allowed} to be in repair or in a drain at once.")

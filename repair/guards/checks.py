@@ -162,7 +162,7 @@ def _breaker(s: Situation) -> Verdict | None:
         if s.now < settled:
             until = f"guards.settle_for lasts until {moment(settled)}"
             return hold(Hold.SETTLING, f"{message}: {until}.", settled)
-        if any(scope in (pool, WHOLE_CLUSTER) for pool in s.ahead):
+        if any(scope in (pool, WHOLE_CLUSTER) for pool in (*s.ahead, *s.unread_repairs.values())):
             return hold(
                 Hold.ONE_AT_A_TIME, f"{message}: guards.one_at_a_time_for allows one repair."
             )

@@ -29,6 +29,8 @@ class ClusterFacts:
     handovers: Mapping[str, Handover]
     #: The open ones.
     repairs: Sequence[Repair]
+    #: By machine, the pool of each open repair whose row cannot be read.
+    unread_repairs: Mapping[str, str]
     #: What a guard needs and could not be read.
     unreadable: Sequence[str]
 
@@ -42,6 +44,7 @@ class ClusterFacts:
             pauses=(),
             handovers={},
             repairs=(),
+            unread_repairs={},
             unreadable=(error,),
         )
 
@@ -62,6 +65,7 @@ class Situation:
     handover: Handover | None
     #: The pools of the open repairs that come before this one.
     ahead: Sequence[str]
+    unread_repairs: Mapping[str, str]
     unreadable: Sequence[str]
     #: When this repair's last operation ended.
     own_operation: datetime | None
@@ -107,6 +111,7 @@ def situation(
             for other in facts.repairs
             if running is None or (other.opened, other.id) < (running.opened, running.id)
         ],
+        unread_repairs=facts.unread_repairs,
         unreadable=[*facts.unreadable, *unread],
         own_operation=running.tried[-1].finished if running and running.tried else None,
         waits=waits,

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from repair.detect import blind, vm_status
-from repair.guards import approval, checks
+from repair.guards import approval, caps, checks
 from repair.guards.replacing import Replacement
 from repair.guards.situation import ClusterFacts
 from repair.workflow.clearance import GuardFacts
@@ -14,7 +14,7 @@ from shared.model.errors import Forbidden, Refused, Throttled, Unavailable, Unre
 from shared.model.incidents import REPAIRS, Attempt, Repair
 from shared.model.models import Cluster, Node, Operation
 from shared.model.reasons import Reason
-from shared.model.records import SNAPSHOT, Spell, VmStatus
+from shared.model.records import LEDGER, SNAPSHOT, Spell, VmStatus
 from shared.model.steps import STEPS, Step
 from shared.nodes.lookup import find_node
 from shared.policy.schema import Rules
@@ -136,11 +136,14 @@ def cluster_facts(
 ) -> ClusterFacts:
     cluster_id = repair.cluster_id
     tx = services.begin(cluster_id)  # its own, so as not to renew the ETag of our incident
+    repairs, unread = tx.all(REPAIRS), tx.unreadable(REPAIRS)
+    ledger = tx.get(LEDGER) if unread else None
     return ClusterFacts(
         cluster_id=cluster_id,
         aks_events=services.kube(cluster_id).events(node=node.name, source=checks.AKS_REPAIR),
         cluster=cluster or services.cluster(cluster_id),
-        repairs=[other for other in tx.all(REPAIRS).values() if other.id != repair.id],
+        repairs=[other for other in repairs.values() if other.id != repair.id],
+        unread_repairs=caps.open_among(ledger, unread) if ledger else {},
         snapshot=tx.get(SNAPSHOT),
         pauses=read_pauses(services),
         handovers={},  # only this repair could hand its machine over, or a person has asked for it

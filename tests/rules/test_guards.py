@@ -27,6 +27,7 @@ CLEAR = Situation(
     pauses=(),
     handover=None,
     ahead=(),
+    unread_repairs={},
     unreadable=(),
     own_operation=None,
     waits={},

@@ -37,6 +37,7 @@ class BadRows:
         before, (body, version) = table.get(partition, key), dice.choice(_DAMAGE)
         table.write(partition, key, body, format=version)
         row = BadRow(partition, key, self._holds(key, about), kind == "pause", self._world.now)
+        row.was_stored = before is not None
         self._diary.bad_rows.append(row)
         self._world.wire.hooks.append(partial(self._meet, row))
         self._world.clock.after(lasts, self._mend, row, before, table.get(partition, key))

@@ -15,6 +15,8 @@ class BadRow:
     holds_drains: bool
     began: datetime
     ended: datetime | None = None
+    #: Whether it took the place of a real row.
+    was_stored: bool = False
     #: When the table first gave it to the app.
     met: datetime | None = None
 

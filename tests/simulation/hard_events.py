@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from shared.model.records import SNAPSHOT
+from shared.model.records import SNAPSHOT, VM_EVENTS
 from shared.nodes.rush import STORM
 from tests.simulation.violations import DRAINED, require
 from tests.world.clock import span
@@ -50,7 +50,8 @@ class HardEvents:
         machine, deadline = event.machine, event.not_before
         if event.status != "Scheduled" or not (reached := self._reached(event)):
             return
-        due = max(reached, deadline - span(self._policy["drain"]["lead_time"]))
+        start = deadline - span(self._policy["drain"]["lead_time"])
+        due = max(reached, start)
         if excuse := self._excuse(event, due):
             self._tally[f"not drained: {excuse}"] += 1
             return
@@ -59,7 +60,7 @@ class HardEvents:
         steady = node.ready and settled < event.announced
         patched = [p.at for p in self._site.kube.patches if p.node in machine.nodes]
         # The app may be quicker than it has to be, and so meet a failure before it is due.
-        begun = min([due, *(at for at in patched if at > due - _AT_ONCE)])
+        begun = min([due, *(at for at in patched if at >= max(start, event.announced))])
         if steady and due + _AT_ONCE < deadline and self._is_clear(begun, due + _AT_ONCE):
             self._tally["checked: drained at once"] += 1
             by = due + _AT_ONCE
@@ -158,11 +159,13 @@ class HardEvents:
 
     def _died_unstored(self, event):
         """Without the table, the record was an instance's memory and a Node, and both are gone."""
+        gaps = [outage for outage in self._world.outages.all if outage.service == "table"]
+        own_row = VM_EVENTS.row(event.machine.id.key)
+        gaps += [row for row in self._diary.bad_rows if row.key == own_row]
         return any(
-            outage.service == "table" and event.announced <= crashed <= outage.ended + _TO_STORE
-            for outage in self._world.outages.all
+            gap.began <= event.not_before and event.announced <= crashed <= gap.ended + _TO_STORE
+            for gap in gaps
             for crashed, _ in self._world.host.crashes
-            if outage.began <= event.not_before
         )
 
     def _was_hidden(self, event):

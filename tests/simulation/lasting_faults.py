@@ -5,6 +5,7 @@ Each minute counts against the app, unless the world shows a reason for it to ho
 
 from collections import Counter
 
+from shared.model.incidents import REPAIRS
 from tests.simulation.troubles import EXEMPTIONS
 from tests.simulation.violations import TOLD, require
 from tests.world.clock import span
@@ -129,6 +130,11 @@ class LastingFaults:
         guards, now = self._policy["guards"], self._world.now
         repairs = self._site.repairs()
         recent = [each for each in repairs if now - each.opened < span(guards["rate"]["per"])]
+        peers = {REPAIRS.row(peer.id.key) for peer in machine.pool}
+        if any(
+            row.key in peers and row.was_stored and not row.ended for row in self._diary.bad_rows
+        ):
+            return True  # an open repair that is not among those
         return len(recent) >= guards["rate"]["repairs"] or any(
             each.pool == machine.pool.name and now - (each.closed or now) < _MINUTE
             for each in repairs + self._site.drains()

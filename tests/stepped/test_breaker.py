@@ -4,7 +4,10 @@ from itertools import pairwise
 
 import pytest
 
+from shared.model.ids import digest
+from shared.model.records import HISTORIES
 from tests.world.clock import at
+from tests.world.world import CLUSTER
 
 
 def test_six_of_ten_failing_is_no_call_and_one_summary(world, apps):
@@ -57,6 +60,16 @@ def test_the_clusters_breaker_trips_on_failures_that_no_pool_minds(world):
     world.run("10m")
     assert world.arm.calls == []
     assert "5 of 17 nodes in the cluster" in world.alerts("breaker_open")[0].text
+
+
+def test_nodes_whose_rows_are_deleted_still_count_for_the_breaker(world, apps):
+    world.configure("health: {repair_after: 2m, checks: 5}")
+    for machine in apps[:3]:
+        machine.fail()
+    world.run("1m45s")
+    world.table.write(CLUSTER.key, HISTORIES.row(digest(apps[0].name)), None)
+    world.run("10m")
+    assert world.repairs() == []
 
 
 def test_one_pools_breaker_does_not_hold_another_pool(world, apps, windows):

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from shared.model.models import MARK, Eviction
+from shared.model.notices import CONDITIONS
 from shared.model.records import BOOKMARK, VM_EVENTS
 from tests.world.clock import at, span
 from tests.world.pods import Budget
@@ -322,6 +323,30 @@ def test_a_bad_row_that_only_a_closed_drain_meets_is_told_of_and_evicts_nothing(
     small.host.timers_on = True
     small.run("11m")
     assert small.alerts("unreadable_row")
+
+
+def test_a_watch_that_catches_up_leaves_the_vm_that_took_a_removed_ones_name(small):
+    old = small.pools["apps"][0]
+    small.host.timers_on = False
+    small.host.restart()
+    old.schedule("Preempt", "30s", via="condition")
+    small.run("35s")
+    past = [(old.node.model(), str(old.node.version))]
+    small.run("1m")
+    new = small.pools["apps"].add()
+    small.run("1m")
+    for name in CONDITIONS:  # its problem detector has not started yet
+        new.node.conditions.pop(name, None)
+
+    def replay(effect):
+        if effect.name == "kube.watch_nodes" and effect.done and past:
+            effect.result = iter([past.pop(), *effect.result])
+
+    small.wire.hooks.append(replay)
+    small.host.timers_on = True
+    small.run("10m")
+    assert (new.name, small.drain(old).outcome) == (old.name, "missed")
+    assert [patch for patch in small.kube.patches if patch.node in new.nodes] == []
 
 
 def test_a_pod_that_is_put_on_a_drained_node_is_evicted(world, vm):

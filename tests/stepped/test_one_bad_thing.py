@@ -55,6 +55,25 @@ def test_an_unreadable_row_is_kept_and_told_of_and_holds_only_what_it_is_about(k
         assert any(f"{kind}|" in post.text for post in world.teams.posts)
 
 
+def test_a_running_repair_whose_row_turns_unreadable_keeps_its_place(world, apps):
+    apps[0].fail(fixed_by="nothing")
+    world.run_until(lambda: apps[0].calls, "10m")
+    spoil(world, "repair", apps[0].id.key)
+    apps[1].fail()
+    world.run("15m")
+    assert (apps[1].calls, world.verdict(apps[1]).reason) == ([], "max_in_flight")
+
+
+def test_a_running_drain_whose_row_turns_unreadable_keeps_its_place(world, apps):
+    world.configure("drain: {events: {reboot: drain}}")
+    apps[0].schedule("Reboot", "9m", happens=False)
+    world.run_until(lambda: apps[0].node.cordoned, "9m")
+    spoil(world, "drain", world.drain(apps[0]).key)
+    apps[1].schedule("Reboot", "9m", happens=False)
+    world.run("8m")
+    assert (apps[1].node.cordoned, world.drain(apps[1]).hold) == (False, "max_optional")
+
+
 def test_another_clusters_unreadable_pause_holds_nothing_here(world, vm):
     spoil(world, "pause", "other-1||")
     vm.fail()
