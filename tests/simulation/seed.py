@@ -7,7 +7,8 @@ from collections import Counter
 from dataclasses import dataclass
 from unittest.mock import patch
 
-from shared.model.records import OUTBOX
+from shared.model.reasons import Reason
+from shared.model.records import OUTBOX, VM_EVENTS
 from tests.simulation import policies
 from tests.simulation.breakdowns import Breakdowns
 from tests.simulation.chaos import Chaos
@@ -119,9 +120,24 @@ def _play(world, policy, dice, tally, judged_by, storm):
 
     troubles.put_right()
     _wait(world, _TO_COME_TO_REST, judges.is_at_rest)
+    for machine in list(_told_of_a_lost_end(world, diary)):
+        troubles.uncordon(machine)
+        _wait(world, _TO_COME_TO_REST, judges.is_at_rest)
     judges.check_the_end()
     if diary.bad_rows or any(outage.service == "alerts" for outage in world.outages.all):
         _check_delivery(world)
+
+
+def _told_of_a_lost_end(world, diary):
+    """While a VM's row is unreadable, the end of its event is kept in an instance's memory."""
+    for row in diary.bad_rows:
+        if any(row.began <= crashed <= row.ended for crashed, _ in world.host.crashes):
+            for machine in (machine for site in world.sites for machine in site.machines):
+                if row.key == VM_EVENTS.row(machine.id.key) and any(
+                    not drain.closed and drain.has_noted(Reason.EVENT_OVERDUE)
+                    for drain in machine.world.drains(machine)
+                ):
+                    yield machine
 
 
 def _check_delivery(world):
