@@ -34,7 +34,7 @@ def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Re
     known = tx.get(VM_EVENTS, machine.key) or VmEvents()
     for running in tx.all(DRAINS, f"{machine.key}|").values():
         if running.until and not running.cancelled and running.vm_id == target.vm.vm_id:
-            return _joining(running, request, target, now + request.length, now)
+            return _joining(tx, known, running, request, target, now)
     event = VmEvent(
         key=request.id,
         type=rules.REQUEST,
@@ -91,14 +91,27 @@ def _others_closed(tx: Transaction, drain: Drain) -> list[str]:
 
 
 def _joining(
-    running: Drain, request: Request, target: Target, until: datetime, now: datetime
+    tx: Transaction,
+    known: VmEvents,
+    running: Drain,
+    request: Request,
+    target: Target,
+    now: datetime,
 ) -> Proposal:
     assert running.until
     assert request.length
+    until, event = now + request.length, merge.find(known, running.event)
+
+    def claim() -> None:
+        """Its old time may be up, with the drain only waiting for the node to be Ready."""
+        if event and event.ending == "dismissed":
+            again = replace(event, ending=None, ended=None)
+            tx.put(VM_EVENTS, running.machine.key, merge.put(known, again))
+
     plan = (
         f"{running.id} keeps it closed until {moment(running.until)}.",
         f"That becomes {span(request.length)} from now.",
     )
     message = request.asked.says(f"asked to keep the node closed until {moment(until)}")
     after = replace(running, until=until).noted(now, Reason.REQUESTED, message)
-    return Proposal(replace(target.preview, joins=running.id, plan=plan), running, after)
+    return Proposal(replace(target.preview, joins=running.id, plan=plan), running, after, claim)

@@ -279,7 +279,8 @@ def _not_harsher_than_asked(
             f"The {asked} gave it no new boot. It is Ready, so nothing harsher is tried."
         )
     down_since = health.changed_at(node, "Ready")
-    if not node.ready and down_since and now - down_since < rules.health.repair_after:
+    lately = not node.ready and down_since and now - down_since < rules.health.repair_after
+    if lately and now < deadline(repair, rules, now):  # each new Node starts that time afresh
         return Wait(f"Only the {asked} was asked for; the {step} waits for health.repair_after.")
     return None
 

@@ -221,7 +221,7 @@ class Witness:
             require(recent <= guards[name]["repairs"], CAPS, f"{recent} repairs against {name}")
 
     def _check_breaker(self, row):
-        """A scan that has confirmed one fault has confirmed every older one too."""
+        """A scan that has confirmed one fault has confirmed every older one too. A person has not."""
         down = {
             machine.name: machine.node.drops[-1]
             for machine in self._site.pools[row["pool"]]
@@ -229,7 +229,7 @@ class Witness:
             if machine.node and machine.node.drops and not machine.node.ready
             if not self._protection(machine)
         }
-        if row["fault"]["kind"] == "not_ready" and row["node"] in down:
+        if row["fault"]["kind"] == "not_ready" and row["node"] in down and not row["requested"]:
             began = min(down[row["node"]], datetime.fromisoformat(row["fault"]["since"]))
             older = [name for name, since in down.items() if since <= began]
             allowed = self._share(self._policy["guards"]["max_unhealthy"], row["pool"])

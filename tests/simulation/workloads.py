@@ -35,7 +35,9 @@ class WorkloadTroubles(Troubles):
         self.fault(machine, self._dice.choice(("cut_off", "cut_off", "hung")))
 
     def roll_out(self, machine):
-        self._dice.choice(self._deployments).change(hash=f"v{self._clock.now.timestamp()}")
+        # Or Kubernetes itself may start a second copy, on the node that has the disk.
+        if not (deployment := self._dice.choice(self._deployments)).at_most_one:
+            deployment.change(hash=f"v{self._clock.now.timestamp()}")
 
     def delete_deployment(self, machine):
         self._dice.choice(self._deployments).change(replicas=None)

@@ -74,6 +74,18 @@ def test_asking_again_changes_the_time(world, terminal, vm):
     assert span("6m") < drain.closed - drain.opened < span("7m")
 
 
+def test_asking_again_holds_a_node_whose_time_was_up_while_it_was_not_ready(world, terminal, vm):
+    terminal.drain(vm, "1m")
+    vm.fail()
+    world.run("90s")
+    terminal.drain(vm, "10m")
+    vm.mend()
+    world.run("9m")
+    assert vm.node.cordoned
+    world.run("2m")
+    assert not vm.node.cordoned
+
+
 def test_a_pause_of_drains_holds_it_and_another_drain_is_only_named(world, terminal, apps):
     terminal.drain(apps[0])
     world.operator.pause("1m", drains=True, node=apps[1].name)

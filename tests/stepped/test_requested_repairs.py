@@ -79,6 +79,17 @@ def test_only_the_step_that_was_asked_for_passes_the_waiting_time(world, termina
     assert world.now - failed >= span("5m")
 
 
+def test_a_node_that_keeps_registering_again_goes_to_a_person_in_the_end(world, terminal, vm):
+    vm.fail(fixed_by="reimage")
+    terminal.repair(vm)
+    for _ in range(35):
+        world.run("2m")
+        if vm.heard:
+            vm.register()
+    repair = world.repairs(vm)[0]
+    assert (vm.steps, repair.outcome) == (["restart"], "handed_over")
+
+
 def test_a_budget_is_not_overridden(world, terminal, vm):
     pod = vm.add_pod("db", budgets=[Budget("db")])
     assert "a PodDisruptionBudget refuses" in terminal.repair(vm).text
