@@ -24,9 +24,7 @@ def absorb(
         call = next((call for call in known.calls if _raised(call, notice, own_within, now)), None)
         known = replace(known, calls=tuple(other for other in known.calls if other is not call))
         event = VmEvent(
-            key=digest(
-                f"{notice.type}/{notice.event_id}/{notice.not_before}/{notice.announced}", 8
-            ),
+            key=_new_key(known, notice),
             type=notice.type,
             event_id=notice.event_id,
             status="scheduled",
@@ -53,6 +51,14 @@ def find(known: VmEvents | None, key: str) -> VmEvent | None:
 
 def end(event: VmEvent, ending: Ending, now: datetime) -> VmEvent:
     return event if event.ending else replace(event, ending=ending, ended=now)
+
+
+def _new_key(known: VmEvents, notice: Notice) -> str:
+    key = digest(f"{notice.type}/{notice.event_id}/{notice.not_before}/{notice.announced}", 8)
+    # A condition shows an event again once another, which passed for its move, is over.
+    while find(known, key):
+        key = digest(key, 8)
+    return key
 
 
 def _match(known: VmEvents, notice: Notice) -> VmEvent | None:

@@ -104,10 +104,14 @@ def observe(
             rules,
         ),
     )
-    if not sightings and len(drops) < rules.flapping.drops:
-        return history
+    alerted = before.alerted
+    if len(drops) < rules.flapping.drops:
+        if not sightings:
+            return history
+        if sightings.keys() == {STALE_TAINT}:  # it is well, so its next fault is news
+            alerted = tuple(told for told in alerted if told == STALE_TAINT)
     kept = {"reading": before.reading, "diagnosis": before.diagnosis, "waits": before.waits}
-    return replace(history, **kept, verdict=before.verdict, alerted=before.alerted)  # type: ignore[arg-type]
+    return replace(history, **kept, verdict=before.verdict, alerted=alerted)  # type: ignore[arg-type]
 
 
 def while_absent(history: NodeHistory, rules: Health, now: datetime) -> NodeHistory | None:

@@ -204,6 +204,12 @@ def test_a_late_cancellation_does_not_end_what_a_condition_has_announced_since()
     ]
 
 
+def test_an_event_that_its_condition_shows_again_does_not_take_the_place_of_one_that_is_over():
+    later = by_condition(SCHEDULED, not_before=ago(-60))
+    events = absorbed(later, by_condition(SCHEDULED), COMPLETED, later)
+    assert [(e.not_before, e.ending) for e in events] == [(ago(10), "completed"), (ago(-60), None)]
+
+
 def test_a_condition_that_fell_due_before_an_event_was_announced_is_another_event():
     old = replace(by_condition(SCHEDULED), not_before=ago(30), announced=ago(40))
     assert [each.not_before for each in absorbed(SCHEDULED, old)] == [SCHEDULED.not_before, ago(30)]

@@ -221,7 +221,7 @@ class Witness:
             require(recent <= guards[name]["repairs"], CAPS, f"{recent} repairs against {name}")
 
     def _check_breaker(self, row):
-        """A scan that has confirmed one fault has confirmed every older one too. A person has not."""
+        """A scan that has confirmed one fault has confirmed every older one too."""
         down = {
             machine.name: machine.node.drops[-1]
             for machine in self._site.pools[row["pool"]]

@@ -11,7 +11,7 @@ from tests.world.outages import HOWS, SERVICES
 SEEDS = [*range(105), 149, 181, 223, 231, 299, 421, 441, 539, 890, 1146]
 #: Each of these once found a fault.
 SEEDS += [1715, 4317, 5324, 5910, 6280, 6416, 7048, 7085, 10266, 13524, 14679, 19049, 32241]
-SEEDS += [57663, 59426, 63202, 66654, 70977]
+SEEDS += [57663, 59426, 63202, 66654, 70977, 94032, 94707]
 
 REACHED = {
     "fault": FAULTS,

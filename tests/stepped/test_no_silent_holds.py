@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from shared.model.models import POOL_LABEL, Condition
+from shared.model.models import POOL_LABEL, REMEDIATOR_TAINT, Condition
 from shared.model.reasons import Hold
 from shared.model.records import SNAPSHOT
 from tests.stepped.test_holds import HOLDS
@@ -316,3 +316,14 @@ def test_pods_that_cannot_be_read_do_not_keep_the_alert_back(world, vm):
     world.run("2m")
     (alert,) = world.alerts()
     assert "Its pods were not read" in alert.text
+
+
+def test_a_taint_that_aks_left_does_not_silence_the_next_fault(world, vm):
+    vm.node.taint(REMEDIATOR_TAINT)
+    vm.node.label("nodemend/skip")
+    for _ in range(2):
+        vm.fail()
+        world.run("3m")
+        vm.mend()
+        world.run("3m")
+    assert len(world.alerts("skipped")) == 2

@@ -160,6 +160,15 @@ def test_a_freeze_holds_it_and_after_an_hour_it_is_dropped_with_an_alert(world, 
     assert untouched(world)
 
 
+def test_an_open_breaker_holds_it(world, terminal, apps):
+    for machine in apps[:6]:
+        machine.fail()
+    world.run("2m")
+    assert "breaker_open" in [hold["reason"] for hold in terminal.repair(apps[0]).data["holds"]]
+    world.run("10m")
+    assert untouched(world)
+
+
 def test_it_takes_a_place_under_the_caps(world, terminal, apps):
     terminal.repair(apps[0])
     assert terminal.repair(apps[1]).data["holds"][0]["reason"] == "max_in_flight"
