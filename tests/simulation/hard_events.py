@@ -148,20 +148,21 @@ class HardEvents:
                 and (drain.closed or event.announced) >= event.announced
             ):
                 return True
+        # Event Grid repeats what an outage has failed, and not what a bad row has.
+        own_row = VM_EVENTS.row(event.machine.id.key)
+        gaps = [row for row in self._diary.bad_rows if row.key == own_row]
         if self._delivered(event):
-            return False
+            return self._died_unstored(event, gaps)
         if any(self._readable(event)):
-            return self._died_unstored(event)
+            gaps += [outage for outage in self._world.outages.all if outage.service == "table"]
+            return self._died_unstored(event, gaps)
         return not self._was_hidden(event) or any(
             alert.cluster == str(self._site.id) and alert.time >= event.announced
             for alert in self._world.alerts("blind_spell")
         )
 
-    def _died_unstored(self, event):
+    def _died_unstored(self, event, gaps):
         """Without the table, the record was an instance's memory and a Node, and both are gone."""
-        gaps = [outage for outage in self._world.outages.all if outage.service == "table"]
-        own_row = VM_EVENTS.row(event.machine.id.key)
-        gaps += [row for row in self._diary.bad_rows if row.key == own_row]
         return any(
             gap.began <= event.not_before and event.announced <= crashed <= gap.ended + _TO_STORE
             for gap in gaps
