@@ -27,6 +27,8 @@ class Diary:
         #: Of single calls: from when, until when, and whose API server it was, if anybody's.
         self.accidents = []
         self.bad_rows = []
+        #: The rows of the pauses that a person has ended, which goes for unreadable ones too.
+        self.resumed = set()
         self._deeds, self._pauses = [], []
 
     def note(self, deed, machine):

@@ -132,7 +132,18 @@ class HardEvents:
             return "uncordoned by a person"
         if diary.did("terminate", machine, event.announced):
             return "terminated by a person"
+        if diary.did(f"cancel {event.type}", machine) and self._passes_for_a_move(event):
+            return "taken for the one that a person cancelled"
         return "taken for our own" if self._looks_like_ours(event) else None
+
+    def _passes_for_a_move(self, event):
+        """Of an earlier event, which a condition has shown without its EventId."""
+        return any(
+            other.type == event.type
+            and not other.ids
+            and other.announced < event.announced < other.not_before
+            for other in event.machine.events
+        )
 
     def _looks_like_ours(self, event):
         """A condition does not say who asked for a Redeploy."""
@@ -194,7 +205,8 @@ class HardEvents:
             and (other.ended or self._world.now) > outage.began
             for other in self._world.outages.all
         )
-        return 2.5 * every if scans_were_held_up else every + span(20)
+        crashed = any(outage.began <= at <= outage.ended for at, _ in self._world.host.crashes)
+        return 2.5 * every if scans_were_held_up or crashed else every + span(20)
 
 
 def _has_left(pod, by):

@@ -39,7 +39,7 @@ def simulate(seed, *, tell=False):
 
 class OnCall(Judges):
     def __init__(self, dice, world, policy, diary, tally):
-        self._dice, self._tally, self._policy = dice, tally, policy
+        self._dice, self._tally, self._policy, self._diary = dice, tally, policy, diary
         self._wishes, self._commands, self._planned = [], [], 0
         self._requests = {s: Requests(world, s, diary, tally, self._wishes) for s in world.sites}
         super().__init__(world, policy, diary, tally)
@@ -157,6 +157,7 @@ class OnCall(Judges):
         self._world.clock.after("1m", self._watch_cards)
 
     def _resume(self, site, name):
+        self._diary.resumed.add(f"pause|{site.id.key}||{name}")
         self._commands.append(self._terminal.start_resume(cluster=site.id.name, node=name))
 
     def _approve(self, machine):

@@ -112,6 +112,7 @@ class Requests:
         for machine in self._machines(row["node"]):
             if kind == "drain":
                 self._diary.note("terminate", machine)  # which excuses its event
+                self._diary.note(f"cancel {row['event_type']}", machine)
             elif machine.vm_id == row["vm_id"]:
                 self._left_alone[machine] = self._world.now
 
