@@ -111,15 +111,14 @@ def without_table(
     assert notice.machine
     known = services.caches.events.get(notice.machine, VmEvents())
     followed = services.caches.followed.get((notice.machine, notice.type))
-    if followed is None or followed.ended:
+    if followed is None or followed.ended or _gives_way(services, followed, known, notice):
         with suppress(Unavailable):  # each pass asks again
             node = node or find_node(services.kube(cluster), notice.machine)
         followed = _start(services, client, _unstored(services, cluster, notice, node))
         followed.in_storm = in_storm
     else:
         node = None  # an earlier pass may have changed it
-        within = services.policy.rules(cluster, followed.drain.pool).drain.own_event_within
-        _, event = merge.absorb(merge.put(known, followed.event), notice, within, services.now())
+        event = _event_of(services, followed, known, notice)
         if event.key != followed.event.key:
             return False  # another event of the same type, which is for the table to sort out
         followed.event = event
@@ -127,6 +126,22 @@ def without_table(
     remember(services, notice.machine, merge.put(known, followed.event))
     _pass(services, client, followed, node)
     return followed.drain.emptying is not None and notice.status == "scheduled"
+
+
+def _event_of(services: Services, followed: Followed, known: VmEvents, notice: Notice) -> VmEvent:
+    within = _rules(services, followed).drain.own_event_within
+    return merge.absorb(merge.put(known, followed.event), notice, within, services.now())[1]
+
+
+def _gives_way(services: Services, followed: Followed, known: VmEvents, notice: Notice) -> bool:
+    """To another event of its type, if that needs the passes more. Its own thread goes on."""
+    old, new = followed.event, _event_of(services, followed, known, notice)
+    done = old.ending or followed.drain.outcome or rules.deadline(old) < services.now()
+    return (
+        new.key != old.key
+        and not new.ending
+        and bool(done or rules.deadline(new) < rules.deadline(old))
+    )
 
 
 @contextmanager

@@ -349,6 +349,26 @@ def test_a_watch_that_catches_up_leaves_the_vm_that_took_a_removed_ones_name(sma
     assert [patch for patch in small.kube.patches if patch.node in new.nodes] == []
 
 
+@pytest.mark.parametrize("via", [*ROUTES, tuple(ROUTES)])
+@pytest.mark.parametrize("table_goes", ["before both", "between them"])
+def test_a_preempt_that_follows_a_cancelled_one_needs_no_table(small, via, table_goes):
+    spot = small.pools["spot"][0]
+    if table_goes == "before both":
+        small.outage("table", "refuse")
+    first = spot.schedule("Preempt", "30s", via=via)
+    small.run("7s")
+    first.cancel()
+    small.run("1s")
+    if table_goes == "between them":
+        small.outage("table", "refuse")
+    small.run("5s")
+    pod = spot.add_pod()
+    spot.schedule("Preempt", "30s", via=via)
+    small.run("2s")
+    assert spot.node.cordoned
+    assert pod.evicted
+
+
 def test_a_pod_that_is_put_on_a_drained_node_is_evicted(world, vm):
     vm.schedule("Redeploy")
     world.run("2m")
