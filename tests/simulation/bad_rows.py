@@ -71,7 +71,9 @@ class BadRows:
         world, now = self._world, self._world.now
         row.ended = now
         world.clock.note("table", f"{row.partition}/{row.key} is mended")
-        kept = world.table.get(row.partition, row.key) is spoilt or row.key in self._diary.resumed
+        kept = world.table.get(row.partition, row.key) is spoilt
+        if not kept and row.key in self._diary.resumed:
+            return
         require(kept, TOLD, f"{row.key} was overwritten or deleted, though it could not be read")
         world.table.write(row.partition, row.key, before and before.body)
         ends = [outage.ended or now for outage in world.outages.all]
