@@ -174,8 +174,10 @@ class HardEvents:
 
     def _died_unstored(self, event, gaps):
         """Without the table, the record was an instance's memory and a Node, and both are gone."""
+        now = self._world.now
         return any(
-            gap.began <= event.not_before and event.announced <= crashed <= gap.ended + _TO_STORE
+            gap.began <= event.not_before
+            and event.announced <= crashed <= (gap.ended or now) + _TO_STORE
             for gap in gaps
             for crashed, _ in self._world.host.crashes
         )

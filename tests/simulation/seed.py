@@ -131,7 +131,8 @@ def _play(world, policy, dice, tally, judged_by, storm):
 def _told_of_a_lost_end(world, diary):
     """While a VM's row is unreadable, the end of its event is kept in an instance's memory."""
     for row in diary.bad_rows:
-        if any(row.began <= crashed <= row.ended for crashed, _ in world.host.crashes):
+        ended = row.ended or world.now
+        if any(row.began <= crashed <= ended for crashed, _ in world.host.crashes):
             for machine in (machine for site in world.sites for machine in site.machines):
                 if row.key == VM_EVENTS.row(machine.id.key) and any(
                     not drain.closed and drain.has_noted(Reason.EVENT_OVERDUE)
