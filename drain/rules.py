@@ -97,26 +97,32 @@ def is_to_begin(drain: Drain) -> bool:
     return unasked and not (drain.hold or drain.stopped or drain.outcome)
 
 
-def terms(incident: str, event: VmEvent, node: Node, rules: Rules, now: datetime) -> Terms:
-    drain = rules.drain
-    if event.type == REQUEST:
-        return terms_for(rules, why="on request", hard=False, deadline=None)
-    marked = MarkedEvent(
+def marked(incident: str, event: VmEvent, boot_id: str) -> MarkedEvent | None:
+    """What the node's mark says of the event. One that can wait for the table needs no record."""
+    if event.type not in HARD:
+        return None
+    return MarkedEvent(
         incident,
         event.type,
         deadline(event),
         event.announced,
-        node.boot_id,
+        boot_id,
         event.event_id,
         next(iter(event.conditions), None),
     )
+
+
+def terms(incident: str, event: VmEvent, node: Node, rules: Rules, now: datetime) -> Terms:
+    drain = rules.drain
+    if event.type == REQUEST:
+        return terms_for(rules, why="on request", hard=False, deadline=None)
     usual = terms_for(
         rules, why=f"ahead of the {event.type}", hard=event.type in HARD, deadline=deadline(event)
     )
     preempt = event.type == "Preempt"
     return replace(
         usual,
-        event=marked if event.type in HARD else None,
+        event=marked(incident, event, node.boot_id),
         min_grace=drain.min_grace_preempt if preempt else drain.min_grace,
         taint=drain.spot_taint and node.spot,
         # Two checks, so that one of them falls before the pod's last moment.

@@ -16,7 +16,7 @@ from shared.durable.runs import Engine
 from shared.model.errors import Unavailable
 from shared.model.incidents import CLOSED_DRAINS, DRAINS, Drain
 from shared.model.models import Node
-from shared.model.records import VM_EVENTS, VmEvents
+from shared.model.records import VM_EVENTS, VmEvent, VmEvents
 from shared.nodes import aftercare, cordon, eviction, marks
 from shared.nodes.lookup import find_node
 from shared.services import Services
@@ -123,7 +123,7 @@ def catch_up(services: Services, client: Engine, followed: Followed) -> None:
     journal.announce(services, stored, drain)
     if drain.id != done.id:
         with suppress(Unavailable):  # the sweep lifts a holder that is left
-            _hand_mark_over(services, done, drain, shared=bool(own and not own.ending))
+            _hand_mark_over(services, done, drain, event, shared=bool(own and not own.ending))
 
 
 def _keep(followed: Followed, before: Drain, after: Drain) -> Drain:
@@ -132,11 +132,15 @@ def _keep(followed: Followed, before: Drain, after: Drain) -> Drain:
     return after
 
 
-def _hand_mark_over(services: Services, ours: Drain, stored: Drain, *, shared: bool) -> None:
+def _hand_mark_over(
+    services: Services, ours: Drain, stored: Drain, event: VmEvent, *, shared: bool
+) -> None:
     """The event's drain has another id. The mark is `shared` if ours goes on for its own event."""
     kube = services.kube(stored.cluster_id)
     node = kube.node(ours.node)
     if node and node.unschedulable and marks.holds(node, ours.id):
-        node = cordon.cordon(kube, node, stored.id, taint=False)
+        boot_id = stored.emptying.boot_id if stored.emptying else node.boot_id
+        marked = rules.marked(stored.id, event, boot_id)
+        node = cordon.cordon(kube, node, stored.id, taint=False, event=marked)
         if not shared:
             cordon.release(kube, node, ours.id)

@@ -124,6 +124,31 @@ def test_the_mark_is_the_record_when_the_instance_that_drained_dies(small):
     assert not vm.node.bears_our_traces
 
 
+@pytest.mark.parametrize("lasts", ["560s", "587s", "610s"])
+def test_a_mark_that_passes_to_the_stored_drain_is_still_the_record(small, lasts):
+    vm = small.pools["apps"][0]
+    pods = rationed(vm, count=4, every="2m")
+    event = vm.schedule("Redeploy", "20m", via="eventgrid")
+    small.run("1m")
+    stored = small.drain(vm).id
+    small.outage("table", "refuse", lasts=lasts)
+    small.outage("engine", "refuse", lasts="30m")
+    small.host.restart()
+    small.run("9m")
+    event.send("Scheduled")
+    small.run("3s")
+    assert stored not in vm.node.annotations[MARK]
+    small.run("100s")
+    assert json.loads(vm.node.annotations[MARK])["holders"] == [stored]
+    assert not all(pod.evicted for pod in pods)
+
+    small.outage("table", "refuse", lasts="20m")
+    small.host.restart()
+    small.run("8m")
+
+    assert all(pod.evicted for pod in pods)
+
+
 def test_without_the_table_it_goes_by_the_last_known_pauses(small):
     paused, other = small.pools["spot"]
     pods = [machine.add_pod() for machine in (paused, other)]
