@@ -1,5 +1,6 @@
 """A scheduled event, by either route, is one drain; when it is over the node is opened again."""
 
+import json
 from datetime import datetime, timedelta
 
 import pytest
@@ -45,19 +46,26 @@ def test_a_reboot_before_a_redeploy_leaves_the_node_cordoned(scene):
     assert scene.kube.is_cordoned(node)
 
 
-def test_an_event_that_comes_by_both_routes_is_one_drain_and_one_cordon(scene):
+@pytest.mark.parametrize("lag", [0, pytest.param(0.7, marks=flow(alone=True))])
+def test_an_event_that_comes_by_both_routes_is_one_drain_and_one_cordon(scene, lag):
     node = scene.node(spot=True)
     scene.workloads.pods(node)
+    if lag:
+        scene.box.outage("tables", "lag", 4, delay=lag)
 
     scene.box.event(node, "Preempt", AMPLE, via="both")
 
     scene.until(lambda: [event for event in scene.vm_events(node) if len(event.conditions) == 2])
     scene.drained(node)
     assert len(scene.vm_events(node)) == len(scene.runs(node)) == 1
-    (patch,) = (w for w in scene.writes("nodes") if w["responseStatus"]["code"] == 200)
-    assert patch["requestObject"]["spec"]["unschedulable"] is True
-    assert "nodemend/cordon" in patch["requestObject"]["metadata"]["annotations"]
-    assert patch["requestObject"]["metadata"]["resourceVersion"]
+    done = (w for w in scene.writes("nodes") if w["responseStatus"]["code"] == 200)
+    cordon, *handovers = (w["requestObject"] for w in done)
+    assert cordon["spec"]["unschedulable"] is True
+    # If the table is slow, each route names a drain, and the mark then passes to the stored one.
+    assert not any(patch["spec"] for patch in handovers)
+    for patch in (cordon, *handovers):
+        assert json.loads(patch["metadata"]["annotations"]["nodemend/cordon"])["events"]
+        assert patch["metadata"]["resourceVersion"]
 
 
 def test_a_notice_that_comes_again_after_its_event_has_ended_cordons_nothing(scene):
