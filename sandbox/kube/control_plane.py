@@ -22,7 +22,7 @@ PROGRAMS = ("apiserver", "controller-manager", "scheduler")
 _CONTROLLERS = (
     "attachdetach,cronjob,daemonset,deployment,disruption,ephemeral-volume,garbagecollector,job,"
     "namespace,nodelifecycle,persistentvolume-binder,podgc,pv-protection,pvc-protection,"
-    "replicaset,replicationcontroller,statefulset,taint-eviction-controller"
+    "replicaset,replicationcontroller,resourcequota,statefulset,taint-eviction-controller"
 )
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",

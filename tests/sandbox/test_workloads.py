@@ -160,3 +160,20 @@ def test_a_pod_runs_for_its_start_up_time_before_it_is_ready(box, node):
 def test_a_disks_time_cannot_be_negative(box):
     with pytest.raises(SandboxError, match="from 0 s"):
         box.set_disks(detach=-1)
+
+
+def test_a_full_quota_refuses_a_pod_until_another_has_gone(box, node):
+    box.kubectl("create", "namespace", "tight")
+    box.kubectl("create", "quota", "pods", "--hard=pods=1", "--namespace=tight")
+
+    def used():
+        quota = box.kube.get("/api/v1/namespaces/tight/resourcequotas/pods")
+        return quota["status"].get("used", {}).get("pods")
+
+    box.wait_for(lambda: used() == "0")
+    (first,) = box.add_pods(node, metadata={"namespace": "tight"})
+    with pytest.raises(SandboxError, match="exceeded quota"):
+        box.add_pods(node, metadata={"namespace": "tight"})
+    box.kube.delete(f"/api/v1/namespaces/tight/pods/{first}")
+    box.wait_for(lambda: used() == "0")
+    assert box.add_pods(node, metadata={"namespace": "tight"})
