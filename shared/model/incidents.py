@@ -26,9 +26,10 @@ MAX_PODS = 250
 AttemptState = Literal["sending", "running", "succeeded", "failed", "lost", "put_off", "denied"]
 #: replacing: its replacement is starting. protected: it asks not to be disrupted.
 #: deferred: it is given time. queued: it waits for other pods, or for the load balancers.
+#: denied: an admission webhook or policy refused its eviction.
 WhyLeft = Literal[
     "waiting", "terminating", "budget", "several_budgets", "throttled", "error", "spared",
-    "replacing", "protected", "deferred", "queued",
+    "replacing", "protected", "deferred", "queued", "denied",
 ]  # fmt: skip
 _RESULTS = {
     "sending": "unconfirmed",

@@ -242,7 +242,10 @@ class Volume:
 class Eviction:
     """The API server's answer to one eviction."""
 
-    outcome: Literal["accepted", "gone", "budget", "several_budgets", "throttled", "error"]
+    #: denied: an admission webhook or policy said no, and `detail` has its words.
+    outcome: Literal[
+        "accepted", "gone", "budget", "several_budgets", "throttled", "denied", "error"
+    ]
     detail: str = ""
     retry_after: float = 0
 

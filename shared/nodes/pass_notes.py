@@ -19,7 +19,7 @@ _NEWS = {
     Reason.PODS_DEFERRED: ("Given time", ("deferred",)),
     Reason.PODS_BLOCKED: (
         "Not evicted yet",
-        ("budget", "several_budgets", "throttled", "error", "protected"),
+        ("budget", "several_budgets", "throttled", "denied", "error", "protected"),
     ),
 }
 #: `plan.in_words` for a pod that a budget refuses, or that asks not to be disrupted.
