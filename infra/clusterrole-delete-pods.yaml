@@ -1,4 +1,4 @@
-# Bound only where the policy sets drain.delete_blocked_pods.
+# Bound only with NODEMEND_ALLOW_DELETE_PODS, for drain.delete_blocked_pods and workloads.failover.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
+from shared.adapters.protocols import Kube
 from shared.alerts import routing
 from shared.alerts.troubles import isolated, tell_of_error
 from shared.model import pools
@@ -26,6 +27,7 @@ from shared.threads import Threads
 
 PROVISION = "Run `azd provision`. Roles take some minutes to apply."
 _REPLACE = "Run `azd env set NODEMEND_ALLOW_REPLACE true`, then `azd provision`."
+_ROUTE = "A private cluster, or one with authorized IP ranges, needs NODEMEND_SUBNET_ID."
 #: A request this old was left by a command that was killed.
 _ABANDONED = timedelta(hours=1)
 
@@ -166,8 +168,18 @@ def _check_cluster(services: Services, request: Request, cluster_id: ClusterId) 
         yield Check("kubernetes", "skip", why)
         yield from _check_pools(services, cluster_id, cluster, reachable=False)
         return
-    yield (reached := _check_rights(services, "kubernetes", cluster_id, request.rights, PROVISION))
-    yield from _check_pools(services, cluster_id, cluster, reachable=reached.status == "ok")
+    reached = True
+    try:
+        yield from _check_rights(services.kube(cluster_id), request, rules)
+    except Unavailable as error:
+        reached, fix = False, PROVISION if isinstance(error, Forbidden) else _ROUTE
+        yield Check("kubernetes", "fail", str(error), fix)
+    yield from _check_pools(services, cluster_id, cluster, reachable=reached)
+
+
+def _check_rights(kube: Kube, request: Request, rules: Sequence[Rules]) -> Iterator[Check]:
+    """Checks the base ClusterRole, and each other role that the policy calls for."""
+    yield _check_role(kube, "kubernetes", request.rights, PROVISION)
     extras = (
         (
             "delete_pods",
@@ -183,10 +195,10 @@ def _check_cluster(services: Services, request: Request, cluster_id: ClusterId) 
         ),
         ("surge", "SURGE", request.rights_to_surge, [r.workloads.surge for r in rules]),
     )
-    for name, parameter, rights, wanted in extras if reached.status == "ok" else ():
+    for name, parameter, rights, wanted in extras:
         if rights and any(wanted):
             fix = f"Run `azd env set NODEMEND_ALLOW_{parameter} true`, then `azd provision`."
-            yield _check_rights(services, name, cluster_id, rights, fix)
+            yield _check_role(kube, name, rights, fix)
 
 
 def _check_pools(
@@ -237,20 +249,9 @@ def _check_actions(
     return Check(name, "ok", f"On {place} it has the {counted(len(actions), 'action')} needed.")
 
 
-def _check_rights(
-    services: Services, name: str, cluster: ClusterId, rights: Sequence[Right], fix: str
-) -> Check:
-
-    try:
-        kube = services.kube(cluster)
-        missing = [str(r) for r in rights if not kube.may(r.verb, r.group, r.resource)]
-    except Forbidden as error:
-        return Check(name, "fail", str(error), PROVISION)
-    except Unavailable as error:
-        route = "A private cluster, or one with authorized IP ranges, needs NODEMEND_SUBNET_ID."
-        return Check(name, "fail", str(error), route)
-    if missing:
-        return Check(name, "fail", f"It may not {listing(missing, 20)}.", fix)
+def _check_role(kube: Kube, name: str, rights: Sequence[Right], fix: str) -> Check:
+    if missing := [str(r) for r in rights if not kube.may(r.verb, r.group, r.resource)]:
+        return Check(name, "fail", f"It may not {listing(missing, len(missing))}.", fix)
     return Check(name, "ok", f"It has the {counted(len(rights), 'right')} needed.")
 
 

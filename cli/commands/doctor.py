@@ -106,7 +106,7 @@ def _ask(
         rights=_rights("clusterrole.yaml"),
         rights_to_delete_pods=_rights("clusterrole-delete-pods.yaml"),
         rights_to_surge=_rights("clusterrole-surge.yaml"),
-        rights_to_fail_over=_rights("clusterrole-failover.yaml"),
+        rights_to_fail_over=_rights("clusterrole-delete-pods.yaml"),
     )
 
     def store(value: Request | None) -> None:

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 from infra.hooks import kubectl, manifests
 from infra.hooks.clusters import Cluster
-from infra.hooks.manifests import ROLES, SURGE
+from infra.hooks.manifests import RETIRED, ROLES, SURGE
 from infra.hooks.programs import HookError
 
 _ADMISSION = "validatingadmissionpolicybinding,validatingadmissionpolicy"
 
 
 def bind(app: str, cluster: Cluster) -> None:
-    roles = manifests.wanted(cluster)
+    roles = manifests.wanted()
     run = kubectl.connect(cluster)
     # First, so that what fails below cannot keep a right that was switched off.
-    _remove(run, app, [role for role in ROLES if role not in roles])
+    _remove(run, app, [role for role in (*ROLES, *RETIRED) if role not in roles])
     _apply(run, app, [role for role in roles if role != SURGE])
     if SURGE in roles:
         # A call of its own: kubectl goes on to a file's next object when one is refused.
@@ -23,7 +23,7 @@ def bind(app: str, cluster: Cluster) -> None:
 
 
 def unbind(app: str, cluster: Cluster) -> None:
-    _remove(kubectl.connect(cluster), app, list(ROLES))
+    _remove(kubectl.connect(cluster), app, [*ROLES, *RETIRED])
 
 
 def _apply(run: kubectl.Kubectl, app: str, roles: Sequence[str]) -> None:
@@ -32,8 +32,6 @@ def _apply(run: kubectl.Kubectl, app: str, roles: Sequence[str]) -> None:
 
 
 def _remove(run: kubectl.Kubectl, app: str, roles: Sequence[str]) -> None:
-    if not roles:
-        return
     names = " ".join(manifests.own_name(app, role) for role in roles)
     run(f"delete clusterrolebinding {names} --ignore-not-found", {})
     # Another deployment that watches this cluster has bindings of its own to the same roles.

@@ -24,7 +24,7 @@ def folder() -> Path | None:
 
 
 def write(root: Path, app: str, cluster: Cluster) -> None:
-    roles = manifests.wanted(cluster)
+    roles = manifests.wanted()
     documents = []
     for role in roles:
         annotations = _AFTER_ADMISSION if role == SURGE else None

@@ -1,28 +1,25 @@
-"""The Kubernetes objects that give the app its rights, and which of them a cluster is to have."""
+"""The Kubernetes objects that give the app its rights, and which of them are switched on."""
 
 import json
 import re
 
-from infra.hooks import environment, policy
+from infra.hooks import environment
 from infra.hooks.arm import INFRA
-from infra.hooks.clusters import Cluster
 
-BASE, DELETE_PODS = "nodemend-remediator", "nodemend-delete-pods"
-FAILOVER, SURGE = "nodemend-failover", "nodemend-surge"
+BASE, DELETE_PODS, SURGE = "nodemend-remediator", "nodemend-delete-pods", "nodemend-surge"
 ROLES = {
     BASE: "clusterrole.yaml",
     DELETE_PODS: "clusterrole-delete-pods.yaml",
-    FAILOVER: "clusterrole-failover.yaml",
     SURGE: "clusterrole-surge.yaml",
 }
+#: The hooks take these away wherever an earlier release has bound them.
+RETIRED = ["nodemend-failover"]
 
 
-def wanted(cluster: Cluster) -> list[str]:
-    delete_pods = environment.flag("NODEMEND_ALLOW_DELETE_PODS")
+def wanted() -> list[str]:
     switches = {
         BASE: True,
-        DELETE_PODS: delete_pods,
-        FAILOVER: delete_pods and policy.turns_on("failover", cluster),
+        DELETE_PODS: environment.flag("NODEMEND_ALLOW_DELETE_PODS"),
         SURGE: environment.flag("NODEMEND_ALLOW_SURGE"),
     }
     return [role for role, on in switches.items() if on]

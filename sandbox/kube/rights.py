@@ -16,8 +16,9 @@ _RBAC = "rbac.authorization.k8s.io"
 #: Each file in infra/, and whether a policy calls for it. A new right is one more line here.
 FILES: dict[str, Callable[[str], bool]] = {
     "clusterrole.yaml": lambda _: True,
-    "clusterrole-delete-pods.yaml": may_delete_pods,
-    "clusterrole-failover.yaml": partial(switches_on, "failover"),
+    "clusterrole-delete-pods.yaml": lambda policy: (
+        may_delete_pods(policy) or switches_on("failover", policy)
+    ),
     "admission-surge.yaml": partial(switches_on, "surge"),
     "clusterrole-surge.yaml": partial(switches_on, "surge"),
 }

@@ -4,9 +4,14 @@ import json
 
 import pytest
 
+from cli.commands import doctor
+from cli.deployment import Deployment
 from sandbox import Pool
 from sandbox.arm.event_subscriptions import IDS
+from shared import doctor as app_side
 from shared.adapters.permissions import allows
+from tests.world.terminal import Terminal
+from tests.world.world import World
 
 REIMAGE = "Microsoft.Compute/virtualMachineScaleSets/virtualMachines/reimage/action"
 LIST_SETS = "Microsoft.Compute/virtualMachineScaleSets/read"
@@ -26,6 +31,30 @@ DELETE_MACHINES = "Microsoft.ContainerService/managedClusters/agentPools/deleteM
 )
 def test_a_role_has_wildcards_and_exceptions(actions, not_actions, allowed):
     assert allows({"actions": actions, "notActions": not_actions}, REIMAGE) is allowed
+
+
+def test_it_names_every_missing_right_of_every_role_that_the_policy_needs(monkeypatch):
+    """As after `azd deploy` of a release that needs more, when no role has been applied anew."""
+    monkeypatch.setattr(app_side, "_check_actions", lambda *_: app_side.Check("arm", "ok", ""))
+    with World(policy={"workloads": {"surge": True, "failover": True}}) as world:
+        monkeypatch.setattr(world.kube, "may", lambda *_: False)
+
+        def wait(answer):
+            Terminal(world)
+            world.run(0)
+            return answer()
+
+        answer = doctor._ask(Deployment(world.host.services, "ada", "", "", ()), wait)
+    missing = {
+        check.name: set(check.detail.removeprefix("It may not ").rstrip(".").split(", "))
+        for check in answer.checks
+        if check.status == "fail"
+    }
+    owners = "deployments replicasets statefulsets jobs replicationcontrollers rollouts"
+    selectors = "services replicationcontrollers replicasets daemonsets jobs"
+    assert missing["kubernetes"] > {f"get {kind}" for kind in owners.split()}
+    assert missing["surge"] == {"patch pods", *(f"list {kind}" for kind in selectors.split())}
+    assert missing["failover"] == {"delete pods"}
 
 
 @pytest.fixture

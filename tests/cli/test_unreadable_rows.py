@@ -184,7 +184,6 @@ def test_a_refused_test_card_is_not_said_to_have_arrived(world):
 
 def test_the_app_answers_doctor_past_bad_rows_and_a_bad_request(world, monkeypatch):
     monkeypatch.setattr(app_side, "_check_actions", lambda *_: app_side.Check("arm", "ok", ""))
-    monkeypatch.setattr(app_side, "_check_rights", lambda *_: app_side.Check("kube", "ok", ""))
     actions = {"cluster": (), "nodeResourceGroup": ()}
     sound = app_side.Request(asked=world.now, actions=actions, rights=(), rights_to_delete_pods=())
     requests = {

@@ -117,18 +117,27 @@ def test_a_cluster_without_admission_policies_gets_all_but_surge(azd, shop):
     assert shop.bindings() == bound(azd)
 
 
-def test_failover_is_granted_where_the_policy_sets_it_and_pods_may_be_deleted(azd, cloud, shop):
+def test_failover_needs_the_right_to_delete_pods(azd, cloud, shop):
     bank = cloud.add_cluster("bank")
     azd.set(shop, bank).write_policy("clusters: {bank: {workloads: {failover: true}}}").up()
     assert shop.bindings() == bank.bindings() == bound(azd)
     assert "workloads.failover for bank," in azd.said
 
     azd.set(ALLOW_DELETE_PODS="true").hook("postprovision")
-    assert shop.bindings() == bound(azd, "nodemend-delete-pods")
-    assert bank.bindings() == bound(azd, "nodemend-delete-pods", "nodemend-failover")
+    assert bank.bindings() == bound(azd, "nodemend-delete-pods")
 
-    azd.write_policy("").hook("postprovision")
-    assert bank.objects == shop.objects
+
+def test_an_upgrade_takes_the_retired_failover_role_away_and_leaves_the_rest(azd, shop):
+    azd.set(ALLOW_DELETE_PODS="true").write_policy("workloads: {failover: true}").up()
+    today = copy.deepcopy(shop.objects)
+    for (kind, name), manifest in today.items():
+        if "delete-pods" in name:
+            retired = json.loads(json.dumps(manifest).replace("delete-pods", "failover"))
+            shop.objects[kind, retired["metadata"]["name"]] = retired
+    assert shop.bindings() == bound(azd, "nodemend-delete-pods", "nodemend-failover")
+
+    azd.up()
+    assert shop.objects == today
 
 
 def test_replace_may_join_the_subnets_of_the_pools_only_while_switched_on(azd, cloud):

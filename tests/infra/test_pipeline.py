@@ -70,7 +70,7 @@ def test_gitops_gets_what_would_be_applied_and_the_cluster_is_left_alone(azd, sh
     folder = tmp_path / "fleet" / HOME / "rg-shop" / "shop"
     found = written(folder)
     waves = {key: each["metadata"].pop("annotations", None) for key, each in found.items()}
-    assert (found, len(found)) == (applied, 10)
+    assert (found, len(found)) == (applied, 8)
     [(kind, name)] = filter(waves.get, waves)
     assert (kind, name.rpartition("-")[0]) == ("clusterrolebinding", "nodemend-surge")
     assert len(written(folder / "admission")) == 2
