@@ -3,6 +3,12 @@
 format-1/histories/NAME.jsonl   an orchestration's turns; gzipped where they are many
 format-1/rows/KIND.jsonl        the rows of one Kind, all taken at one moment
 format-1/cluster.json           that moment, and what we had written on the nodes by then
+
+A set may also have rows-of-other-moments/KIND.jsonl: rows that the same release wrote in its
+stepped tests and its simulation, chosen because they fill fields that rows/ leaves empty.
+
+The recorder writes to the folder that ends in "-unreleased". At a release, put the release's commit
+in place of that word. The folder is then never written to again.
 """
 
 import gzip
@@ -17,7 +23,7 @@ from shared.durable.messages import VERSION
 from shared.storage.store import FORMAT
 
 HERE = Path(__file__).parent
-CURRENT = HERE / f"format-{FORMAT}-version-{VERSION}"
+CURRENT = HERE / f"format-{FORMAT}-version-{VERSION}-unreleased"
 SETS = sorted(HERE.glob("format-*"))
 _GZIP_OVER = 16_000
 

@@ -18,6 +18,12 @@ def test_it_adds_what_is_missing_and_overwrites_only_when_told(tmp_path, monkeyp
     assert old.read_bytes() == b"recorded anew"
 
 
+def test_a_releases_folder_is_never_written_to(tmp_path, monkeypatch):
+    monkeypatch.setattr("tests.compatibility.__main__.SETS", [tmp_path])
+    assert main(["--into", str(tmp_path), "--overwrite"]) == 1
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_its_scenes_still_play(tmp_path):
     assert main(["--into", str(tmp_path)]) == 0
     assert (tmp_path / "rows/repair.jsonl").read_text().count("\n") == 2

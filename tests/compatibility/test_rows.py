@@ -17,7 +17,7 @@ from shared.model.kinds import Kind
 from shared.model.records import OUTBOX
 from shared.storage.store import FORMAT, Transaction
 from tests.compatibility import scenes
-from tests.compatibility.fixtures import CURRENT, HERE, SETS, label, read_lines, store
+from tests.compatibility.fixtures import HERE, SETS, label, read_lines, store
 from tests.world.world import World
 
 KINDS = {
@@ -27,7 +27,7 @@ KINDS = {
     for value in vars(importlib.import_module(module.name)).values()
     if isinstance(value, Kind)
 }
-ROWS = sorted(HERE.glob("format-*/rows/*"))
+ROWS = sorted(HERE.glob("format-*/rows*/*"))
 
 
 def opened(row, **changed):
@@ -46,7 +46,7 @@ def cut_to(new, old):
 
 
 def test_every_kind_has_a_fixture():
-    recorded = {path.stem for path in CURRENT.glob("rows/*")}
+    recorded = {path.stem for path in ROWS}
     assert recorded == KINDS.keys(), "add a row to scenes.py; run python -m tests.compatibility"
 
 
