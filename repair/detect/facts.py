@@ -6,8 +6,8 @@ from datetime import datetime
 
 from repair.detect import blind, health, vm_status
 from repair.detect.assess import Facts
-from repair.failover import reads as failover_reads
 from repair.failover import rules as failover_rules
+from repair.failover import silence, watch
 from repair.guards import caps, checks
 from shared.alerts.troubles import isolated, tell_of_error
 from shared.model.errors import Unavailable, Unreadable
@@ -145,13 +145,13 @@ def _histories(
 
 
 def _with_dead_nodes(services: Services, cluster: ClusterId, facts: Facts) -> Facts:
-    """Their pods are read, and a restart that would free some of them is brought forward."""
-    histories, kube = dict(facts.histories), services.kube(cluster)
+    """Reads the pods of quiet nodes, and brings forward a restart that would free some of them."""
+    histories = dict(facts.histories)
     nodes = [
         node
         for node in (facts.nodes if histories else ())
         if node.name in histories and facts.rules(node.pool).workloads.failover
-        if failover_rules.dead_since(node, histories[node.name].fault)
+        if silence.needs_watching(node, histories[node.name])
     ]
     # In a mass failure, each gets its turn within a few scans.
     nodes = sorted(nodes, key=lambda node: digest(f"{node.name}/{facts.now}"))[:READS_PER_SCAN]
@@ -160,9 +160,9 @@ def _with_dead_nodes(services: Services, cluster: ClusterId, facts: Facts) -> Fa
     def read(node: Node) -> None:
         history, rules = histories[node.name], facts.rules(node.pool)
         with isolated(services, cluster, "failover", node.name):
-            if history.fault and (
-                found := failover_reads.dead_node(kube, node, history.fault, facts.spells, rules)
-            ):
+            quiet, found = watch.look_at(services, cluster, node, history, facts.spells)
+            histories[node.name] = history = replace(history, silence=quiet)
+            if found and history.fault:
                 dead[node.name] = found
                 fault = failover_rules.brought_forward(history.fault, found, rules, facts.now)
                 histories[node.name] = replace(history, fault=fault)
@@ -192,7 +192,7 @@ def _read_vms(
         and history.fault.repairable
         and node.machine
         and cluster.owns(node.machine)
-        and (node.name in facts.dead or not checks.exemption(node, facts.rules(node.pool)))
+        and (_is_failing_over(node, facts) or not checks.exemption(node, facts.rules(node.pool)))
         and _is_stale(history.reading, history.fault.due, node, facts)
     ]
     nodes = [node for _, node in sorted(wanted, key=lambda item: item[0])][:READS_PER_SCAN]
@@ -226,6 +226,10 @@ def _read_vms(
         return {history.name: history for history in pool.map(read, nodes)}
 
 
+def _is_failing_over(node: Node, facts: Facts) -> bool:
+    return node.name in facts.dead or bool(node.machine and node.machine.key in facts.failovers)
+
+
 def _is_stale(reading: VmStatus | None, due: datetime, node: Node, facts: Facts) -> bool:
     if reading is None:
         return True
@@ -237,7 +241,7 @@ def _is_stale(reading: VmStatus | None, due: datetime, node: Node, facts: Facts)
     outdated = reading.at < due <= facts.now or any(reading.at < end for end in ends)
     every = facts.rules(node.pool).guards.vm_recheck
     # Nothing on its VM holds it, so news can only add a hold, which the repair would find itself.
-    if reading.at >= due + every and _is_plain(reading) and node.name not in facts.dead:
+    if reading.at >= due + every and _is_plain(reading) and not _is_failing_over(node, facts):
         every *= _LONG_HELD
     return outdated or facts.now - reading.at >= every
 

@@ -1,6 +1,6 @@
 """Is this node unhealthy, and since when? Pure: a node and its history in, a new history out."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -35,6 +35,11 @@ def heartbeat(
 
 def is_silent(beat: Heartbeat | None, rules: Health, now: datetime) -> bool:
     return beat is not None and now - beat.heard >= rules.silent_after
+
+
+def is_quiet(node: Node, sightings: Container[str]) -> bool:
+    """Says whether its heartbeats have stopped, by the word of the control plane or our scans."""
+    return node.status("Ready") == "Unknown" or "silent" in sightings
 
 
 def changed_at(node: Node, condition: str) -> datetime | None:
@@ -97,6 +102,7 @@ def observe(
         pulse=beat,
         drops=drops,
         registered_again=before.registered_again,
+        silence=before.silence if is_quiet(node, sightings) else None,
         ready_since=changed_at(node, "Ready") if node.ready else None,
         fault=blind.postponed(
             _fault(node, sightings, () if is_steady(node, rules, now) else drops, rules),

@@ -1,77 +1,120 @@
-"""Whether a dead node's pods cannot be running. No proof, no taint. Pure.
+"""Decides whether a dead node's pods cannot be running. No proof, no taint. Pure.
 
-After a boot no pod starts until the kubelet has reached the API server, which is a heartbeat. So a
-reboot is proof if it began after the last heartbeat, and has ended.
+After a boot no pod starts until the kubelet has reached the API server. So a reboot is proof if
+that very operation succeeded, and the node has shown no sign of life since before it began.
+docs/failover.md says what this cannot rule out.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from repair.guards.checks import SKEW
 from shared.model.incidents import Attempt
-from shared.model.models import Node, NodeEvent, Vm
-from shared.model.records import VmEvent, VmStatus
+from shared.model.models import NodeEvent, Vm
+from shared.model.notices import REMOVALS
+from shared.model.records import Reboot, Silence, VmEvent, VmStatus
 from shared.policy.units import moment
 
+REBOOTS = ("Reboot", "Redeploy")
 _AKS_STEPS = ("NodeReboot", "NodeReimage", "NodeRedeploy")
-#: A VM renews its Lease a little way into its shutdown. None shuts down and boots as fast as this.
-_SHUTTING_DOWN = timedelta(seconds=5)
+#: From the end of an operation until AKS has noticed, and has posted its Event.
+_AKS_REPORTS_WITHIN = timedelta(seconds=15)
 
 
-def proof(
-    node: Node,
-    dead_since: datetime,
-    reading: VmStatus | None,
-    attempts: Sequence[Attempt],
-    events: Sequence[VmEvent],
-    aks_events: Sequence[NodeEvent],
-) -> str | None:
-    if reading is None or reading.error:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Operations:
+    """What has been done to a node's VM, by us and by others."""
+
+    attempts: Sequence[Attempt] = ()
+    events: Sequence[VmEvent] = ()
+    #: The Events of AKS's own repair, oldest first.
+    aks_events: Sequence[NodeEvent] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Proof:
+    #: Why the pods cannot be running, as a sentence.
+    why: str
+    #: Whether the VM is on, so that it holds only while the node would be heard if it spoke.
+    rests_on_silence: bool = False
+
+
+def proof(silence: Silence, reading: VmStatus, done: Operations) -> Proof | None:
+    """Gives the proof, if there is one. The caller checks that the silence is unbroken."""
+    if reading.error:
         return None
     if (vm := reading.vm) is None:
-        return "Its VM is gone."
+        return Proof("Its VM is gone.")
+    # In the middle of a restart or a redeploy a VM can show as stopped, and then starts again.
+    comes_back = reading.event is not None and reading.event not in REMOVALS
+    if vm.busy or comes_back or any(attempt.in_progress for attempt in done.attempts):
+        return None
     if vm.power in ("stopped", "deallocated"):
-        return f"Its VM is {vm.power}."
-    if vm.busy or reading.event or any(attempt.in_progress for attempt in attempts):
-        return None  # never in the middle of a restart
-    for who, ended in _reboots(node, dead_since, vm, attempts, events, aks_events):
-        return (
-            f"{who} ended at {moment(ended)}, and the node has sent no heartbeat since before it."
+        return Proof(f"Its VM is {vm.power}.")
+    ours = our_reboot(silence, done.attempts)
+    if reboot := ours or next(_others_reboots(silence, vm, done), None):
+        why = (
+            f"{reboot.name} ended at {moment(reboot.ended)}, and the node has shown no sign of "
+            "life since before it."
         )
+        return Proof(why, rests_on_silence=True)
     return None
 
 
-def _reboots(
-    node: Node,
-    dead_since: datetime,
-    vm: Vm,
-    attempts: Sequence[Attempt],
-    events: Sequence[VmEvent],
-    aks_events: Sequence[NodeEvent],
-) -> Iterator[tuple[str, datetime]]:
+def our_reboot(silence: Silence, attempts: Sequence[Attempt]) -> Reboot | None:
+    """Gives a step of ours that was sent during the silence, and that ARM says has succeeded."""
+    signs = silence.signs
     for attempt in attempts:
-        # The same stamp, so that no clock has to be trusted.
-        unheard = attempt.heartbeat is not None and attempt.heartbeat == node.lease_renewed
-        if attempt.confirmed and attempt.finished and unheard and not attempt.spec.deletes_vm:
-            yield f"Our {attempt.step}", attempt.finished
-    for event in events:
-        rebooted = (
-            event.type in ("Reboot", "Redeploy") and event.status == "completed" and not event.ours
-        )
-        # Azure completes the event of an operation that failed, too.
-        if (
-            rebooted
-            and event.started
-            and dead_since <= event.started + _SHUTTING_DOWN
-            and vm.provisioning == "succeeded"
-        ):
-            yield f"A {event.type} of its VM", event.announced
+        unheard = (attempt.heartbeat, attempt.boot_id) == (signs.lease, signs.boot_id)
+        rebooted = attempt.confirmed and not attempt.spec.deletes_vm
+        if rebooted and attempt.finished and unheard and attempt.at >= silence.seen:
+            return Reboot(f"Our {attempt.step}", attempt.finished)
+    return silence.rebooted
+
+
+def _others_reboots(silence: Silence, vm: Vm, done: Operations) -> Iterator[Reboot]:
+    """Gives the reboots by others that began during the silence, and succeeded.
+
+    We cannot poll another's operation, and Azure completes the event of one that failed, too. The
+    VM shows how its last operation went, which says something only if the reboot was that one.
+    """
+    if vm.provisioning != "succeeded" or not (succeeded := vm.changed):
+        return
+    not_before = silence.seen + SKEW
+    for event in done.events:
+        completed = event.type in REBOOTS and event.status == "completed" and not event.ours
+        in_silence = event.started and not_before <= event.started < succeeded
+        if completed and in_silence and abs(succeeded - event.announced) <= SKEW:
+            yield Reboot(f"A {event.type} of its VM", event.announced)
     for step in _AKS_STEPS:
-        starts = [e.time for e in aks_events if e.reason == f"{step}Start" and e.time > dead_since]
-        ends = [
-            e.time
-            for e in aks_events
-            if e.reason == f"{step}End" and starts and e.time >= starts[0]
-        ]
-        # Anybody can write an Event, so ARM must show an operation too.
-        if ends and vm.provisioning == "succeeded" and vm.changed and vm.changed > starts[0]:
-            yield f"AKS's {step.removeprefix('Node').lower()}", ends[0]
+        match [event for event in done.aks_events if event.reason.startswith(step)]:
+            case [*_, start, end] if (start.reason, end.reason) == (f"{step}Start", f"{step}End"):
+                reported = -SKEW <= end.time - succeeded <= _AKS_REPORTS_WITHIN
+                if reported and not_before <= start.time < succeeded:
+                    yield Reboot(f"AKS's {step.removeprefix('Node').lower()}", end.time)
+
+
+def expected_back_by(
+    silence: Silence, done: Operations, to_boot: timedelta, now: datetime
+) -> datetime | None:
+    """Gives the time by which the node should be back, if a planned reboot is why it is quiet.
+
+    That is a reboot which began before we saw the silence, and had not ended when it began.
+    """
+    ends = [
+        attempt.finished or now
+        for attempt in done.attempts
+        if attempt.at < silence.seen and attempt.boot_id == silence.signs.boot_id
+        if attempt.in_progress or attempt.state == "succeeded"
+        if not attempt.spec.deletes_vm
+    ]
+    for event in done.events:
+        began = event.started or event.not_before or event.announced
+        if event.status == "started":  # it may have been approved before its time
+            began = min(began, event.announced)
+        happens = event.type in REBOOTS and not event.ours and event.ending != "canceled"
+        over = event.announced if event.status == "completed" else event.ended
+        if happens and began < silence.seen and not (over and over + SKEW < silence.heard):
+            ends.append(over or began)  # a node that is away cannot tell of the event's end
+    return max(ends) + to_boot if ends else None

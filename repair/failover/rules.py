@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from repair.detect import blind
+from repair.detect import blind, health
+from repair.failover import silence
 from repair.workflow import ladder
+from shared.model.incidents import Failover
 from shared.model.models import Node, Pod, Taint
-from shared.model.records import Fault, Spell
+from shared.model.records import Fault, NodeHistory, Spell
 from shared.model.steps import STEPS
 from shared.nodes.neighbours import Neighbours
 from shared.policy.schema import Rules
@@ -19,6 +21,8 @@ OURS = "nodemend/out-of-service"
 _GRACE = timedelta(seconds=50)
 #: For a node that is back to stop its old pods and let go of their disks.
 _TO_CLEAN_UP = timedelta(minutes=5)
+#: For the freed pods to become Ready elsewhere, so that the end of their downtime is recorded.
+_TO_START_ELSEWHERE = timedelta(minutes=10)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,6 +34,11 @@ class DeadNode:
     #: Without those that stay on a node.
     pods: Sequence[Pod]
     around: Neighbours
+
+    @property
+    def is_emptied(self) -> bool:
+        """Says whether all of its pods are going, and nothing waits for them to have gone."""
+        return not any(not p.terminating or p.kind != "Deployment" or p.claims for p in self.pods)
 
     def movable(self, now: datetime) -> list[Pod]:
         """A pod stays for as long as its author chose to tolerate an unreachable node."""
@@ -71,16 +80,8 @@ class DeadNode:
 
 
 def dead_since(node: Node, fault: Fault | None) -> datetime | None:
-    """A node that still reports, even that it is not Ready, can stop its own pods."""
-    ready, beat = node.conditions.get("Ready"), node.lease_renewed
-    if not (fault and fault.confirmed and ready and beat):
-        return None
-    if fault.kind == "silent":
-        return beat
-    given_up = ready.last_transition_time
-    if ready.status != "Unknown" or not given_up or beat > given_up + timedelta(seconds=1):
-        return None
-    return max(beat, given_up - _GRACE)  # the node's own clock may be behind
+    """Gives the time of a node's last heartbeat, once enough scans have seen its fault."""
+    return silence.last_heartbeat(node, fault) if fault and fault.confirmed else None
 
 
 def due(since: datetime, spells: Sequence[Spell], rules: Rules) -> datetime:
@@ -100,16 +101,25 @@ def brought_forward(fault: Fault, dead: DeadNode, rules: Rules, now: datetime) -
     return replace(fault, due=dead.due, wipe_due=fault.due)
 
 
-def is_back(node: Node, now: datetime) -> bool:
-    beat = node.lease_renewed
-    return node.status("Ready") != "Unknown" and (beat is None or now - beat <= _GRACE)
+def is_back(node: Node, history: NodeHistory | None) -> bool:
+    """Says whether the node reports again. No time that it gives itself is asked."""
+    return not (node.problem or health.is_quiet(node, history.sightings if history else ()))
 
 
-def is_clean(node: Node, pods: Sequence[Pod], now: datetime) -> bool:
-    ready = node.conditions.get("Ready")
-    back_for = (
-        now - ready.last_transition_time if ready and ready.last_transition_time else timedelta()
-    )
+def is_clean(node: Node, pods: Sequence[Pod], back_for: timedelta) -> bool:
+    """Says whether a node that is back has let go of its old pods, or has had time enough."""
     leaving = any(pod.terminating for pod in pods if not pod.stays)
     attached = node.volumes and not any(pod.claims for pod in pods)
     return not (leaving or attached) or back_for >= _TO_CLEAN_UP
+
+
+def ending(failover: Failover, node: Node | None, now: datetime, *, tainted: bool) -> str | None:
+    """Says why the failover is over, if it is."""
+    if node is None:
+        return "The Node is gone."
+    if failover.back_since and not tainted:
+        return "The node reports again."
+    if failover.idle_since and now - failover.idle_since >= _TO_START_ELSEWHERE:
+        taint = " Our out-of-service taint is lifted if the node comes back." * tainted
+        return f"Its VM is off, and no pod is left to free.{taint}"
+    return None

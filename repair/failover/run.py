@@ -2,24 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from repair.detect import vm_status
-from repair.failover import reads, rules
-from repair.failover.proof import proof
+from repair.failover import rules, silence, watch
 from repair.failover.rules import OURS, OUT_OF_SERVICE, DeadNode
 from repair.guards import checks
 from repair.workflow.ladder import FRESH
 from shared.alerts.troubles import isolated
 from shared.model import sent
 from shared.model.errors import Forbidden
-from shared.model.ids import ClusterId
-from shared.model.incidents import FAILOVERS, REPAIRS, Failover, Repair, incident_id
+from shared.model.ids import ClusterId, digest
+from shared.model.incidents import FAILOVERS, Failover, Repair, incident_id
 from shared.model.models import Node, Pod
 from shared.model.reasons import Outcome, Reason
-from shared.model.records import SNAPSHOT, VM_EVENTS, Fault, Handover, VmEvents, VmStatus
+from shared.model.records import HISTORIES, SNAPSHOT, Fault, Handover, NodeHistory, Spell
 from shared.model.text import listing
-from shared.nodes import aftercare, downtime, identity, pass_notes
+from shared.nodes import aftercare, downtime, pass_notes
 from shared.nodes.eviction_rules import workloads
 from shared.policy.units import moment
 from shared.services import Services
@@ -63,26 +62,35 @@ def replace_pods(services: Services, cluster: ClusterId, dead: DeadNode, fault: 
 
 
 def fence(
-    services: Services, cluster: ClusterId, dead: DeadNode, fault: Fault, reading: VmStatus | None
+    services: Services,
+    cluster: ClusterId,
+    dead: DeadNode,
+    history: NodeHistory,
+    spells: Sequence[Spell],
 ) -> None:
     """Adds the out-of-service taint, if the pods are proved off. No hold on repairs stops this."""
-    pods = dead.needs_taint(services.now())
-    if not (pods and _proof(services, cluster, dead, reading)):
+    pods, fault, quiet = dead.needs_taint(services.now()), history.fault, history.silence
+    if not (pods and fault and quiet):
+        return
+    if not watch.find_proof(services, cluster, dead.node, quiet, history.reading):
         return
     assert dead.node.machine
     kube, policy = services.kube(cluster), services.policy.rules(cluster, dead.node.pool)
     tx, stored, failover = _open(services, cluster, dead)
     if failover.cancelled:
         return
+    audible = watch.would_be_heard(services, cluster, dead.node, spells)
     # What a scan knows may be minutes old, so the proof is made again, with the node read last.
     asked = services.now()
-    why = _proof(
-        services, cluster, dead, vm_status.read(services, cluster, dead.node.machine, policy, fault)
-    )
+    reading = vm_status.read(services, cluster, dead.node.machine, policy, fault)
+    found = watch.find_proof(services, cluster, dead.node, quiet, reading)
+    if not found or (found.rests_on_silence and not audible):
+        return
+    why, there = found.why, kube.pods(dead.node.name)
     node = kube.node(dead.node.name, lease=True)
-    if not (why and node and _is_unchanged(node, dead, fault)) or node.has_taint(
-        OUT_OF_SERVICE.key
-    ):
+    if not (node and _is_unchanged(node, dead, fault) and silence.is_unbroken(quiet, node, there)):
+        return
+    if node.has_taint(OUT_OF_SERVICE.key):
         return
     failover = journal.record(services, tx, stored, replace(failover, proof=why))
     if services.now() - asked > FRESH:
@@ -101,16 +109,13 @@ def after_operation(services: Services, repair: Repair, node: Node | None) -> No
         snapshot = services.begin(cluster).get(SNAPSHOT)
         if policy.mode == "observe" or not snapshot or not may_be_fenced(node, snapshot.duplicates):
             return
-        if dead := reads.dead_node(
-            services.kube(cluster), node, repair.fault, snapshot.blind, policy
-        ):
-            fence(
-                services,
-                cluster,
-                dead,
-                repair.fault,
-                vm_status.read(services, cluster, repair.machine, policy, repair.fault),
-            )
+        if not (history := services.begin(cluster).get(HISTORIES, digest(node.name))):
+            return
+        quiet, dead = watch.look_at(services, cluster, node, history, snapshot.blind)
+        if dead:
+            reading = vm_status.read(services, cluster, repair.machine, policy, repair.fault)
+            history = replace(history, silence=quiet, reading=reading)
+            fence(services, cluster, dead, history, snapshot.blind)
 
 
 def may_be_fenced(node: Node, duplicates: Sequence[str]) -> bool:
@@ -140,13 +145,18 @@ def observe(services: Services, cluster: ClusterId, dead: DeadNode) -> None:
         )
 
 
-def lift_taint(services: Services, cluster: ClusterId, node: Node, *, at_once: bool) -> bool:
-    """Ours, from a node that is back and clean. Azure's cloud provider may have done it already."""
-    kube, now = services.kube(cluster), services.now()
-    tainted = node.has_taint(OUT_OF_SERVICE.key)
-    if not at_once and (
-        not rules.is_back(node, now)
-        or (tainted and not rules.is_clean(node, kube.pods(node.name), now))
+def lift_taint(
+    services: Services, cluster: ClusterId, node: Node, back_for: timedelta | None
+) -> bool:
+    """Takes our taint off a node that is back and clean, or with `back_for` of None at once.
+
+    Azure's cloud provider may have done it already, and then only our annotation is left.
+    """
+    kube, tainted = services.kube(cluster), node.has_taint(OUT_OF_SERVICE.key)
+    if (
+        tainted
+        and back_for is not None
+        and not rules.is_clean(node, kube.pods(node.name), back_for)
     ):
         return False
     taints = [taint for taint in node.taints if taint.key != OUT_OF_SERVICE.key]
@@ -162,8 +172,12 @@ def follow(
     handover: Handover | None,
     *,
     lifted: bool,
+    back: bool,
+    idle: bool,
 ) -> None:
     """Counts the downtime, and ends the incident when its node is back or gone, or on request.
+
+    It also ends a while after it has become `idle`: its VM is off, and no pod is left to free.
 
     `handover` is that of a cancellation, which a scan under way may have opened this one after.
     """
@@ -171,6 +185,11 @@ def follow(
     if not (stored := tx.get(FAILOVERS, key)):
         return
     failover = aftercare.count_downtime(services, stored)
+    failover = replace(
+        failover,
+        back_since=(failover.back_since or now) if back else None,
+        idle_since=(failover.idle_since or now) if idle else None,
+    )
     ours = node is not None and OURS in node.annotations and not lifted
     if ours and failover.proof and not failover.has_noted(Reason.NODE_OUT_OF_SERVICE):
         failover = _noting_taint(failover, (), now)  # whoever added it died before saying so
@@ -183,13 +202,11 @@ def follow(
             Reason.NODE_BACK_IN_SERVICE,
             "The node is back. Our out-of-service taint is off it.",
         )
-    if node is None or (rules.is_back(node, now) and not ours):
+    if ending := rules.ending(failover, node, now, tainted=ours):
         acted = failover.proof or failover.has_noted(Reason.PODS_FAILED_OVER)
         watched = failover.has_noted(Reason.FAILOVER_OBSERVED)
         outcome = Outcome.FAILED_OVER if acted else Outcome.OBSERVED if watched else Outcome.STOPPED
-        failover = failover.noted(
-            now, Reason.FAILOVER_ENDED, "The node reports again." if node else "The Node is gone."
-        )
+        failover = failover.noted(now, Reason.FAILOVER_ENDED, ending)
         failover = replace(failover, outcome=outcome, closed=now)
     journal.record(services, tx, stored, failover)
 
@@ -232,27 +249,6 @@ def _is_unchanged(node: Node | None, dead: DeadNode, fault: Fault) -> bool:
     same = node and (node.uid, node.lease_renewed) == (dead.node.uid, dead.node.lease_renewed)
     return bool(
         node and same and rules.dead_since(node, fault) and not node.is_flagged(checks.SKIP)
-    )
-
-
-def _proof(
-    services: Services, cluster: ClusterId, dead: DeadNode, reading: VmStatus | None
-) -> str | None:
-    assert dead.node.machine
-    if reading is None or reading.error:
-        return None
-    tx, key, vm = services.begin(cluster), dead.node.machine.key, reading.vm
-    if vm and identity.mismatch(dead.node, vm):
-        return None
-    repair, known = tx.get(REPAIRS, key), tx.get(VM_EVENTS, key) or VmEvents()
-    operated = vm and vm.changed and vm.changed > dead.since
-    aks = (
-        services.kube(cluster).events(node=dead.node.name, source=checks.AKS_REPAIR)
-        if operated
-        else ()
-    )
-    return proof(
-        dead.node, dead.since, reading, repair.attempts if repair else (), known.events, aks
     )
 
 

@@ -1,7 +1,7 @@
 """A scan's share of failing over: every dead node, and every node that we took out of service."""
 
 from repair.detect.assess import Assessment, Facts
-from repair.failover import run
+from repair.failover import rules, run
 from repair.failover.rules import OURS, DeadNode
 from repair.guards import checks
 from shared.alerts.troubles import isolated
@@ -19,14 +19,43 @@ def fail_over(services: Services, cluster: ClusterId, facts: Facts, found: Asses
     for node in facts.nodes:
         if OURS in node.annotations:
             with isolated(services, cluster, "failover", node.name):
-                if run.lift_taint(services, cluster, node, at_once=_is_cancelled(node, facts)):
+                if _lift_taint(services, cluster, node, facts):
                     lifted.add(node.name)
     nodes = {node.name: node for node in facts.nodes if node.registered} if facts.failovers else {}
     for key, failover in facts.failovers.items():
         with isolated(services, cluster, "failover", failover.node):
             own, handover = nodes.get(failover.node), facts.handovers.get(key)
             cancelled = handover if own and _is_cancelled(own, facts) else None
-            run.follow(services, cluster, key, own, cancelled, lifted=failover.node in lifted)
+            run.follow(
+                services,
+                cluster,
+                key,
+                own,
+                cancelled,
+                lifted=failover.node in lifted,
+                back=own is not None and rules.is_back(own, facts.histories.get(own.name)),
+                idle=own is not None and _is_idle(own, facts),
+            )
+
+
+def _lift_taint(services: Services, cluster: ClusterId, node: Node, facts: Facts) -> bool:
+    if _is_cancelled(node, facts):
+        return run.lift_taint(services, cluster, node, None)
+    if not rules.is_back(node, facts.histories.get(node.name)):
+        return False
+    if not (failover := facts.failovers.get(node.machine.key if node.machine else "")):
+        return run.lift_taint(services, cluster, node, None)  # it ended when the pods had gone
+    return run.lift_taint(services, cluster, node, facts.now - (failover.back_since or facts.now))
+
+
+def _is_idle(node: Node, facts: Facts) -> bool:
+    """Says whether the node's VM is off, and failover has nothing more to do for its pods."""
+    history = facts.histories.get(node.name)
+    if not (history and checks.is_out_of_service(node, facts.cluster, history.reading)):
+        return False
+    if not facts.rules(node.pool).workloads.failover:
+        return True
+    return history.silence is not None and history.silence.emptied
 
 
 def _is_cancelled(node: Node, facts: Facts) -> bool:
@@ -54,4 +83,4 @@ def _free(
     if node.name in found.may_fail_over:
         with isolated(services, cluster, "failover", node.name):
             run.replace_pods(services, cluster, dead, history.fault)
-    run.fence(services, cluster, dead, history.fault, history.reading)
+    run.fence(services, cluster, dead, history, facts.spells)

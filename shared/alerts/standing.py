@@ -10,7 +10,7 @@ from shared.alerts import pages
 from shared.alerts.pages import About
 from shared.model.errors import Unreadable
 from shared.model.ids import ClusterId, MachineId, digest
-from shared.model.incidents import DRAINS, REPAIRS, Repair
+from shared.model.incidents import DRAINS, FAILOVERS, REPAIRS, Repair
 from shared.model.kinds import KINDS
 from shared.model.pages import Page
 from shared.model.reasons import Finding, Outcome, Reason
@@ -43,6 +43,8 @@ def state(services: Services, tx: Transaction, page: Page) -> State:
 def _of_node(tx: Transaction, alert: Alert) -> State:
     # In the order in which one row gives way to the next, so that no change falls between reads.
     machine = MachineId.parse(alert.machine)
+    if alert.kind == "failover" and machine and _is_parked(tx, alert, machine):
+        return State.OVER
     repair = tx.get(REPAIRS, machine.key) if machine else None
     own = repair if repair and repair.id == alert.incident else None
     if own and alert.reason == Reason.APPROVAL_NEEDED:
@@ -64,6 +66,15 @@ def _of_node(tx: Transaction, alert: Alert) -> State:
         return State.STANDS if Finding.STALE_TAINT in history.sightings else State.OVER
     unwell = history.fault or history.verdict or history.absent_since
     return State.STANDS if unwell else State.LOOKS_WELL
+
+
+def _is_parked(tx: Transaction, alert: Alert, machine: MachineId) -> bool:
+    """Says whether a failover has ended with its VM off. Such a node may never be well again."""
+    if tx.get(FAILOVERS, machine.key):
+        return False
+    history = tx.get(HISTORIES, digest(alert.node))
+    reading = history.reading if history else None
+    return bool(reading and not reading.error and (reading.vm is None or reading.vm.stopped))
 
 
 def _needs_a_person(repair: Repair) -> bool:

@@ -289,6 +289,10 @@ class Failover(Incident):
 
     #: Why its pods could not be running, when the out-of-service taint was added.
     proof: str | None = None
+    #: Since when, by our clock, the node has reported again.
+    back_since: datetime | None = None
+    #: Since when its VM has been off, with no pod left to free.
+    idle_since: datetime | None = None
 
     @property
     def has_run(self) -> bool:

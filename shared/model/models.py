@@ -178,6 +178,8 @@ class Pod:
     version: str = ""
     ready: bool = True
     ready_since: datetime | None = None
+    #: Each container's id and restart count, which only its kubelet writes.
+    containers: tuple[str, ...] = ()
     #: Its PersistentVolumeClaims, as NAMESPACE/NAME.
     claims: tuple[str, ...] = ()
     #: Of the priority class system-node-critical or system-cluster-critical.

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from unittest.mock import patch
 
+from repair.failover.proof import Proof
 from repair.workflow import attempts, ladder
 from shared.nodes import marks
 from shared.services import Services
@@ -81,7 +82,10 @@ MUTATIONS = {
 }
 
 WORKLOAD_MUTATIONS = {
-    "no proof before the taint": (must.ONE_COPY, {"repair.failover.run.proof": lambda *_: "Sure."}),
+    "no proof before the taint": (
+        must.ONE_COPY,
+        {"repair.failover.watch.proof": lambda *_: Proof("Sure.")},
+    ),
     "any pod may run twice": (
         must.ONE_COPY,
         {"shared.nodes.neighbours.Neighbours.why_not_twice": only_deployments_run_twice},

@@ -3,33 +3,12 @@
 import pytest
 
 from shared.model.errors import Forbidden
-from shared.model.incidents import CLOSED_FAILOVERS, FAILOVERS
+from tests.stepped.dead_nodes import failover, hang, is_fenced, with_failover
 from tests.world.clock import at, span
-from tests.world.controllers import OUT_OF_SERVICE, Controllers
+from tests.world.controllers import OUT_OF_SERVICE
 from tests.world.world import told
 
-
-@pytest.fixture
-def shop(world):
-    world.configure("workloads: {failover: true}")
-    world.arm.hung_wait = "1ms"  # so a restart takes its 60 s
-    shop = Controllers(world)
-    yield shop
-    assert shop.ran_twice == []
-
-
-def is_fenced(vm):
-    return any(taint.key == OUT_OF_SERVICE for taint in vm.node.taints)
-
-
-def failover(world):
-    (only,) = (*world.rows(FAILOVERS).values(), *world.rows(CLOSED_FAILOVERS).values())
-    return only
-
-
-def hang(world, vm, offset=0, fixed_by="nothing"):
-    world.run(offset)
-    vm.fail("hung", fixed_by=fixed_by)
+shop = pytest.fixture(with_failover)
 
 
 # The figures in docs/performance.md. The offset is that of the hang from a scan.

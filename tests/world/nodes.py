@@ -1,6 +1,7 @@
 """A Node as the API server stores it, and what other people do to it."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 import msgspec
 
@@ -24,6 +25,8 @@ class NodeObject:
         self.has_lease = True
         #: None while its kubelet renews the Lease.
         self.lease_stopped = None
+        #: How far its machine's clock is ahead, which shows in all that its kubelet writes.
+        self.clock_error = timedelta()
         #: The times at which it left Ready.
         self.drops = []
         self.touch()
@@ -68,8 +71,11 @@ class NodeObject:
             return
         if name == "Ready" and self.ready and status != "True":
             self.drops.append(now)
-        since = old.last_transition_time if old and old.status == status else since or now
-        self.conditions[name] = Condition(name, status, "", message, now, since)
+        own = now if status == "Unknown" else now + self.clock_error
+        since = old.last_transition_time if old and old.status == status else since or own
+        # Unknown is the control plane's word, and is no heartbeat.
+        beat = old.last_heartbeat_time if old and status == "Unknown" else own
+        self.conditions[name] = Condition(name, status, "", message, beat, since)
         self.touch()
         if message:
             self._server.on_news()
@@ -118,7 +124,8 @@ class NodeObject:
             self._model = decode(manifest, NodeManifest).model()
         if not (lease and self.has_lease):
             return self._model
-        return replace(self._model, lease_renewed=self.lease_stopped or self._clock.now)
+        renewed = (self.lease_stopped or self._clock.now) + self.clock_error
+        return replace(self._model, lease_renewed=renewed)
 
     def _set(self, mapping, key, value):
         self._clock.note(self.name, f"{key} is set to {value}")

@@ -72,8 +72,15 @@ class _PodSpec(Wire):
     volumes: tuple[_PodVolume, ...] = ()
 
 
+class _ContainerStatus(Wire):
+    container_id: str = field(default="", name="containerID")
+    restart_count: int = 0
+
+
 class _PodStatus(Wire):
     phase: str = "Pending"
+    init_container_statuses: tuple[_ContainerStatus, ...] = ()
+    container_statuses: tuple[_ContainerStatus, ...] = ()
     conditions: tuple[Condition, ...] | None = None
 
 
@@ -113,6 +120,10 @@ class PodManifest(Wire):
             created=meta.creation_timestamp,
             ready=ready is not None and ready.status == "True",
             ready_since=ready.last_transition_time if ready else None,
+            containers=tuple(
+                f"{each.container_id}/{each.restart_count}"
+                for each in (*self.status.init_container_statuses, *self.status.container_statuses)
+            ),
             grace=self.spec.termination_grace_period_seconds,
             terminating=meta.deletion_timestamp is not None,
             daemon=owner is not None and owner.kind == "DaemonSet",

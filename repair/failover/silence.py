@@ -1,0 +1,85 @@
+"""Watches a node that has gone quiet for any sign of life. Pure.
+
+A kubelet stamps what it writes with its own clock, which may be wrong. So its stamps are compared
+only with each other, and the times come from the control plane's clock and from ours.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from repair.detect.blind import STALE
+from shared.model.ids import digest
+from shared.model.models import Node, Pod
+from shared.model.records import Fault, NodeHistory, SignsOfLife, Silence
+
+#: From a node's last heartbeat until Kubernetes says that it is Unknown.
+_GRACE = timedelta(seconds=50)
+
+
+def last_heartbeat(node: Node, fault: Fault | None) -> datetime | None:
+    """Gives the time at which the node went quiet, or None if it still reports.
+
+    A node that reports, even that it is not Ready, can stop its own pods.
+    """
+    ready, beat = node.conditions.get("Ready"), node.lease_renewed
+    if not (fault and ready and beat):
+        return None
+    if ready.status == "Unknown" and (given_up := ready.last_transition_time):
+        # The control plane wrote that time. The Lease's own is used only where it agrees.
+        earliest = given_up - _GRACE
+        return beat if earliest <= beat <= given_up + timedelta(seconds=1) else earliest
+    return min(beat, fault.since) if fault.kind == "silent" else None
+
+
+def needs_watching(node: Node, history: NodeHistory) -> bool:
+    """Says whether the node is quiet and may have pods to free. A deallocated one soon has none."""
+    known = history.silence
+    emptied = known and known.emptied and is_unbroken(known, node, ())
+    return last_heartbeat(node, history.fault) is not None and not emptied
+
+
+def signs_of_life(node: Node, pods: Iterable[Pod]) -> SignsOfLife:
+    """Gives the last of each thing that the node's kubelet wrote. It writes them separately."""
+    ready, written = node.conditions.get("Ready"), set()
+    for pod in pods:
+        if pod.containers:
+            written.add(f"{pod.uid} runs {pod.containers}")
+        if pod.ready:  # Kubernetes itself only ever makes a pod unready
+            written.add(f"{pod.uid} is Ready since {pod.ready_since}")
+    return SignsOfLife(
+        node_uid=node.uid,
+        boot_id=node.boot_id,
+        lease=node.lease_renewed,
+        status=ready.last_heartbeat_time if ready else None,
+        pods=tuple(sorted(digest(each, 8) for each in written)),
+    )
+
+
+def is_unbroken(silence: Silence, node: Node, pods: Iterable[Pod]) -> bool:
+    """Says whether the kubelet has written nothing new. Pods may go without its help."""
+    then, now = silence.signs, signs_of_life(node, pods)
+    return replace(now, pods=then.pods) == then and set(now.pods) <= set(then.pods)
+
+
+def watched(
+    before: Silence | None, node: Node, pods: Sequence[Pod], quiet_since: datetime, now: datetime
+) -> Silence:
+    """Brings the record of a node's silence up to date. Any sign of life starts it afresh."""
+    if before and is_unbroken(before, node, pods):
+        return replace(before, confirmed=True)
+    heard = now if before else min(quiet_since, now)
+    return Silence(signs=signs_of_life(node, pods), seen=now, heard=heard)
+
+
+def others_are_heard(nodes: Iterable[Node], but: Node, now: datetime) -> bool:
+    """Says whether heartbeats get through. If they do not, one node's silence means nothing.
+
+    It goes by most of the nodes that Kubernetes takes to be up, so one wrong clock cannot sway it.
+    """
+    fresh = [
+        abs(now - node.lease_renewed) <= STALE
+        for node in nodes
+        if node.name != but.name and node.lease_renewed and node.status("Ready") != "Unknown"
+    ]
+    return sum(fresh) > len(fresh) / 2
