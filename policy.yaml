@@ -88,6 +88,7 @@ drain:
   spot_taint: true            # add remediator.kubernetes.azure.com/unschedulable to spot nodes
   max_optional: 10%           # Freeze and Reboot drains at once in a pool; rounded up
   delete_blocked_pods: false  # delete pods that a budget still blocks as the deadline nears
+  delete_emptydir_data: false # a drain that we choose also evicts pods with data in an emptyDir
   job_wait: 5m                # for a running Job to finish, in a drain that we choose
   leave_load_balancers: false # take the node out of load balancers first; not for a Preempt
   load_balancer_wait: 30s     # ... and evict nothing for this long, if there is time
@@ -98,7 +99,7 @@ drain:
   idle_check_every: 1m        # while waiting for the event to come, or to end
 
 workloads:
-  surge: false                # start a Deployment's replacement before evicting its last Ready pod
+  surge: false                # start the replacement of a Deployment's or Rollout's pod first
   failover: false             # free the pods of a node whose heartbeats have stopped ...
   failover_after: 1m          # ... this long after its last one
 

@@ -100,7 +100,7 @@ def _evict(
     if not isinstance(decision.move, Evict):
         return _store(services, tx, stored, seen, decision)
     before, node = _commit(services, tx, stored, decision.drain), decision.move.node
-    terms = rules.terms(before.id, seen.event, node, seen.rules, services.now())
+    terms = rules.terms_of(before, seen.event, node, seen.rules, services.now())
     drain = eviction.cordon_and_evict(services, partial(_record, services, tx), before, node, terms)
     if before.emptying is None and not drain.requested:
         _measure(drain, seen)

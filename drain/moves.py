@@ -1,6 +1,5 @@
 """What one check of a drain goes by, and the moves that can follow from it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -8,6 +7,7 @@ from shared.model.incidents import Drain
 from shared.model.models import Node
 from shared.model.phases import DrainPhase
 from shared.model.records import VmEvent, VmEvents
+from shared.nodes.plan_words import Forecast
 from shared.policy.schema import Rules
 
 
@@ -21,7 +21,7 @@ class Observation:
     rules: Rules
     now: datetime
     #: In observe mode, once the drain is due: what would be done with each pod.
-    would_do: Mapping[str, str] = field(default_factory=dict)
+    would_do: Forecast = field(default_factory=Forecast)
 
 
 @dataclass(frozen=True, slots=True)

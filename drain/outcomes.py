@@ -137,7 +137,7 @@ def give_up(drain: Drain, seen: Observation) -> Decision:
 
 
 def observed(drain: Drain, seen: Observation) -> Decision:
-    closed, pods = pass_notes.observed(drain, seen.would_do, seen.now)
+    closed, pods = pass_notes.observed(drain, seen.would_do.words, seen.now, seen.would_do.blocked)
     message = f"The node would be cordoned and drained now.{pods}"
     advice = "Nothing was changed. Set the mode to enforce to let nodemend act."
     closed = replace(closed, outcome=Outcome.OBSERVED)

@@ -14,6 +14,7 @@ from shared.model.records import VM_EVENTS, VmEvents
 from shared.nodes import eviction
 from shared.nodes.eviction_rules import to_evict
 from shared.nodes.lookup import find_node
+from shared.nodes.plan_words import Forecast
 from shared.services import Services
 from shared.storage.store import Transaction
 from shared.threads import within
@@ -51,13 +52,13 @@ def still_empty(services: Services, drain: Drain, seen: Observation) -> Drain:
     return replace(drain, outcome=None) if refilled or node.uid != progress.node_uid else drain
 
 
-def would_do(services: Services, drain: Drain, seen: Observation) -> dict[str, str]:
+def would_do(services: Services, drain: Drain, seen: Observation) -> Forecast:
     due = seen.now >= rules.start_time(seen.event, seen.rules) and not seen.event.ending
     if seen.rules.mode == "observe" and seen.node and due:
         with suppress(Unavailable):
-            terms = rules.terms(drain.id, seen.event, seen.node, seen.rules, seen.now)
+            terms = rules.terms_of(drain, seen.event, seen.node, seen.rules, seen.now)
             return eviction.would_do(services, drain, seen.node, terms)
-    return {}
+    return Forecast()
 
 
 def _is_another_vm(services: Services, drain: Drain, seen: Observation) -> bool:

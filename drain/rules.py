@@ -15,6 +15,7 @@ from shared.model.text import counted, listing, plain
 from shared.nodes.eviction_rules import Terms, terms_for
 from shared.policy.schema import SECOND, Rules
 from shared.policy.units import moment, share_of
+from shared.workloads.storage import Loss
 
 #: The VM goes whatever we do.
 HARD = ("Redeploy", "Preempt", "Terminate")
@@ -110,6 +111,13 @@ def marked(incident: str, event: VmEvent, boot_id: str) -> MarkedEvent | None:
         event.event_id,
         next(iter(event.conditions), None),
     )
+
+
+def terms_of(drain: Drain, event: VmEvent, node: Node, rules: Rules, now: datetime) -> Terms:
+    """Gives the terms of its event, with what the person who asked for the drain has allowed."""
+    usual = terms(drain.id, event, node, rules, now)
+    allowed = {Loss.EMPTY_DIR} if drain.delete_emptydir_data else set()
+    return replace(usual, spares=usual.spares - allowed)
 
 
 def terms(incident: str, event: VmEvent, node: Node, rules: Rules, now: datetime) -> Terms:

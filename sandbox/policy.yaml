@@ -54,7 +54,7 @@ guards:
   approval: {timeout: 60s}
 
 drain:
-  lead_time: 15s
+  lead_time: 2m  # a pod's grace is not shortened here, and a surge needs time beyond it
   min_grace: 1s
   job_wait: 5s
   load_balancer_wait: 1s

@@ -38,6 +38,7 @@ def new_request(
     *,
     step: Step | None = None,
     length: timedelta | None = None,
+    delete_emptydir_data: bool = False,
 ) -> Request:
     if length and length > LONGEST_DRAIN:
         raise Unusable(f"--for is at most {LONGEST_DRAIN.days}d. For longer, use `kubectl drain`.")
@@ -49,6 +50,7 @@ def new_request(
         asked=asked,
         step=step,
         length=length,
+        delete_emptydir_data=delete_emptydir_data,
     )
 
 

@@ -44,6 +44,13 @@ def drain(
     length: Annotated[
         str, typer.Option("--for", metavar="DURATION", help="How long it stays closed.")
     ] = "4h",
+    delete_emptydir_data: Annotated[
+        bool,
+        typer.Option(
+            "--delete-emptydir-data",
+            help="Also evict pods with data in an emptyDir, which is lost.",
+        ),
+    ] = False,
     yes: Yes = False,
     cluster: Cluster = None,
     directory: Directory = None,
@@ -55,7 +62,14 @@ def drain(
 
     closed_for = duration_of("--for", length)
     with connected(directory) as deployment:
-        request = requests.new_request(deployment, "drain", node, reason, length=closed_for)
+        request = requests.new_request(
+            deployment,
+            "drain",
+            node,
+            reason,
+            length=closed_for,
+            delete_emptydir_data=delete_emptydir_data,
+        )
         show(requests.ask(deployment, request, cluster, _asking(output, yes=yes)), output)
 
 

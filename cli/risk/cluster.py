@@ -10,17 +10,17 @@ from cli.dumps.objects import Object, decode, name_of
 from cli.dumps.objects import field as field_of
 from cli.errors import Unusable
 from cli.risk import manifests
-from cli.risk.budgets import Allowance, allowance_of
-from cli.risk.manifests import Amounts, Claim, Controller, LimitedBudget, Scheduling
-from shared.adapters.kube.manifests import Metadata, NodeManifest
-from shared.adapters.kube.workload_manifests import (
-    BudgetManifest,
-    DeploymentManifest,
-    PodManifest,
-    VolumeManifest,
-)
-from shared.model.models import Deployment, Node, Pod
+from cli.risk.manifests import Amounts, Claim, Scheduling
+from shared.adapters.kube.manifests import NodeManifest
+from shared.adapters.kube.pod_manifests import PodManifest
+from shared.adapters.kube.volume_manifests import VolumeManifest
+from shared.adapters.kube.workload_manifests import BudgetManifest, ControllerManifest
+from shared.model.models import Node, Pod
 from shared.model.text import plain
+from shared.workloads import names, storage
+from shared.workloads.budgets import Budget
+from shared.workloads.controllers import Controller
+from shared.workloads.storage import Volume
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +41,11 @@ class Cluster:
     needs: dict[str, Needs] = field(default_factory=dict)
     #: By workload, as its controller wants them.
     replicas: dict[str, int] = field(default_factory=dict)
-    deployments: dict[str, Deployment | None] = field(default_factory=dict)
-    budgets: list[Allowance] = field(default_factory=list)
+    controllers: dict[str, Controller] = field(default_factory=dict)
+    budgets: list[Budget] = field(default_factory=list)
     #: By claim.
-    volumes: dict[str, VolumeManifest] = field(default_factory=dict)
-    shareable: set[str] = field(default_factory=set)
+    volumes: dict[str, Volume] = field(default_factory=dict)
+    volume_manifests: dict[str, VolumeManifest] = field(default_factory=dict)
 
 
 def workload_of(pod: Pod) -> str:
@@ -73,7 +73,7 @@ class _Reader:
             "Node": self._node,
             "Pod": self._pod,
             "PodDisruptionBudget": self._budget,
-            "Deployment": self._deployment,
+            "Deployment": self._controller,
             "ReplicaSet": self._controller,
             "StatefulSet": self._controller,
             "PersistentVolumeClaim": self._claim,
@@ -105,14 +105,17 @@ class _Reader:
                 found.pods[pod.uid] = replace(pod, workload=owner)
         for each in self._volumes.values():
             if volume := each.model():
-                found.volumes[volume.claim] = each
-                found.shareable |= {volume.claim} if volume.shareable else set()
+                found.volumes[volume.claim], found.volume_manifests[volume.claim] = volume, each
         for name in self._claims.keys() - found.volumes.keys():
             wish = self._claims[name].spec
-            if wish.volume_name in self._volumes:
-                found.volumes[name] = self._volumes[wish.volume_name]
-            if wish.access_modes and all(mode.endswith("Many") for mode in wish.access_modes):
-                found.shareable.add(name)
+            if manifest := self._volumes.get(wish.volume_name):
+                found.volumes[name], found.volume_manifests[name] = (
+                    manifest.bound_to(name),
+                    manifest,
+                )
+            else:  # the dump lacks the volume, so only the claim's wish is known
+                shareable = storage.is_shareable("", wish.access_modes, block=False)
+                found.volumes[name] = Volume(name="", claim=name, shareable=shareable)
         return found
 
     def _node(self, item: Object, what: str) -> None:
@@ -136,24 +139,19 @@ class _Reader:
         self._found.needs[pod.uid] = self._needs[key]
 
     def _budget(self, item: Object, what: str) -> None:
-        manifest, limited = decode(item, BudgetManifest, what), decode(item, LimitedBudget, what)
-        self._found.budgets.append(allowance_of(manifest, limited))
-
-    def _deployment(self, item: Object, what: str) -> None:
-        manifest = decode(item, DeploymentManifest, what)
-        name = _named("Deployment", manifest.metadata)
-        self._found.deployments[name] = deployment = manifest.model()
-        self._found.replicas[name] = deployment.replicas
+        budget = decode(item, BudgetManifest, what).model()
+        self._found.budgets.append(budget.from_spec((), {}))  # which refuses a limit that is wrong
 
     def _controller(self, item: Object, what: str) -> None:
-        manifest = decode(item, Controller, what)
-        metadata = manifest.metadata
-        name = _named(what.partition(" ")[0], metadata)
+        manifest = decode(item, ControllerManifest, what)
+        metadata, kind = manifest.metadata, what.partition(" ")[0]
+        name = names.name(kind, metadata.namespace, metadata.name)
         owner = next((each for each in metadata.owner_references if each.controller), None)
-        if owner and name.startswith("ReplicaSet"):
-            self._owners[name] = f"{owner.kind} {metadata.namespace}/{owner.name}"
+        if owner and kind == "ReplicaSet":
+            self._owners[name] = names.name(owner.kind, metadata.namespace, owner.name)
         else:
-            self._found.replicas[name] = manifest.spec.replicas
+            self._found.controllers[name] = controller = manifest.model()
+            self._found.replicas[name] = controller.replicas
 
     def _claim(self, item: Object, what: str) -> None:
         claim = decode(item, Claim, what)
@@ -162,7 +160,3 @@ class _Reader:
     def _volume(self, item: Object, what: str) -> None:
         volume = decode(item, VolumeManifest, what)
         self._volumes[volume.metadata.name] = volume
-
-
-def _named(kind: str, metadata: Metadata) -> str:
-    return f"{kind} {metadata.namespace}/{metadata.name}"

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from shared.adapters.kube.workload_manifests import Selector
 from shared.model.models import Pod
+from shared.workloads.selectors import Selector
 
 
 class PodsByLabel:
@@ -18,13 +18,9 @@ class PodsByLabel:
     def matching(self, namespace: str, selector: Selector | None) -> list[Pod]:
         if selector is None:
             return []
-        wanted = [
-            *((key, (value,)) for key, value in selector.match_labels.items()),
-            *((r.key, r.values) for r in selector.match_expressions if r.operator == "In"),
-        ]
         choices = [
             [self._labelled(namespace, key, value) for value in set(values)]
-            for key, values in wanted
+            for key, values in selector.required_labels().items()
         ]
         fewest = min(choices, key=lambda lists: sum(map(len, lists)), default=None)
         lists = [self._all[namespace]] if fewest is None else fewest

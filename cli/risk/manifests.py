@@ -6,7 +6,9 @@ from kubernetes.utils.quantity import parse_quantity
 from msgspec import field
 
 from shared.adapters.kube.manifests import Metadata, Wire
-from shared.adapters.kube.workload_manifests import NodeTerms, Selector, Toleration
+from shared.adapters.kube.pod_manifests import Toleration
+from shared.adapters.kube.volume_manifests import NodeTerms
+from shared.workloads.selectors import Selector
 
 type Quantities = dict[str, str | int | float]
 #: In thousandths, by resource.
@@ -122,15 +124,6 @@ class SizedNode(Wire):
     status: _Allocatable = field(default_factory=_Allocatable)
 
 
-class _Replicas(Wire):
-    replicas: int = 1
-
-
-class Controller(Wire):
-    metadata: Metadata
-    spec: _Replicas = field(default_factory=_Replicas)
-
-
 class _ClaimSpec(Wire):
     access_modes: tuple[str, ...] = ()
     volume_name: str = ""
@@ -139,23 +132,3 @@ class _ClaimSpec(Wire):
 class Claim(Wire):
     metadata: Metadata
     spec: _ClaimSpec = field(default_factory=_ClaimSpec)
-
-
-class Limit(Wire):
-    selector: Selector | None = None
-    min_available: int | str | None = None
-    max_unavailable: int | str | None = None
-    unhealthy_pod_eviction_policy: str = ""
-
-
-class _Reason(Wire):
-    reason: str = ""
-
-
-class _LimitStatus(Wire):
-    conditions: tuple[_Reason, ...] | None = None
-
-
-class LimitedBudget(Wire):
-    spec: Limit = field(default_factory=Limit)
-    status: _LimitStatus = field(default_factory=_LimitStatus)

@@ -10,8 +10,10 @@ from functools import reduce
 from itertools import accumulate
 from operator import and_, or_
 
-from shared.adapters.kube.workload_manifests import NodeTerms, Requirement, Selector, Toleration
+from shared.adapters.kube.pod_manifests import Toleration
+from shared.adapters.kube.volume_manifests import NodeTerms
 from shared.model.models import Node, Taint
+from shared.workloads.selectors import Requirement, Selector
 
 type Bits = int
 

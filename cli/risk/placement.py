@@ -12,8 +12,8 @@ from cli.risk.labels import PodsByLabel
 from cli.risk.manifests import ONE, PORT, Amounts, PodTerm
 from cli.risk.node_sets import Bits, NodeSets, Ranking
 from cli.risk.words import Cause, no_place
-from shared.adapters.kube.workload_manifests import Selector
 from shared.model.models import Node, Pod
+from shared.workloads.selectors import Selector
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +90,7 @@ class Scheduler:
         selected, tolerated = self._allowed(needs)
         yield "selector", "", selected
         for claim in pod.claims:
-            if volume := self._cluster.volumes.get(claim):
+            if volume := self._cluster.volume_manifests.get(claim):
                 yield "volume", claim, self._sets.in_terms(volume.spec.node_affinity.required)
         yield "taint", "", tolerated
         if needs.spec.apart_from:

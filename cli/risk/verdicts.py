@@ -8,7 +8,6 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from cli.risk import words
-from cli.risk.budgets import Allowance
 from cli.risk.placement import Place
 from cli.risk.words import Cause
 from drain import rules as drain_rules
@@ -16,9 +15,11 @@ from repair.failover.rules import DeadNode
 from repair.guards.checks import SKIP
 from shared.model.models import Node, Pod
 from shared.model.records import VmEvent
-from shared.nodes.neighbours import Neighbours
 from shared.nodes.plan import Planner
 from shared.policy.schema import Rules
+from shared.workloads.budgets import Budget
+from shared.workloads.copies import why_not_twice
+from shared.workloads.known import Workloads, is_batch
 
 type Verdict = Literal["ok", "down", "blocked", "stuck", "lost"]
 ORDER: tuple[Verdict, ...] = ("ok", "down", "blocked", "stuck", "lost")
@@ -44,11 +45,9 @@ class NodeAtRisk:
     node: Node
     #: Those that a drain would move.
     pods: Sequence[Pod]
-    around: Neighbours
-    #: These three go by the pod's UID.
+    around: Workloads
+    #: By the pod's UID.
     places: Mapping[str, Place]
-    budgets: Mapping[str, list[Allowance]]
-    local_claims: Mapping[str, str]
     #: The UIDs of those that tolerate the out-of-service taint.
     outlasting: Container[str]
     #: By workload, why it would have no Ready pod without this node.
@@ -66,11 +65,11 @@ class NodeAtRisk:
             announced=_NOW,
         )
         planner = Planner(drain_rules.terms("", event, self.node, rules, _NOW), None, _NOW)
-        released = planner.plan(self.pods, self.around).release if planner.terms.surge else ()
+        released = planner.to_release(self.pods, self.around) if planner.terms.surge else ()
         surged = {pod.uid for pod in released if not self.places[pod.uid].beside}
-        guarded: dict[Allowance, list[Pod]] = defaultdict(list)
+        guarded: dict[Budget, list[Pod]] = defaultdict(list)
         for pod in self.pods:
-            for each in self.budgets.get(pod.uid, ()) if pod.serving else ():
+            for each in self.around.budgets.get(pod.uid, ()) if pod.serving else ():
                 guarded[each].append(pod)
         return {pod.uid: self._drained(pod, planner, surged, guarded) for pod in self.pods}
 
@@ -96,35 +95,34 @@ class NodeAtRisk:
         return fates
 
     def _drained(
-        self, pod: Pod, planner: Planner, surged: set[str], guarded: Mapping[Allowance, list[Pod]]
+        self, pod: Pod, planner: Planner, surged: set[str], guarded: Mapping[Budget, list[Pod]]
     ) -> Fate:
         if lost := self._lost(pod):
             return lost
-        place, budgets = self.places[pod.uid], self.budgets.get(pod.uid, [])
+        place = self.places[pod.uid]
         noted = (*filter(None, [place.after]), *_worth_knowing(pod))
         refusal = self._refusal(pod, surged, guarded)
         if refusal and planner.terms.delete_margin is None:
             return Fate("blocked", (refusal, *self._why_no_surge(pod, planner), *noted))
         # A budget that keeps some of them until the first have been replaced leaves no gap.
-        in_turn = not refusal and any(
-            0 < each.spare < sum(other.workload == pod.workload for other in guarded.get(each, ()))
-            for each in budgets
-        )
-        gap = OK if pod.uid in surged or in_turn else self._gap(pod)
+        here = sum(other.workload == pod.workload and other.serving for other in self.pods)
+        in_turn = not refusal and self.around.leaves_in_turn(pod, here)
+        spared = any(each.workload == pod.workload for each in self.pods if each.uid in surged)
+        gap = OK if spared or in_turn else self._gap(pod)
         hindered = self._why_no_surge(pod, planner) if gap.verdict != "ok" else ()
         return Fate(gap.verdict, (*filter(None, [refusal]), *gap.causes, *hindered, *noted))
 
     def _refusal(
-        self, pod: Pod, surged: set[str], guarded: Mapping[Allowance, list[Pod]]
+        self, pod: Pod, surged: set[str], guarded: Mapping[Budget, list[Pod]]
     ) -> Cause | None:
-        budgets = self.budgets.get(pod.uid, [])
+        budgets = self.around.budgets.get(pod.uid, [])
         if not budgets or pod.phase == "Pending":
             return None
         if len(budgets) > 1:
             return words.overlapping(budgets)
         (one,) = budgets
         if not pod.ready:
-            return None if one.lets_go_unready() else words.refusing(one)
+            return None if one.lets_unready_go else words.refusing(one)
         # An eviction is given back to the budget when its replacement is Ready.
         pods = guarded[one]
         spare = one.spare + sum(each.uid in surged for each in pods)
@@ -134,22 +132,22 @@ class NodeAtRisk:
     def _why_no_surge(self, pod: Pod, planner: Planner) -> tuple[Cause, ...]:
         if not (planner.terms.surge and pod.kind == "Deployment" and pod.serving):
             return ()
-        if why := self.around.why_not_twice(pod):
+        if why := why_not_twice(pod, self.around):
             return (words.not_twice(why),)
         beside = self.places[pod.uid].beside
         return (words.NO_TIME,) if not planner.has_time(pod) else (beside,) if beside else ()
 
     def _lost(self, pod: Pod) -> Fate | None:
         causes = [] if pod.workload else [words.NO_CONTROLLER]
-        if claim := self.local_claims.get(pod.uid):
+        if claim := self.around.local_claim(pod):
             causes.append(words.local_data(claim))
         return Fate("lost", tuple(causes)) if causes else None
 
     def _gap(self, pod: Pod) -> Fate:
         """For a pod that will start again elsewhere."""
-        if pod.kind == "Job":
+        if is_batch(pod):
             return Fate("ok", (words.JOB,))
-        if self.around.has_cover(pod):
+        if self.around.cover(pod):
             return OK
         return Fate("down", (self.why_alone[pod.workload or ""],))
 

@@ -1,10 +1,11 @@
 """Each reason that a workload is at risk, with its fix. Pure."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cli.risk.budgets import Allowance
 from cli.risk.manifests import PORT
 from shared.model.text import counted, listing
+from shared.workloads.budgets import Budget
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,16 +99,16 @@ def protected(annotation: str) -> Cause:
     return Cause(f"It has {annotation}, which holds a repair's drain, but not one of Azure's.")
 
 
-def overlapping(budgets: list[Allowance]) -> Cause:
-    names = listing(sorted(each.budget.name for each in budgets))
+def overlapping(budgets: Sequence[Budget]) -> Cause:
+    names = listing(sorted(each.name for each in budgets))
     return Cause(
         f"Its budgets overlap ({names}), and Kubernetes evicts no pod that has two.",
         "Keep one PodDisruptionBudget for it.",
     )
 
 
-def refusing(one: Allowance) -> Cause:
-    name = f"Its budget {one.budget.name}"
+def refusing(one: Budget) -> Cause:
+    name = f"Its budget {one.name}"
     if one.failing:
         return Cause(
             f"{name} allows nothing, since Kubernetes cannot count its pods (SyncFailed).",
@@ -115,12 +116,12 @@ def refusing(one: Allowance) -> Cause:
         )
     if one.never_allows:
         return Cause(
-            f"{name} ({one.setting}, {counted(one.expected, 'pod')}) can never allow an eviction.",
+            f"{name} ({one.setting}, {counted(one.wanted, 'pod')}) can never allow an eviction.",
             "Give the budget maxUnavailable: 1, with two replicas or more.",
         )
-    if one.spare < 1:
+    if one.allowed < 1:
         return Cause(
-            f"{name} allows no eviction now: {one.healthy} of {one.expected} pods are Ready.",
+            f"{name} allows no eviction now: {one.healthy} of {one.wanted} pods are Ready.",
             "Cure its pods, or set unhealthyPodEvictionPolicy: AlwaysAllow.",
         )
     return Cause(f"{name} waits for replacements that have no node to start on.")

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from cli.risk import words
-from cli.risk.budgets import Allowance, counted_over
 from cli.risk.cluster import Cluster, workload_of
 from cli.risk.labels import PodsByLabel
 from cli.risk.placement import Scheduler, is_sound
@@ -14,8 +13,9 @@ from cli.risk.words import Cause
 from repair.failover.rules import OUT_OF_SERVICE
 from shared.model.models import Node, Pod
 from shared.nodes.eviction_rules import to_evict
-from shared.nodes.neighbours import Neighbours
 from shared.policy.schema import Rules
+from shared.workloads.budgets import Budget
+from shared.workloads.known import Workloads
 
 
 def worst(*verdicts: Verdict) -> Verdict:
@@ -115,11 +115,11 @@ def _nodes_at_risk(cluster: Cluster) -> Iterator[NodeAtRisk]:
             by_workload[workload_of(pod)].append(pod)
     by_node.pop("", None)
     sound = {name for name, node in cluster.nodes.items() if is_sound(node)}
-    around = Neighbours(
+    around = Workloads(
         pods={name: _covers(pods, sound) for name, pods in by_workload.items()},
-        budgets={uid: [each.budget for each in own] for uid, own in budgets.items()},
-        deployments=cluster.deployments,
-        shareable=cluster.shareable,
+        budgets=budgets,
+        controllers=cluster.controllers,
+        volumes=cluster.volumes,
     )
     why_alone = {name: _why_alone(pods) for name, pods in by_workload.items()}
     for name, pods in by_node.items():
@@ -129,13 +129,6 @@ def _nodes_at_risk(cluster: Cluster) -> Iterator[NodeAtRisk]:
             pods=pods,
             around=around,
             places=scheduler.places(node, pods),
-            budgets=budgets,
-            local_claims={
-                pod.uid: claim
-                for pod in pods
-                for claim in pod.claims
-                if claim in cluster.volumes and cluster.volumes[claim].lives_on(node)
-            },
             outlasting={
                 pod.uid
                 for pod in pods
@@ -146,11 +139,11 @@ def _nodes_at_risk(cluster: Cluster) -> Iterator[NodeAtRisk]:
         )
 
 
-def _budgets_by_pod(cluster: Cluster, by_label: PodsByLabel) -> dict[str, list[Allowance]]:
+def _budgets_by_pod(cluster: Cluster, by_label: PodsByLabel) -> dict[str, list[Budget]]:
     budgets = defaultdict(list)
     for each in cluster.budgets:
-        pods = by_label.matching(each.namespace, each.limit.selector)
-        counted = counted_over(each, pods, cluster.replicas)
+        pods = by_label.matching(each.namespace, each.selector)
+        counted = each.from_spec(pods, cluster.replicas)
         for pod in pods:
             budgets[pod.uid].append(counted)
     return budgets

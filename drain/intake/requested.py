@@ -17,11 +17,16 @@ from shared.model.records import VM_EVENTS, VmEvent, VmEvents
 from shared.model.requests import Preview, Request
 from shared.model.text import listing
 from shared.nodes import eviction
+from shared.nodes.eviction_rules import Terms
+from shared.nodes.plan_words import Forecast
 from shared.nodes.target import Target, read_target
 from shared.policy.units import moment, span
 from shared.services import Services
 from shared.storage.pauses import read_pauses
 from shared.storage.store import Transaction
+from shared.workloads.storage import Loss
+
+_LOSES_DATA = "Pods with data in an emptyDir are evicted too, and lose that data."
 
 
 def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Request) -> Proposal:
@@ -58,6 +63,7 @@ def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Re
         via="request",
         until=now + request.length,
         requested=request.asked,
+        delete_emptydir_data=request.delete_emptydir_data,
     )
     seen = Observation(
         event=event, known=known, node=node, vm_gone=False, rules=target.rules, now=now
@@ -65,14 +71,15 @@ def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Re
     pause = decide.paused(drain, read_pauses(services), seen)
     preview = replace(target.preview, holds=(pause,) if pause else ())
     if request.state == "new":
-        terms = rules.terms(drain.id, event, node, target.rules, now)
+        terms = rules.terms_of(drain, event, node, target.rules, now)
+        would = eviction.would_do(services, drain, node, terms)
         plan = (
             f"It is cordoned and drained, and stays closed for {span(request.length)}.",
             "Then our cordon is lifted, once the node is Ready. Its VM is not touched.",
+            *_about_emptydirs(would, terms),
             *_others_closed(tx, drain),
         )
-        pods = eviction.would_do(services, drain, node, terms)
-        return Proposal(replace(preview, plan=plan, pods=pods))
+        return Proposal(replace(preview, plan=plan, pods=would.words))
 
     def claim() -> None:
         tx.put(VM_EVENTS, machine.key, merge.put(known, claims.claimed(event, drain)))
@@ -81,6 +88,17 @@ def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Re
     # drain.max_optional counts it, and does not hold it: a person has seen what else is closed.
     opened = replace(drain, admitted=now).noted(now, Reason.REQUESTED, message)
     return Proposal(preview, None, opened, claim)
+
+
+def _about_emptydirs(would: Forecast, terms: Terms) -> list[str]:
+    if Loss.EMPTY_DIR not in terms.spares:
+        return [_LOSES_DATA]
+    if not would.keep_data:
+        return []
+    return [
+        f"It will end `partial`, since these stay for the data in an emptyDir: "
+        f"{listing(would.keep_data)}. --delete-emptydir-data evicts them too."
+    ]
 
 
 def _others_closed(tx: Transaction, drain: Drain) -> list[str]:
@@ -111,7 +129,10 @@ def _joining(
     plan = (
         f"{running.id} keeps it closed until {moment(running.until)}.",
         f"That becomes {span(request.length)} from now.",
+        *[_LOSES_DATA] * request.delete_emptydir_data,
     )
     message = request.asked.says(f"asked to keep the node closed until {moment(until)}")
-    after = replace(running, until=until).noted(now, Reason.REQUESTED, message)
+    deletes = running.delete_emptydir_data or request.delete_emptydir_data
+    after = replace(running, until=until, delete_emptydir_data=deletes)
+    after = after.noted(now, Reason.REQUESTED, message)
     return Proposal(replace(target.preview, joins=running.id, plan=plan), running, after, claim)

@@ -64,8 +64,9 @@ def _observed(services: Services, repair: Repair, node: Node, found: Assessment)
     message = found.verdict(repair.node).message
     if ladder.must_drain(repair, node, rules, repair.opened):
         with suppress(Unavailable):
-            actions = eviction.would_do(services, repair, node, clearance.drain_terms(rules))
-            repair, pods = pass_notes.observed(repair, actions, repair.opened)
+            terms = clearance.drain_terms(rules, next(iter(found.verdict(repair.node).steps), None))
+            would = eviction.would_do(services, repair, node, terms)
+            repair, pods = pass_notes.observed(repair, would.words, repair.opened, would.blocked)
             message += f" It would drain the node first.{pods}"
     advice = "Nothing was changed. Set the mode to enforce to let nodemend act."
     repair = repair.noted(repair.opened, Reason.REPAIR_OBSERVED, message, "warning", advice)

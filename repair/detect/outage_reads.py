@@ -20,7 +20,7 @@ from shared.model.kinds import newest_first
 from shared.model.models import Node, NodeEvent
 from shared.model.outages import Outage
 from shared.model.records import VM_EVENTS, NodeHistory
-from shared.nodes import downtime, neighbour_reads
+from shared.nodes import downtime, workload_reads
 from shared.services import Services
 from shared.threads import Threads, within
 
@@ -196,7 +196,7 @@ class _Scan:
         if not labels:
             return {}
         pods = within(
-            _SECONDS, "The API server", lambda: neighbour_reads.pods_of(self._kube, labels)
+            _SECONDS, "The API server", lambda: workload_reads.members(self._kube, labels).pods
         )
         # A pod on a dead node may still look Ready, when nobody is there to say otherwise.
         dead = {

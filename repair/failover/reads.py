@@ -6,14 +6,14 @@ from datetime import datetime
 from repair.failover.rules import DeadNode
 from shared.adapters.protocols import Kube
 from shared.model.models import Node, Pod
-from shared.nodes import neighbour_reads
-from shared.nodes.neighbours import Neighbours
+from shared.nodes import workload_reads
+from shared.workloads.known import Workloads
 
 
 def dead_node(
     kube: Kube, node: Node, pods: Sequence[Pod], since: datetime, due: datetime
 ) -> DeadNode:
     pods = [pod for pod in pods if not pod.stays]
-    around = neighbour_reads.with_volumes(kube, Neighbours(), pods)
-    around = neighbour_reads.with_deployments(kube, around, (p for p in pods if not p.terminating))
+    around = workload_reads.with_volumes(kube, Workloads(), pods)
+    around = workload_reads.with_controllers(kube, around, (p for p in pods if not p.terminating))
     return DeadNode(node=node, since=since, due=due, pods=pods, around=around)

@@ -11,8 +11,9 @@ from shared.model.incidents import Failover
 from shared.model.models import Node, Pod, Taint
 from shared.model.records import Fault, NodeHistory, Spell
 from shared.model.steps import STEPS
-from shared.nodes.neighbours import Neighbours
 from shared.policy.schema import Rules
+from shared.workloads.copies import why_not_twice
+from shared.workloads.known import Workloads
 
 OUT_OF_SERVICE = Taint("node.kubernetes.io/out-of-service", "NoExecute", "nodeshutdown")
 #: Our annotation on a node, which says that the taint is ours. AKS adds the same one.
@@ -33,7 +34,7 @@ class DeadNode:
     due: datetime
     #: Without those that stay on a node.
     pods: Sequence[Pod]
-    around: Neighbours
+    around: Workloads
 
     @property
     def is_emptied(self) -> bool:
@@ -58,7 +59,7 @@ class DeadNode:
         waiting = (
             pod for pod in self.pods if pod.chosen_toleration is None and not pod.terminating
         )
-        return [pod for pod in waiting if now >= self.due and not self.around.why_not_twice(pod)]
+        return [pod for pod in waiting if now >= self.due and not why_not_twice(pod, self.around)]
 
     def needs_taint(self, now: datetime) -> list[Pod]:
         if now < self.due or self.node.has_taint(OUT_OF_SERVICE.key):
@@ -74,9 +75,8 @@ class DeadNode:
             return "restart the VM, and free it once that proves it off"
         if pod.chosen_toleration is not None:
             return "leave it for as long as its toleration says"
-        return (
-            f"leave it to Kubernetes, since {self.around.why_not_twice(pod) or 'it is terminating'}"
-        )
+        why = why_not_twice(pod, self.around) or "it is terminating"
+        return f"leave it to Kubernetes, since {why}"
 
 
 def dead_since(node: Node, fault: Fault | None) -> datetime | None:

@@ -126,6 +126,13 @@ def _ask_guards(
 def _prepare(services: Services, tx: Transaction, decision: _Decision) -> _Decision:
     """Evidence comes before a step, and then a drain if the node still runs pods."""
     repair, move, seen, rules = decision.repair, decision.move, decision.seen, decision.rules
+    store = partial(journal.record, services, tx)
+    if isinstance(move, Wait) and (terms := clearance.terms_while_held(repair, seen.node, rules)):
+        assert seen.node
+        repair = eviction.cordon_and_evict(services, store, repair, seen.node, terms)
+        if repair.emptying and not repair.emptying.emptied:
+            move = replace(move, every=clearance.drain_pace(rules))
+        return _Decision(repair, move, seen, rules)
     if not isinstance(move, Try):
         return decision
     assert seen.node
@@ -133,9 +140,12 @@ def _prepare(services: Services, tx: Transaction, decision: _Decision) -> _Decis
     repair = journal.record(services, tx, repair, asked)
     if isinstance(move, SaveEvidence) or not ladder.must_drain(repair, seen.node, rules, seen.now):
         return _Decision(repair, move, seen, rules)
-    store = partial(journal.record, services, tx)
     after = eviction.cordon_and_evict(
-        services, store, repair, seen.node, clearance.drain_terms(rules)
+        services,
+        store,
+        clearance.with_new_drain_time(repair, seen.now),
+        seen.node,
+        clearance.drain_terms(rules, move.step),
     )
     drained = clearance.after_evicting(repair, after, move, rules, seen.now)
     if drained == move:

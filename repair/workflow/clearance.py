@@ -2,21 +2,37 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from repair.guards import approval, checks, replacing
 from repair.guards.situation import ClusterFacts, situation
-from repair.workflow.ladder import End, Move, Observation, SaveEvidence, Try, Wait, hand_over
-from shared.model.incidents import Repair
-from shared.model.models import Verdict
-from shared.model.reasons import Reason
-from shared.model.steps import STEPS
+from repair.workflow.ladder import (
+    End,
+    Move,
+    Observation,
+    SaveEvidence,
+    Try,
+    Wait,
+    deadline,
+    hand_over,
+)
+from shared.model.incidents import PodLeft, Repair
+from shared.model.models import Node, Verdict
+from shared.model.reasons import Outcome, Reason
+from shared.model.steps import STEPS, Step
 from shared.model.text import counted, listing
-from shared.nodes.eviction_rules import Terms, terms_for
+from shared.nodes.eviction_rules import Terms, spared, terms_for, was_uncordoned
 from shared.policy.schema import Policy, Rules
-from shared.policy.units import span
+from shared.policy.units import moment, span
 
 _EVIDENCE_TRIES = 3
+#: The longest that Azure holds an operation back, by the scheduled event that it raises.
+_HELD_FOR = {
+    "Reboot": timedelta(minutes=15),
+    "Redeploy": timedelta(minutes=10),
+    "Terminate": timedelta(),
+}
+_UNBLOCK = "Move the pods named, add a replica, or ease their budget."
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,8 +95,36 @@ def with_evidence(repair: Repair, wanted: Try, now: datetime) -> tuple[Repair, S
     return repair, wanted
 
 
-def drain_terms(rules: Rules) -> Terms:
-    return terms_for(rules, why="before the repair", hard=False, deadline=None)
+def drain_terms(rules: Rules, step: Step | None) -> Terms:
+    """Gives the terms of the drain before a step."""
+    usual = terms_for(rules, why="before the repair", hard=False, deadline=None)
+    return replace(usual, spares=spared(rules, step), reboots=True)
+
+
+def with_new_drain_time(repair: Repair, now: datetime) -> Repair:
+    """Gives the drain before each attempt its own repair.drain_timeout."""
+    progress, last = repair.emptying, repair.last
+    if not (progress and last and progress.began <= last.at):
+        return repair
+    return replace(repair, emptying=replace(progress, began=now, emptied=None))
+
+
+def terms_while_held(repair: Repair, node: Node | None, rules: Rules) -> Terms | None:
+    """Gives the terms for draining a node that has come back while Azure holds our step.
+
+    ARM cannot be told to drop the step, so this is a drain for a reboot that comes regardless.
+    """
+    last, progress = repair.last, repair.emptying
+    if not (node and node.ready and last and last.in_progress) or repair.cancelled:
+        return None
+    came_back = node.boot_id == last.boot_id and node.lease_renewed != last.heartbeat
+    drained_before = progress is not None and progress.began <= last.at
+    left_alone = rules.mode == "observe" or checks.exemption(node, rules)
+    if not came_back or drained_before or left_alone or was_uncordoned(repair, node):
+        return None
+    why = f"ahead of our {last.step}, which Azure has accepted and not begun"
+    usual = terms_for(rules, why=why, hard=True, deadline=last.at + _HELD_FOR[last.spec.raises])
+    return replace(usual, spares=spared(rules, last.step))
 
 
 def after_detaching(
@@ -92,7 +136,7 @@ def after_detaching(
         return repair, wanted
     emptied = repair.emptying.emptied or repair.emptying.began + rules.repair.drain_timeout
     if now < emptied + rules.repair.detach_timeout:
-        pace = min(rules.drain.check_every, rules.repair.check_every)
+        pace = drain_pace(rules)
         return repair, Wait(
             f"Waiting for {counted(disks, 'disk')} to detach.", every=pace, before=wanted.step
         )
@@ -107,13 +151,28 @@ def after_evicting(
     assert repair.emptying
     left = [pod for pod in repair.emptying.left if pod.reason != "spared"]
     in_time = now < repair.emptying.began + rules.repair.drain_timeout
-    # A pod that is only stuck terminating is often the very fault. A budget is never overridden.
-    waiting = sorted(left, key=lambda pod: pod.reason == "queued")  # behind those that block them
-    if not in_time and (blocked := [str(pod) for pod in waiting if pod.reason != "terminating"]):
+    # A pod that is stuck past its grace is often the very fault, and is not waited for.
+    stopping = [pod for pod in left if pod.stops_by and now < pod.stops_by]
+    if not in_time and (blocked := _blocked(left, deadline(repair, rules, now))):
         limit = f"{span(rules.repair.drain_timeout)} (repair.drain_timeout)"
         nothing = "" if repair.emptying.committed else " No pod was evicted."
-        return hand_over(f"It could not be drained in {limit}: {listing(blocked)}.{nothing}")
-    if (left and in_time) or before.emptying is None:
-        pace = min(rules.drain.check_every, rules.repair.check_every)
-        return Wait("Draining the node.", every=pace, before=wanted.step)
+        message = f"It could not be drained in {limit}: {listing(blocked)}.{nothing}"
+        return End(Outcome.HANDED_OVER, message, advice=_UNBLOCK)
+    if (left and in_time) or stopping or before.emptying is None:
+        return Wait("Draining the node.", every=drain_pace(rules), before=wanted.step)
     return wanted
+
+
+def drain_pace(rules: Rules) -> timedelta:
+    return min(rules.drain.check_every, rules.repair.check_every)
+
+
+def _blocked(left: Sequence[PodLeft], last_attempt: datetime) -> list[str]:
+    """Names the pods that will not be gone in time for an attempt, and those that wait for them."""
+    stopping_late = [
+        f"{pod.pod} (terminating, with grace until {moment(pod.stops_by)})"
+        for pod in left
+        if pod.stops_by and pod.stops_by >= last_attempt
+    ]
+    held = sorted(left, key=lambda pod: pod.reason == "queued")
+    return [*stopping_late, *(str(pod) for pod in held if pod.reason != "terminating")]

@@ -43,8 +43,11 @@ def close(
             f"Read {read}, then fix the VM, or have AKS delete it. Deleting only its Node leaves "
             f"the VM in the pool. {resume} lets nodemend try again."
         )
+        if end.advice:
+            advice = f"{end.advice} Then {resume} lets nodemend try again."
         if repair.fault.kind == "requested" and node and node.ready:
-            advice = "The node is Ready. Any cordon of ours is lifted within a few minutes."
+            ready = "The node is Ready. Any cordon of ours is lifted within a few minutes."
+            advice = f"{end.advice} {ready}".lstrip()
         handover = Handover(
             node=repair.node,
             vm_id=repair.vm_id or "",

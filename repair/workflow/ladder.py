@@ -70,6 +70,8 @@ class End:
     outcome: Outcome
     message: str
     cured_by: Step | None = None
+    #: What a person should do first, if the usual advice would not help.
+    advice: str = ""
 
 
 #: A Verdict is a hold.

@@ -49,11 +49,11 @@ def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Re
         holds=_holds(services, tx, ledger, repair, target),
     )
     if request.state == "new":
-        terms = clearance.drain_terms(target.rules)
+        terms = clearance.drain_terms(target.rules, steps[0])
         preview = replace(
             preview,
             plan=_plan(services, repair, target, steps, drains=drains, handed_over=handed_over),
-            pods=eviction.would_do(services, repair, target.node, terms) if drains else {},
+            pods=eviction.would_do(services, repair, target.node, terms).words if drains else {},
         )
     if request.state == "new" or preview.holds:
         return Proposal(preview)

@@ -8,21 +8,13 @@ from datetime import datetime
 from typing import Any, Protocol
 
 from shared.model.ids import ClusterId, MachineId
-from shared.model.models import (
-    Budget,
-    Cluster,
-    Deployment,
-    Eviction,
-    Node,
-    NodeEvent,
-    Operation,
-    Pod,
-    Pool,
-    Vm,
-    Volume,
-)
+from shared.model.models import Cluster, Eviction, Node, NodeEvent, Operation, Pod, Pool, Vm
 from shared.model.records import Alert
 from shared.model.steps import Step
+from shared.workloads.budgets import Budget
+from shared.workloads.controllers import Controller
+from shared.workloads.selectors import Selector
+from shared.workloads.storage import Volume
 
 
 class Kube(Protocol):
@@ -69,9 +61,15 @@ class Kube(Protocol):
         self, pod: Pod, labels: Mapping[str, str | None], annotations: Mapping[str, str | None]
     ) -> None: ...
 
-    def deployment(self, namespace: str, name: str) -> Deployment | None: ...
+    def controller(self, name: str) -> Controller | None: ...
 
-    def budgets(self, namespace: str, pods: Sequence[Pod]) -> dict[str, tuple[Budget, ...]]: ...
+    def selectors(self, namespace: str, kind: str) -> dict[str, Selector]: ...
+
+    def budgets(self, namespace: str) -> list[Budget]: ...
+
+    def cordoned_nodes(self) -> set[str]: ...
+
+    def scale_up(self, pod: Pod) -> bool | None: ...
 
     def bound_volumes(self) -> list[Volume]: ...
 

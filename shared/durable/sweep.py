@@ -194,7 +194,7 @@ def _settle_strays(services: Services, cluster: ClusterId) -> None:
 
 def _settle(services: Services, cluster: ClusterId, pod: Pod) -> None:
     try:
-        done = surge.settle(services.kube(cluster), [pod])
+        done = surge.settle(services, cluster, [pod])
         telemetry.log("pod_settled", cluster, node=pod.node, pod=pod.label, message=done[pod.label])
     except (Conflict, Gone):
         return

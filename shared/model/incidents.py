@@ -27,9 +27,10 @@ AttemptState = Literal["sending", "running", "succeeded", "failed", "lost", "put
 #: replacing: its replacement is starting. protected: it asks not to be disrupted.
 #: deferred: it is given time. queued: it waits for other pods, or for the load balancers.
 #: denied: an admission webhook or policy refused its eviction.
+#: holds_reboot: it stays on the node, and its budget cannot spare it.
 WhyLeft = Literal[
     "waiting", "terminating", "budget", "several_budgets", "throttled", "error", "spared",
-    "replacing", "protected", "deferred", "queued", "denied",
+    "replacing", "protected", "deferred", "queued", "holds_reboot", "denied",
 ]  # fmt: skip
 _RESULTS = {
     "sending": "unconfirmed",
@@ -60,6 +61,8 @@ class PodLeft:
     reason: WhyLeft
     detail: str = ""
     retry_at: datetime | None = None
+    #: When the grace of a terminating pod ends.
+    stops_by: datetime | None = None
 
     def __str__(self) -> str:
         return f"{self.pod} ({self.detail or self.reason})"
@@ -83,6 +86,12 @@ class DrainProgress:
     released: bool = False
     #: Since when no pod has been left to evict.
     emptied: datetime | None = None
+    #: The workloads of the pods that have been evicted or released.
+    moved: tuple[str, ...] = ()
+    #: The UIDs of the pods for which the timeline says why they were not surged.
+    not_surged: tuple[str, ...] = ()
+    #: Whether a person has been told that surge lacks a right.
+    surge_refused: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -274,6 +283,8 @@ class Drain(Incident):
     via: Literal["eventgrid", "condition", "request"]
     #: For a requested drain: when our cordon is lifted.
     until: datetime | None = None
+    #: For a requested drain: whether `--delete-emptydir-data` was given.
+    delete_emptydir_data: bool = False
     #: When it took its place under drain.max_optional.
     admitted: datetime | None = None
     hold: Hold | None = None

@@ -14,6 +14,11 @@ MARK = "nodemend/cordon"
 #: On a pod, both a label to list it by and an annotation.
 RELEASED = "nodemend/released"
 TEMPLATE_HASH = "pod-template-hash"
+#: What a released pod tells Argo CD, which would otherwise prune a pod that has no owner.
+ARGO_CD_OPTIONS = {
+    "argocd.argoproj.io/sync-options": "Prune=false",
+    "argocd.argoproj.io/compare-options": "IgnoreExtraneous",
+}
 NO_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 POOL_LABEL = "kubernetes.azure.com/agentpool"
 KARPENTER_LABEL = "karpenter.sh/nodepool"
@@ -165,15 +170,28 @@ class Pod:
     uid: str
     #: Such as "Deployment shop/web"; None for a pod that nothing will start again.
     workload: str | None = None
+    #: Its own controller, such as "ReplicaSet shop/web-5d4f".
+    owner: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
     phase: str = "Running"
     grace: int = 30
     terminating: bool = False
+    #: When the grace of a terminating pod ends.
+    stops_by: datetime | None = None
+    #: Whether its restartPolicy lets it end.
+    runs_to_end: bool = False
     daemon: bool = False
     mirror: bool = False
+    #: Whether an emptyDir of it holds data. One that is only scratch does not count.
     empty_dir: bool = False
     created: datetime | None = None
     tolerates_cordon: bool = False
+    #: Whether it was made with its node named, and so never met the scheduler.
+    pinned: bool = False
+    #: Why the scheduler has found no node for it.
+    unschedulable: str | None = None
+    #: Whether the scheduler is making room for it, by preempting other pods.
+    nominated: bool = False
     node: str = ""
     version: str = ""
     ready: bool = True
@@ -186,11 +204,18 @@ class Pod:
     critical: bool = False
     #: The annotation by which it asks not to be disrupted.
     protected_by: str | None = None
+    #: When that runs out, if it is for a length of time.
+    protected_until: datetime | None = None
     #: It has `nodemend/surge: "false"`.
     never_twice: bool = False
     #: In seconds, how long its author lets it stay on an unreachable node. None: the default.
     chosen_toleration: float | None = None
+    #: Our mark. It stays on a pod that was given back, until its ReplicaSet has adopted it.
     released: Released | None = None
+    #: Whether it is released and has not been given back.
+    let_go: bool = False
+    #: Those of its annotations that tell Argo CD what to do with it.
+    argo_cd: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def kind(self) -> str:
@@ -206,38 +231,18 @@ class Pod:
         return f"{self.namespace}/{self.name}"
 
     @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
     def stays(self) -> bool:
-        return self.daemon or self.mirror or self.phase in ("Succeeded", "Failed")
+        return self.daemon or self.mirror or self.finished
 
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Deployment:
-    replicas: int
-    #: Why it must never have a pod too many, if so.
-    one_at_a_time: str | None = None
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Budget:
-    """A PodDisruptionBudget."""
-
-    name: str
-    allowed: int
-    #: Whether every pod that it expects is healthy, so that waiting will not help.
-    all_healthy: bool
-    selects_on_hash: bool = False
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Volume:
-    """A PersistentVolume that is bound."""
-
-    name: str
-    claim: str
-    #: Whether pods on several nodes may mount it at once.
-    shareable: bool
-    #: As a Node's status names it, if it is attached by a CSI driver.
-    attached_as: str | None = None
+    def is_protected(self, now: datetime) -> bool:
+        """Says whether it asks not to be disrupted at this time."""
+        return bool(self.protected_by) and not (
+            self.protected_until and now >= self.protected_until
+        )
 
 
 @dataclass(frozen=True, slots=True)

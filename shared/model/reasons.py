@@ -145,6 +145,8 @@ class Reason(StrEnum):
     PODS_PLANNED = "PodsPlanned"
     REPLACEMENTS_STARTED = "ReplacementsStarted"
     REPLACEMENT_REFUSED = "ReplacementRefused"
+    REPLACEMENT_FAILED = "ReplacementFailed"
+    PODS_NOT_SURGED = "PodsNotSurged"
     PODS_SETTLED = "PodsSettled"
     POD_LEFT_RELEASED = "PodLeftReleased"
     DISKS_STILL_ATTACHED = "DisksStillAttached"

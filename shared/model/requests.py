@@ -59,6 +59,7 @@ class Request:
     step: Step | None = None
     #: How long a drained node stays closed.
     length: timedelta | None = None
+    delete_emptydir_data: bool = False
     state: State = "new"
     shown: Preview | None = None
     #: By the app's clock. A request that is over stays until then, for the command to read.

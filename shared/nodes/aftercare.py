@@ -8,7 +8,7 @@ from shared.model.incidents import Incident
 from shared.model.models import Node
 from shared.model.reasons import Reason
 from shared.model.text import listing
-from shared.nodes import cordon, downtime, marks, neighbour_reads, surge
+from shared.nodes import cordon, downtime, marks, surge, workload_reads
 from shared.services import Services
 from shared.threads import within
 
@@ -18,7 +18,7 @@ def count_downtime[I: Incident](services: Services, incident: I) -> I:
     if labels := downtime.unsettled(incident.downtimes):
         kube = services.kube(incident.cluster_id)
         with suppress(Unavailable):
-            pods = within(3, "The API server", lambda: neighbour_reads.pods_of(kube, labels))
+            pods = within(3, "The API server", lambda: workload_reads.members(kube, labels).pods)
             counted = downtime.counted(incident.downtimes, pods, incident.node, services.now())
             return replace(incident, downtimes=counted)
     return incident
@@ -35,7 +35,9 @@ def settle_pods[I: Incident](services: Services, incident: I) -> I:
             for pod in kube.pods(incident.node)
             if pod.released and pod.released.incident == incident.id
         ]
-        if done := surge.settle(kube, [pod for pod in pods if not pod.terminating]):
+        if done := surge.settle(
+            services, incident.cluster_id, [p for p in pods if not p.terminating]
+        ):
             message = (
                 f"Released pods: {listing([f'{pod} {what}' for pod, what in done.items()], 10)}."
             )

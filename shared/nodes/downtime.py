@@ -6,7 +6,7 @@ from datetime import datetime
 
 from shared.model.models import Pod
 from shared.model.outages import Downtime
-from shared.nodes.neighbours import SERVICES, label_of
+from shared.workloads.known import serves
 
 _MOST = 120
 
@@ -15,11 +15,7 @@ type Downtimes = tuple[Downtime, ...]
 
 def with_pods(known: Downtimes, pods: Iterable[Pod]) -> Downtimes:
     """Adds the workloads of these pods."""
-    new = {
-        pod.workload: label_of(pod)
-        for pod in pods
-        if pod.workload and pod.kind in SERVICES and not pod.stays
-    }
+    new = {pod.workload: "" for pod in pods if pod.workload and serves(pod)}
     for each in known:
         new.pop(each.workload, None)
     return (*known, *(Downtime(workload=name, label=label) for name, label in sorted(new.items())))[

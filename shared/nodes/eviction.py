@@ -1,174 +1,163 @@
-"""One pass of a drain: cordon, plan, start replacements, evict. It is safe to repeat."""
+"""One pass of a drain: cordon, plan, evict, start replacements. It is safe to repeat."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from datetime import datetime, timedelta
+from dataclasses import dataclass, replace
+from datetime import timedelta
 
 from shared.adapters.protocols import Kube
 from shared.model.errors import Unavailable
-from shared.model.incidents import DrainProgress, Incident, PodLeft, Repair
+from shared.model.incidents import Incident, PodLeft, Repair
 from shared.model.models import Eviction, Node, Pod
 from shared.model.text import listing
-from shared.nodes import cordon, neighbour_reads, pass_notes, plan, rush, surge
+from shared.nodes import careful, cordon, pass_notes, pass_reads, plan_words, rush, surge
+from shared.nodes.actions import Do, Plan, answered, pods_to
 from shared.nodes.eviction_rules import Terms, grace, is_last_moment, to_evict
-from shared.nodes.neighbours import Neighbours
-from shared.nodes.plan import Plan, Planner
+from shared.nodes.plan import Planner
+from shared.nodes.plan_words import Forecast
 from shared.services import Services
-from shared.threads import within
+from shared.workloads.known import Workloads
 
 #: The longest that one pass waits for its evictions, in seconds.
 PASS_LIMIT = 20.0
 #: For a storm of Preempts: passes that gave up and came again would take the time of evictions.
 STORM_LIMIT = 60.0
-#: With this much time, a warning is always worth the read that it takes.
-_TO_WARN = timedelta(minutes=1)
 
 
 def cordon_and_evict[I: Incident](
     services: Services, store: Callable[[I, I], I], incident: I, node: Node, terms: Terms
 ) -> I:
-    """`store` is given the incident before and after each change."""
+    """Makes one pass. `store` is given the incident before and after each change."""
     kube, progress = services.kube(incident.cluster_id), incident.emptying
-    label = terms.load_balancer_wait is not None
     node = cordon.cordon(
         kube,
         node,
         incident.id,
         taint=terms.taint,
         event=terms.event,
-        label=label,
+        label=terms.load_balancer_wait is not None,
         for_its_health=isinstance(incident, Repair),
     )
     rush.after_cordon(services, incident.cluster_id, incident.machine)
-    known = {left.uid: left for left in progress.left} if progress else {}
-    pods = _pods(kube, node, progress, terms, services.now())
-    around = _read_neighbours(kube, pods, Planner(terms, progress, services.now()))
-
-    planner = Planner(terms, progress, now := services.now())
-    chosen = planner.plan(pods, around)
-    risk = plan.at_risk(pods, chosen, around) if around and not progress else ""
-    if planner.must_check_first():
-        chosen = _checked(kube, pods, chosen, known, now)
+    on_node = pass_reads.pods_on(kube, node, progress, terms, services.now())
+    pods = to_evict(on_node, progress, node.uid)
+    planner = Planner(terms, progress, services.now())
+    known = pass_reads.workloads_in_time(services, incident, on_node, pods, planner)
+    work = _Pass(services, incident, replace(planner, now=services.now()), on_node, pods)
+    plan = work.planner.plan(pods, known)
+    risk = plan_words.at_risk(plan, known, terms) if known and not progress else ""
+    plan = work.made_careful(plan, known, work.dry_run)
 
     # Stored first, since a pod that stops at once leaves no other trace.
-    incident = store(incident, pass_notes.planned(incident, node, pods, chosen, terms, risk, now))
-    refused = surge.release(kube, incident, chosen.release, now) if chosen.release else {}
-    due = [
-        *chosen.evict,
-        *(pod for pod in chosen.release if pod.uid in refused and not pod.protected_by),
-    ]
-    stormy = _is_preempt(terms) and rush.is_storm(services, incident.cluster_id)
-    graces = [(pod, grace(pod, terms, now)) for pod in due]
-    answers = kube.evict(graces, STORM_LIMIT if stormy else PASS_LIMIT, terms.deadline)
-    done = services.now()
-    left = {
-        **chosen.left,
-        **{
-            pod.uid: _left(kube, pod, answer, known, done)
-            for pod, answer in zip(due, answers, strict=True)
-        },
-    }
+    now = work.planner.now
+    incident = store(incident, pass_notes.planned(incident, node, plan, terms, risk, now))
+    left = work.evict(plan)
+    failed = surge.patch(kube, incident, plan, now)
+    if given_up := work.given_up(plan, failed):
+        assert known
+        refusal = str(failed[given_up[0].uid])
+        plain = work.planner.plan(pods, replace(known, refusal=refusal))
+        plain = work.made_careful(plain, known, work.dry_run)
+        plan |= (instead := {pod.uid: plain[pod.uid] for pod in given_up})
+        left |= work.evict(instead)
+    left = {uid: left.get(uid) or action.left() for uid, action in plan.items()}
 
+    done = services.now()
+    unwarned = known is None and pass_reads.warns(work.planner)
+    after = pass_notes.passed(incident, node, plan, left, progress, now, warn=unwarned)
+    refusals = (str(error) for error in failed.values() if surge.is_lasting(error))
+    denied = next(refusals, known.refusal if known and terms.surge else None)
+    after = pass_notes.surged(after, plan, failed, denied, done)
     doomed = [pod for pod in pods if is_last_moment(pod, left[pod.uid], terms, done)]
-    refusal = next(map(str, refused.values()), around.refusal if around else None)
-    unwarned = around is None and _warns(planner)
-    after = pass_notes.passed(incident, node, pods, left, known, now, warn=unwarned)
-    after = pass_notes.surged(
-        after, [pod for pod in chosen.release if pod.uid not in refused], refusal, done
-    )
     incident = store(incident, pass_notes.deleting(after, doomed, done))
     for pod in doomed:
         kube.delete_pod(pod, grace(pod, terms, services.now()))
     return incident
 
 
-def would_do(services: Services, incident: Incident, node: Node, terms: Terms) -> dict[str, str]:
-    """By pod, for observe mode. It only reads."""
-    kube, planner = services.kube(incident.cluster_id), Planner(terms, None, services.now())
-    pods = to_evict(kube.pods(node.name), None)
-    around = _with_surge_facts(kube, neighbour_reads.around(kube, pods), pods, planner)
-    chosen = planner.plan(pods, around)
-    if planner.must_check_first():
-        tried = (pod for pod in plan.to_try(pods, chosen) if around.stuck_budget(pod))
-        refusal = Eviction("budget", "a PodDisruptionBudget refuses")
-        chosen = plan.held_back(
-            chosen, {pod.uid: plan.answered(pod, refusal, planner.now) for pod in tried}
-        )
-    return {pod.label: plan.in_words(pod, chosen, around) for pod in pods}
-
-
-def _pods(
-    kube: Kube, node: Node, progress: DrainProgress | None, terms: Terms, now: datetime
-) -> list[Pod]:
-    """The server's cache may say that there is work to do, but never that it is done, or failed."""
-    in_time = terms.hard and terms.deadline is not None and now < terms.deadline
-    cached = to_evict(kube.pods(node.name, cached=True), progress) if in_time else []
-    return cached or to_evict(kube.pods(node.name), progress)
-
-
-def _is_preempt(terms: Terms) -> bool:
-    return terms.event is not None and terms.event.type == "Preempt"
-
-
-def _warns(planner: Planner) -> bool:
-    """Whether this pass says whom the drain will hurt. A Preempt has no second to spare for it."""
-    terms = planner.terms
-    needed = _TO_WARN if _is_preempt(terms) else min(_TO_WARN, terms.margin)
-    return planner.progress is None and planner.end - planner.now >= needed
-
-
-def _read_neighbours(kube: Kube, pods: Sequence[Pod], planner: Planner) -> Neighbours | None:
-    """None if they are not needed, or could not be read in time."""
-    needed = [
-        pod
-        for pod in pods
-        if planner.may_need_replacement(pod) or (pod.released and not pod.terminating)
+def would_do(services: Services, incident: Incident, node: Node, terms: Terms) -> Forecast:
+    """Says what a first pass would do with each pod. It only reads."""
+    planner = Planner(terms, None, services.now())
+    on_node = [
+        pod for pod in services.kube(incident.cluster_id).pods(node.name) if not pod.finished
     ]
-    warns = _warns(planner)
-    if not (needed or (warns and pods)):
-        return None
+    pods = to_evict(on_node, None)
+    known = pass_reads.workloads(services, incident, on_node, pods, planner)
 
-    def read() -> Neighbours:
-        about = pods if warns else needed
-        return _with_surge_facts(kube, neighbour_reads.around(kube, about), about, planner)
+    def foretell(tried: Sequence[Pod]) -> list[Eviction]:
+        return [plan_words.likely_answer(pod, known) for pod in tried]
 
-    with suppress(Unavailable):
-        return within(10 if needed else 1, "The API server", read)
-    return None
+    work = _Pass(services, incident, planner, on_node, pods)
+    return plan_words.forecast(work.made_careful(planner.plan(pods, known), known, foretell), known)
 
 
-def _with_surge_facts(
-    kube: Kube, around: Neighbours, pods: Sequence[Pod], planner: Planner
-) -> Neighbours:
-    wanting = [pod for pod in pods if planner.needs_replacement(pod, around)]
-    around = neighbour_reads.with_volumes(kube, around, wanting)
-    return neighbour_reads.with_deployments(
-        kube, around, [*wanting, *(p for p in pods if p.released)]
-    )
+@dataclass(frozen=True)
+class _Pass:
+    services: Services
+    incident: Incident
+    planner: Planner
+    on_node: Sequence[Pod]
+    #: Those of them that the drain is about.
+    pods: Sequence[Pod]
 
+    @property
+    def kube(self) -> Kube:
+        return self.services.kube(self.incident.cluster_id)
 
-def _checked(
-    kube: Kube, pods: Sequence[Pod], chosen: Plan, known: dict[str, PodLeft], now: datetime
-) -> Plan:
-    tried = plan.to_try(pods, chosen)
-    answers = zip(tried, kube.would_evict(tried, PASS_LIMIT), strict=True)
-    left = (_left(kube, pod, answer, known, now) for pod, answer in answers)
-    refusals = {
-        each.uid: replace(each, retry_at=None) for each in left if each.reason != "terminating"
-    }
-    return plan.held_back(chosen, refusals)
+    def made_careful(
+        self, plan: Plan, known: Workloads | None, ask: Callable[[Sequence[Pod]], list[Eviction]]
+    ) -> Plan:
+        """Holds back what a drain that we choose must not do. `ask` stands for a dry run."""
+        terms = self.planner.terms
+        if terms.hard:
+            return plan
+        reboots = pass_reads.reboots(self.services, self.incident, known)
+        if terms.reboots:
+            plan = careful.with_reboot(plan, self.on_node, known, reboots)
+        if known is None or not (tried := careful.to_try(plan)):
+            return plan
+        answers = (self._left(pod, answer) for pod, answer in zip(tried, ask(tried), strict=True))
+        refusals = {
+            each.uid: replace(each, retry_at=None)
+            for each in answers
+            if each.reason != "terminating"
+        }
+        return careful.held_back(plan, known, refusals, reboots)
 
+    def dry_run(self, pods: Sequence[Pod]) -> list[Eviction]:
+        return self.kube.would_evict(pods, PASS_LIMIT)
 
-def _left(
-    kube: Kube, pod: Pod, answer: Eviction, known: dict[str, PodLeft], now: datetime
-) -> PodLeft:
-    left, before = plan.answered(pod, answer, now), known.get(pod.uid)
-    if left.reason != "several_budgets":
+    def evict(self, plan: Plan) -> dict[str, PodLeft]:
+        """Sends the plan's evictions, and gives by UID what became of each."""
+        terms, now, due = self.planner.terms, self.services.now(), pods_to(Do.EVICT, plan)
+        stormy = terms.is_preempt and rush.is_storm(self.services, self.incident.cluster_id)
+        graces = [(pod, grace(pod, terms, now)) for pod in due]
+        answers = self.kube.evict(graces, STORM_LIMIT if stormy else PASS_LIMIT, terms.deadline)
+        left = {}
+        for (pod, seconds), answer in zip(graces, answers, strict=True):
+            stopping = replace(pod, stops_by=now + timedelta(seconds=seconds))
+            left[pod.uid] = self._left(stopping, answer)
         return left
-    if before and before.reason == left.reason:
-        return replace(left, detail=before.detail)
-    names = ""
-    with suppress(Unavailable):
-        names = f": {listing([each.name for each in kube.budgets(pod.namespace, [pod])[pod.uid]])}"
-    return replace(left, detail=f"more than one PodDisruptionBudget covers it{names}")
+
+    def given_up(self, plan: Plan, failed: dict[str, Unavailable]) -> list[Pod]:
+        """Gives the pods whose release failed, and is not to be tried again in the next pass."""
+        return [
+            pod
+            for pod in pods_to(Do.RELEASE, plan)
+            if pod.uid in failed
+            and (surge.is_lasting(failed[pod.uid]) or not self.planner.is_patient(pod))
+        ]
+
+    def _left(self, pod: Pod, answer: Eviction) -> PodLeft:
+        wait = timedelta(seconds=answer.retry_after)
+        left = answered(pod, answer, self.services.now() + wait if wait else None)
+        if left.reason != "several_budgets":
+            return left
+        before = self.planner.before.get(pod.uid)
+        if before and before.reason == left.reason:
+            return replace(left, detail=before.detail)
+        names = ""
+        with suppress(Unavailable):
+            budgets = self.kube.budgets(pod.namespace)
+            names = f": {listing([each.name for each in budgets if each.covers(pod)])}"
+        return replace(left, detail=f"more than one PodDisruptionBudget covers it{names}")

@@ -6,19 +6,28 @@ from datetime import datetime, timedelta
 
 from shared.model.incidents import DrainProgress, Incident, PodLeft
 from shared.model.models import MarkedEvent, Node, Pod
+from shared.model.steps import STEPS, Step
 from shared.model.text import listing
 from shared.nodes import marks
 from shared.policy.schema import Rules
+from shared.workloads.storage import Loss
+
+#: For the scheduler to learn of a cordon. A pod that comes any later has got past it.
+_TO_LEARN = timedelta(seconds=3)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Terms:
     #: Completes "Draining N pods ...".
     why: str
-    #: Whether the VM goes regardless. If not, pods that would lose something are spared.
+    #: Whether the VM goes regardless. If not, the drain is one that we choose, and may give up.
     hard: bool
     deadline: datetime | None
     min_grace: timedelta
+    #: A pod stays on the node if its eviction would cost it any of these.
+    spares: frozenset[Loss] = frozenset()
+    #: Whether we are to reboot the VM afterwards, under the pods that stay.
+    reboots: bool = False
     taint: bool = False
     #: For the mark on the node.
     event: MarkedEvent | None = None
@@ -33,6 +42,10 @@ class Terms:
     #: How long to evict nothing after the node has left its load balancers. None: it stays in them.
     load_balancer_wait: timedelta | None = None
 
+    @property
+    def is_preempt(self) -> bool:
+        return self.event is not None and self.event.type == "Preempt"
+
 
 def terms_for(rules: Rules, *, why: str, hard: bool, deadline: datetime | None) -> Terms:
     drain = rules.drain
@@ -41,6 +54,7 @@ def terms_for(rules: Rules, *, why: str, hard: bool, deadline: datetime | None) 
         hard=hard,
         deadline=deadline,
         min_grace=drain.min_grace,
+        spares=frozenset() if hard else spared(rules),
         surge=rules.workloads.surge,
         timeout=rules.repair.drain_timeout,
         margin=3 * drain.check_every,
@@ -49,22 +63,31 @@ def terms_for(rules: Rules, *, why: str, hard: bool, deadline: datetime | None) 
     )
 
 
-def to_evict(pods: Iterable[Pod], progress: DrainProgress | None) -> list[Pod]:
-    """Not one that tolerates the cordon and has come since: evicted, it would only come back."""
-    began = progress.began.replace(microsecond=0) if progress else None
-    listed = {left.uid for left in progress.left} if progress else set()
+def spared(rules: Rules, step: Step | None = None) -> frozenset[Loss]:
+    """Gives the losses that a pod is spared by staying, through this step if one is to come."""
+    if step and STEPS[step].wipes_disk:
+        return frozenset({Loss.NO_CONTROLLER})
+    allowed = {Loss.EMPTY_DIR} if rules.drain.delete_emptydir_data else set()
+    return frozenset(Loss) - allowed
+
+
+def to_evict(pods: Iterable[Pod], progress: DrainProgress | None, node_uid: str = "") -> list[Pod]:
+    """Leaves out the pods that stay on any node, and those that came back past our cordon.
+
+    Evicted again, one of those would come back again. A Node that has registered again was not cordoned.
+    """
+    if progress is None or node_uid not in ("", progress.node_uid):
+        return [pod for pod in pods if not pod.stays]
+    began = progress.began.replace(microsecond=0)
+    listed = {left.uid for left in progress.left if left.reason != "holds_reboot"}
 
     def came_back(pod: Pod) -> bool:
-        late = began and pod.created and pod.created >= began
-        return bool(late and pod.tolerates_cordon and pod.uid not in listed)
+        if pod.uid in listed or pod.created is None or pod.created < began:
+            return False
+        got_past = pod.pinned or pod.created >= began + _TO_LEARN
+        return pod.tolerates_cordon or (got_past and pod.workload in progress.moved)
 
     return [pod for pod in pods if not (pod.stays or came_back(pod))]
-
-
-def loss(pod: Pod) -> str | None:
-    if pod.workload is None:
-        return "no controller will start it again"
-    return "its emptyDir data is lost" if pod.empty_dir else None
 
 
 def grace(pod: Pod, terms: Terms, now: datetime) -> int:

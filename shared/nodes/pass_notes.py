@@ -1,7 +1,6 @@
 """Folds one pass of a drain into its incident: its progress, and its timeline. Pure."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from itertools import batched
@@ -11,50 +10,53 @@ from shared.model.models import Node, Pod
 from shared.model.reasons import Reason, Severity
 from shared.model.text import counted, listing
 from shared.nodes import downtime
-from shared.nodes.eviction_rules import Terms, loss, name_left, workloads
-from shared.nodes.plan import Plan
+from shared.nodes.actions import Do, Plan, pods_to
+from shared.nodes.eviction_rules import Terms, name_left, workloads
+from shared.workloads.known import is_batch
 
 _NEWS = {
     Reason.PODS_SPARED: ("Left on the node", ("spared",)),
     Reason.PODS_DEFERRED: ("Given time", ("deferred",)),
     Reason.PODS_BLOCKED: (
         "Not evicted yet",
-        ("budget", "several_budgets", "throttled", "denied", "error", "protected"),
+        ("budget", "several_budgets", "throttled", "denied", "error", "protected", "holds_reboot"),
     ),
 }
-#: `plan.in_words` for a pod that a budget refuses, or that asks not to be disrupted.
-_BLOCKED = re.compile(r" refuses$|^leave it: it has ")
 _PODS_PER_ENTRY = 8
 _EASE = "Add a replica to each workload named, or ease its budget."
+_ROOM = "Check that these workloads come back. For the next drain, leave room for one more pod."
 
 
 def planned[I: Incident](
-    incident: I, node: Node, pods: Sequence[Pod], plan: Plan, terms: Terms, risk: str, now: datetime
+    incident: I, node: Node, plan: Plan, terms: Terms, risk: str, now: datetime
 ) -> I:
-    progress = incident.emptying
+    """Notes what the pass is about to do."""
+    progress, pods = incident.emptying, [action.pod for action in plan.values()]
+    waiting = tuple(PodLeft(pod=p.label, uid=p.uid, reason="waiting") for p in pods[:MAX_PODS])
     if progress is None:
-        waiting = tuple(
-            PodLeft(pod=pod.label, uid=pod.uid, reason="waiting") for pod in pods[:MAX_PODS]
-        )
+        count = sum(not pod.stays for pod in pods)
         progress = DrainProgress(
-            began=now, node_uid=node.uid, boot_id=node.boot_id, pods=len(pods), left=waiting
+            began=now, node_uid=node.uid, boot_id=node.boot_id, pods=count, left=waiting
         )
         incident = _started(
-            replace(incident, workloads=workloads(pods)), node, len(pods), terms, risk, now
+            replace(incident, workloads=workloads(pods)), node, count, terms, risk, now
         )
     elif progress.node_uid != node.uid:
         message = "The Node has registered again, without our cordon. Cordoned it again."
         incident = incident.noted(now, Reason.NODE_CORDONED_AGAIN, message)
-    lossy = (
-        f"{pod.label} ({lost})" for pod in plan.evict if (lost := loss(pod) or _protection(pod))
-    )
+        progress = replace(progress, left=waiting)
+    going = [each.pod for each in plan.values() if each.do is Do.EVICT and not each.refusal]
+    lossy = (f"{pod.label} ({lost})" for pod in going if (lost := _loss(pod, now)))
+    releasing = pods_to(Do.RELEASE, plan)
+    moved = (pod.workload for pod in (*going, *releasing) if pod.workload)
     progress = replace(
         progress,
         node_uid=node.uid,
         pods=progress.pods or len(pods),  # a drain that is known only by its mark has no count
         lossy=tuple(dict.fromkeys((*progress.lossy, *lossy)))[:MAX_PODS],
-        committed=progress.committed or bool(plan.evict or plan.release),
-        released=progress.released or bool(plan.release),
+        committed=progress.committed or bool(going or releasing),
+        released=progress.released or bool(releasing),
+        moved=tuple(dict.fromkeys((*progress.moved, *moved)))[:MAX_PODS],
     )
     serving = downtime.with_pods(incident.downtimes, (pod for pod in pods if pod.serving))
     return replace(incident, emptying=progress, downtimes=serving)
@@ -63,17 +65,21 @@ def planned[I: Incident](
 def passed[I: Incident](
     incident: I,
     node: Node,
-    pods: Sequence[Pod],
+    plan: Plan,
     left: Mapping[str, PodLeft],
-    known: Mapping[str, PodLeft],
+    before: DrainProgress | None,
     now: datetime,
     *,
     warn: bool,
 ) -> I:
-    """`warn`: the budgets could not be read at the start, so a refusal is the first sign."""
+    """Notes which pods are still on the node, and tells of those whose reason is new.
+
+    `warn`: the budgets could not be read at the start, so a refusal is the first sign.
+    """
     assert incident.emptying
+    pods = [action.pod for action in plan.values()]
     still = tuple(_explained(left[pod.uid], node) for pod in pods)[:MAX_PODS]
-    empty = all(each.reason == "spared" for each in still)
+    empty = all(each.reason == "spared" for each in left.values())
     emptied = (incident.emptying.emptied or now) if empty else None
     serving = (
         pod.workload for pod in pods if pod.serving and left[pod.uid].reason != "terminating"
@@ -83,26 +89,53 @@ def passed[I: Incident](
         emptying=replace(incident.emptying, left=still, emptied=emptied),
         downtimes=downtime.stopped(incident.downtimes, now, but=serving),
     )
-    new = [each for each in still if each.uid not in known or known[each.uid].reason != each.reason]
+    known = {each.uid: each.reason for each in before.left} if before else {}
+    new = [each for each in still if known.get(each.uid) != each.reason]
     for reason, (heading, reasons) in _NEWS.items():
         if named := [each for each in new if each.reason in reasons]:
-            loud = warn and any("budget" in each.reason for each in named)
+            loud = warn and any(each.reason in ("budget", "several_budgets") for each in named)
             told: tuple[Severity | None, str] = ("warning", _EASE) if loud else (None, "")
             incident = incident.noted(now, reason, f"{heading}: {name_left(named)}.", *told)
     return incident
 
 
 def surged[I: Incident](
-    incident: I, released: Sequence[Pod], refusal: str | None, now: datetime
+    incident: I, plan: Plan, failed: Container[str], refusal: str | None, now: datetime
 ) -> I:
-    if released:
-        message = f"Starting replacements first for {listing([pod.label for pod in released], 15)}."
+    """Notes which pods were surged, and once for each of the others why it was not."""
+    assert incident.emptying
+    progress = incident.emptying
+    if released := [pod.label for pod in pods_to(Do.RELEASE, plan) if pod.uid not in failed]:
+        message = f"Starting replacements first for {listing(released, 15)}."
         incident = incident.noted(now, Reason.REPLACEMENTS_STARTED, message)
-    if refusal and not incident.has_noted(Reason.REPLACEMENT_REFUSED):
+    if refusal and not progress.surge_refused:
         message = f"Pods are evicted without waiting for a replacement. {refusal}"
         advice = "Run `azd env set NODEMEND_ALLOW_SURGE true`, then `azd provision`."
         incident = incident.noted(now, Reason.REPLACEMENT_REFUSED, message, "warning", advice)
-    return incident
+    # A pod that was surged after all, and then given up on, is told of again.
+    told = [uid for uid in progress.not_surged if uid in plan and plan[uid].do is not Do.RELEASE]
+    new = [each for uid, each in plan.items() if each.not_surged and uid not in told]
+    for was_released in (False, True):
+        named = [
+            PodLeft(pod=each.pod.label, uid="", reason="queued", detail=each.not_surged or "")
+            for each in new
+            if each.pod.let_go == was_released
+        ]
+        if named and was_released:
+            message = (
+                f"Gave up waiting for a replacement, so these are evicted: {name_left(named)}."
+            )
+            incident = incident.noted(now, Reason.REPLACEMENT_FAILED, message, "warning", _ROOM)
+        elif named:
+            incident = incident.noted(
+                now, Reason.PODS_NOT_SURGED, f"Not surged: {name_left(named)}."
+            )
+    progress = replace(
+        progress,
+        not_surged=(*told, *(each.pod.uid for each in new))[:MAX_PODS],
+        surge_refused=progress.surge_refused or bool(refusal),
+    )
+    return replace(incident, emptying=progress)
 
 
 def deleting[I: Incident](incident: I, doomed: Sequence[Pod], now: datetime) -> I:
@@ -118,12 +151,13 @@ def deleting[I: Incident](incident: I, doomed: Sequence[Pod], now: datetime) -> 
     return replace(incident, emptying=progress).noted(now, Reason.PODS_DELETED, message, "warning")
 
 
-def observed[I: Incident](incident: I, actions: Mapping[str, str], now: datetime) -> tuple[I, str]:
+def observed[I: Incident](
+    incident: I, actions: Mapping[str, str], now: datetime, blocked: Sequence[str] = ()
+) -> tuple[I, str]:
     """Names every pod in the timeline. Also gives the first of them, for the card."""
     lines = [f"{pod}: {action}" for pod, action in actions.items()]
     for some in batched(lines[:MAX_PODS], _PODS_PER_ENTRY, strict=False):
         incident = incident.noted(now, Reason.PODS_PLANNED, f"It would, for {'; '.join(some)}.")
-    blocked = [pod for pod, action in actions.items() if _BLOCKED.search(action)]
     incident = replace(incident, blocked_by=tuple(blocked[:MAX_PODS]))
     more = f"; and {len(lines) - 5} more" if len(lines) > 5 else ""
     return incident, f" For {'; '.join(lines[:5])}{more}." if lines else ""
@@ -145,10 +179,14 @@ def _started[I: Incident](
     )
 
 
-def _protection(pod: Pod) -> str | None:
-    if pod.protected_by:
+def _loss(pod: Pod, now: datetime) -> str | None:
+    if pod.workload is None:
+        return "no controller will start it again"
+    if pod.empty_dir:
+        return "its emptyDir data is lost"
+    if pod.is_protected(now):
         return f"it has {pod.protected_by}"
-    return "its Job had not finished" if pod.kind == "Job" and pod.phase == "Running" else None
+    return "its Job had not finished" if is_batch(pod) and pod.phase == "Running" else None
 
 
 def _explained(left: PodLeft, node: Node) -> PodLeft:

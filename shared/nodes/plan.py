@@ -1,29 +1,36 @@
-"""What one pass of a drain does with each pod: evict it, start its replacement, or wait. Pure.
+"""Decides what one pass of a drain does with each pod: evict it, surge it, or wait. Pure.
 
-Every wait ends at the pod's last moment, which still leaves it its whole grace.
+Every wait ends at the pod's last moment, which still leaves it its whole grace. A drain that we
+choose then goes through `careful.py`, which holds back what it must not do yet.
 """
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import cached_property
 
-from shared.model.incidents import DrainProgress, PodLeft, WhyLeft
-from shared.model.models import TEMPLATE_HASH, Eviction, Pod
-from shared.model.text import listing
-from shared.nodes.eviction_rules import Terms, loss
-from shared.nodes.neighbours import Neighbours
+from shared.model.incidents import DrainProgress, PodLeft
+from shared.model.models import Pod
+from shared.nodes.actions import Do, Plan, PodAction, Why, wait
+from shared.nodes.eviction_rules import Terms
+from shared.workloads import copies, operators, surge
+from shared.workloads.known import Workloads, is_batch
+from shared.workloads.names import HASH_LABELS
+from shared.workloads.operators import Moves
+from shared.workloads.storage import Loss
+
+_SPARED = {
+    Loss.NO_CONTROLLER: Why.NO_CONTROLLER,
+    Loss.EMPTY_DIR: Why.EMPTY_DIR,
+    Loss.LOCAL_VOLUME: Why.LOCAL_VOLUME,
+}
+#: The longest that a forced drain keeps a pod for the sake of a read that fails.
+_LONGEST_READ = timedelta(seconds=30)
+_NOTHING_KNOWN = Workloads()
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Plan:
-    evict: Sequence[Pod] = ()
-    #: Their ReplicaSets are to let them go, and so start others.
-    release: Sequence[Pod] = ()
-    #: By UID, every pod that is not evicted in this pass.
-    left: Mapping[str, PodLeft]
-
-
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Planner:
     terms: Terms
     #: None before the first pass.
@@ -38,161 +45,166 @@ class Planner:
     def end(self) -> datetime:
         return self.terms.deadline or self.began + self.terms.timeout
 
-    def has_time(self, pod: Pod) -> bool:
+    def last_moment(self, pod: Pod) -> datetime:
         last = self.end - timedelta(seconds=pod.grace) - self.terms.margin
-        if self.terms.deadline is None:  # nothing cuts its grace short then
-            last = max(last, self._halfway)
-        return self.now < last
+        # Without a deadline nothing cuts its grace short.
+        return last if self.terms.deadline else max(last, self._halfway)
 
-    def may_need_replacement(self, pod: Pod) -> bool:
-        """From the pod alone, which says whether its neighbours are worth reading."""
-        able = pod.kind == "Deployment" and TEMPLATE_HASH in pod.labels and pod.serving
-        spared = not self.terms.hard and loss(pod)
-        return self.terms.surge and able and not spared and self.has_time(pod)
+    def has_time(self, pod: Pod) -> bool:
+        return self.now < self.last_moment(pod)
 
-    def needs_replacement(self, pod: Pod, around: Neighbours) -> bool:
-        return self.may_need_replacement(pod) and bool(
-            around.is_last(pod) or around.stuck_budget(pod)
-        )
+    def is_patient(self, pod: Pod) -> bool:
+        """Says whether the pod may still wait for a call that has failed to be tried again.
 
-    def plan(self, pods: Sequence[Pod], around: Neighbours | None) -> Plan:
-        """`around` is None if it could not be read. Pods that need it then wait, while they can."""
-        release = [pod for pod in pods if around and self._is_released(pod, around)]
-        before = {each.uid: each for each in self.progress.left} if self.progress else {}
-        left = {pod.uid: _left(pod, "replacing", "its replacement is starting") for pod in release}
+        That ends early, since a budget may need the rest of the time to move its pods in turn.
+        """
+        return self.now < self.began + min(_LONGEST_READ, (self.last_moment(pod) - self.began) / 4)
+
+    def needs_workload(self, pod: Pod) -> bool:
+        """Says, from the pod alone, whether what is done with it depends on its workload."""
+        if pod.terminating:
+            return False
+        if not self.terms.hard or pod.let_go:
+            return True
+        may_wait = pod.critical or is_batch(pod) or pod.is_protected(self.now)
+        return self.has_time(pod) and (may_wait or self._turns_on_its_workload(pod))
+
+    def to_release(self, pods: Sequence[Pod], known: Workloads) -> list[Pod]:
+        """Gives the pods that would be surged, going by what is known so far."""
+        return [each.pod for each in self.plan(pods, known).values() if each.do is Do.RELEASE]
+
+    def plan(self, pods: Sequence[Pod], known: Workloads | None) -> Plan:
+        """Decides for each pod. `known` is None if it was not read, or could not be."""
+        plan: Plan = {}
+        releasing: Counter[str | None] = Counter()
         for pod in pods:
-            if pod.uid not in left and (why := self._waits(pod, before.get(pod.uid), around)):
-                left[pod.uid] = why
-        ordinary = any(
-            not p.critical and not (p.uid in left and left[p.uid].reason == "spared") for p in pods
-        )
+            plan[pod.uid] = action = self._decide(pod, known, releasing[pod.workload])
+            releasing[pod.workload] += action.do is Do.RELEASE
+        ordinary = any(not (each.pod.critical or each.stays) for each in plan.values())
         for pod in pods if ordinary and self.now < self._halfway else ():
-            if pod.critical and pod.uid not in left and self.has_time(pod):
-                left[pod.uid] = _left(pod, "queued", "it is critical, and goes last")
-        return Plan(evict=[pod for pod in pods if pod.uid not in left], release=release, left=left)
+            if pod.critical and plan[pod.uid].do is Do.EVICT and self._can_wait(pod, known):
+                plan[pod.uid] = wait(pod, Why.CRITICAL)
+        return plan
 
-    def must_check_first(self) -> bool:
-        """A drain that we choose evicts nothing until it is known that it can finish."""
-        return not self.terms.hard and not (self.progress and self.progress.committed)
+    @cached_property
+    def before(self) -> dict[str, PodLeft]:
+        """Gives, by UID, why the last pass left each pod."""
+        return {each.uid: each for each in self.progress.left} if self.progress else {}
 
     @property
     def _halfway(self) -> datetime:
         return self.began + (self.end - self.began) / 2
 
-    def _is_released(self, pod: Pod, around: Neighbours) -> bool:
-        by_hash = any(budget.selects_on_hash for budget in around.budgets.get(pod.uid, ()))
-        refuses = pod.protected_by and not self.terms.hard
-        return self.needs_replacement(pod, around) and not (
-            around.why_not_twice(pod) or by_hash or refuses
+    def _decide(self, pod: Pod, known: Workloads | None, releasing: int) -> PodAction:
+        if kept := self._kept(pod, known or _NOTHING_KNOWN):
+            return kept
+        if known is None and self._waits_for_a_read(pod):
+            return wait(pod, Why.UNREAD)
+        action = self._surged(pod, known, releasing)
+        if action.do is not Do.EVICT:
+            return action
+        before = self.before.get(pod.uid)
+        if before and before.retry_at and self.now < before.retry_at:
+            return PodAction(pod, Do.WAIT, refusal=before)
+        later = self._given_time(pod, known)
+        return replace(later, not_surged=action.not_surged) if later else action
+
+    def _kept(self, pod: Pod, known: Workloads) -> PodAction | None:
+        """Gives the reason for which no eviction is to be sent for the pod at all."""
+        protected = not self.terms.hard and pod.is_protected(self.now)
+        if pod.terminating:
+            if protected and pod.stops_by and self.now < pod.stops_by:
+                return wait(pod, Why.FINISHING, pod.protected_by or "")
+            return wait(pod, Why.TERMINATING)
+        for loss in known.losses(pod) if self.terms.spares else ():
+            if loss in self.terms.spares:
+                return wait(pod, _SPARED[loss], known.local_claim(pod) or "")
+        return wait(pod, Why.PROTECTED, pod.protected_by or "") if protected else None
+
+    def _turns_on_its_workload(self, pod: Pod) -> bool:
+        return (
+            (self.terms.surge and surge.can_be_released(pod))
+            or operators.moves(pod) is Moves.AFTER_SWITCHOVER
+            or (bool(pod.claims) and Loss.LOCAL_VOLUME in self.terms.spares)
         )
 
-    def _waits(self, pod: Pod, before: PodLeft | None, around: Neighbours | None) -> PodLeft | None:
-        terms = self.terms
-        if pod.terminating:
-            return _left(pod, "terminating")
-        if not terms.hard and (lost := loss(pod)):
-            return _left(pod, "spared", f"spared: if evicted, {lost}")
-        if not terms.hard and pod.protected_by:
-            return _left(pod, "protected", f"it has {pod.protected_by}")
-        if self.has_time(pod) and (why := self._is_given_time(pod, around)):
-            return why
-        return before if before and before.retry_at and self.now < before.retry_at else None
+    def _waits_for_a_read(self, pod: Pod) -> bool:
+        if not self.terms.hard:
+            return True
+        if pod.let_go:
+            return self.has_time(pod)
+        return self._turns_on_its_workload(pod) and self.is_patient(pod)
 
-    def _is_given_time(self, pod: Pod, around: Neighbours | None) -> PodLeft | None:
-        terms, waited = self.terms, self.now - self.began
-        if pod.protected_by:
-            return _left(pod, "deferred", f"it has {pod.protected_by}, and gets what time there is")
-        if pod.kind == "Job" and pod.phase == "Running" and (terms.hard or waited < terms.job_wait):
-            return _left(pod, "deferred", "its Job is given time to finish")
-        if pod.released and not (around and is_replaced(pod, around)):
-            return _left(pod, "replacing", "its replacement is starting")
-        if around is None and self.may_need_replacement(pod):
-            return _left(pod, "queued", "its workload's other pods could not be read")
-        if terms.load_balancer_wait and waited < terms.load_balancer_wait:
-            return _left(pod, "queued", "the node is leaving its load balancers")
+    def _surged(self, pod: Pod, known: Workloads | None, releasing: int) -> PodAction:
+        """Gives the next step of the pod's surge, which in the end is its eviction."""
+        if pod.let_go:
+            return self._while_released(pod, known)
+        if not self.terms.surge or pod.released:
+            return PodAction(pod, Do.EVICT)
+        if why := self._why_not_surged(pod, known, releasing):
+            return PodAction(pod, Do.EVICT, not_surged=why)
+        return PodAction(pod, Do.RELEASE, Why.REPLACING)
+
+    def _why_not_surged(self, pod: Pod, known: Workloads | None, releasing: int) -> str | None:
+        if pod.kind not in HASH_LABELS:
+            return copies.why_not_twice(pod, _NOTHING_KNOWN)
+        if not surge.can_be_released(pod):
+            return "it has no hash label" if pod.ready else "it is not Ready"
+        if not self.has_time(pod):
+            return f"its grace of {pod.grace}s takes all the time that is left"
+        if known is None:
+            return "its workload could not be read in time"
+        if not surge.is_wanted(pod, known):
+            return "its workload has a Ready pod on another node"
+        if known.refusal:
+            return "a call that it takes was refused"
+        if not self.terms.hard and len(known.budgets.get(pod.uid, ())) > 1:
+            return "its budgets overlap, so it could never be evicted"
+        if why := surge.why_not_released(pod, known):
+            return why
+        if releasing >= surge.room_for_more(pod, known):
+            return "as many of its workload's pods are surged as its maxSurge allows"
         return None
 
+    def _while_released(self, pod: Pod, known: Workloads | None) -> PodAction:
+        if known and surge.is_replaced(pod, known, self.now):
+            return PodAction(pod, Do.EVICT)
+        if known and (why := surge.why_none_comes(pod, known, self.now)):
+            # A budget with maxUnavailable or a percentage counts only pods that have an owner.
+            worthwhile = self.has_time(pod) or pod.uid in known.budgets
+            if worthwhile and surge.can_be_given_back(pod, known):
+                return PodAction(pod, Do.GIVE_BACK, Why.GIVEN_BACK, not_surged=why)
+            return PodAction(pod, Do.EVICT, not_surged=why)
+        if self.has_time(pod):
+            return wait(pod, Why.REPLACING)
+        return PodAction(pod, Do.EVICT, not_surged="its replacement was not Ready in time")
 
-def is_replaced(pod: Pod, around: Neighbours) -> bool:
-    """For a released pod: whether it is needed no longer."""
-    assert pod.released
-    if pod.released.workload in around.deployments:
-        deployment = around.deployments[pod.released.workload]
-        if deployment is None or deployment.replicas == 0:
-            return True
-    since = pod.released.at.replace(microsecond=0)
-    starting = any(not p.ready and p.created and p.created >= since for p in around.others(pod))
-    return not pod.ready or (around.has_cover(pod) and not starting)
+    def _given_time(self, pod: Pod, known: Workloads | None) -> PodAction | None:
+        if not self.has_time(pod):
+            return None
+        terms, waited, operator = self.terms, self.now - self.began, operators.operator_of(pod)
+        switches = operator and operator.moves is Moves.AFTER_SWITCHOVER and pod.ready
+        if operator and switches and known and known.peers(pod) and self.now < self._halfway:
+            return wait(pod, Why.SWITCHOVER, operator.name)
+        if pod.is_protected(self.now) and self._can_wait(pod, known):
+            return wait(pod, Why.GIVEN_TIME, pod.protected_by or "")
+        working = is_batch(pod) and pod.phase == "Running"
+        if working and (self._can_wait(pod, known) if terms.hard else waited < terms.job_wait):
+            return wait(pod, Why.JOB)
+        if terms.load_balancer_wait and waited < terms.load_balancer_wait:
+            return wait(pod, Why.LOAD_BALANCERS)
+        return None
 
+    def _can_wait(self, pod: Pod, known: Workloads | None) -> bool:
+        """Says whether the pod's budget is sure to let it go later, with all that must leave too.
 
-def to_try(pods: Sequence[Pod], plan: Plan) -> list[Pod]:
-    """The pods whose eviction a dry run must allow. A replacement makes room for the others."""
-    kept = ("terminating", "spared", "protected", "replacing")
-    return [pod for pod in pods if not (pod.uid in plan.left and plan.left[pod.uid].reason in kept)]
-
-
-def held_back(plan: Plan, refusals: Mapping[str, PodLeft]) -> Plan:
-    """The plan, or one that does nothing if any pod cannot go."""
-    left = {**plan.left, **refusals}
-    blockers = [
-        each.pod for each in left.values() if each.uid in refusals or each.reason == "protected"
-    ]
-    if not blockers:
-        return plan
-    why = f"nothing is evicted while {listing(blockers, 2)} cannot go"
-    waiting = {pod.uid: _left(pod, "queued", why) for pod in (*plan.evict, *plan.release)}
-    return Plan(left={**plan.left, **waiting, **refusals})
-
-
-def at_risk(pods: Sequence[Pod], plan: Plan, around: Neighbours) -> str:
-    """Which workloads this drain will hurt, while somebody can still act."""
-    blocked, alone = {}, {}
-    for pod in pods:
-        if (
-            pod.terminating
-            or pod in plan.release
-            or (pod.uid in plan.left and plan.left[pod.uid].reason == "spared")
-        ):
-            continue
-        name = pod.workload or f"Pod {pod.label}"
-        if len(around.budgets.get(pod.uid, ())) > 1:
-            blocked[name] = f"{name} (its budgets overlap)"
-        elif budget := around.stuck_budget(pod):
-            blocked[name] = f"{name} (budget {budget.name})"
-        elif around.is_last(pod):
-            alone[name] = name
-    text = (
-        f" A PodDisruptionBudget will not let these go: {listing([*blocked.values()], 8)}."
-        * bool(blocked)
-    )
-    return text + f" These will have no Ready pod for a while: {listing([*alone], 8)}." * bool(
-        alone
-    )
-
-
-def in_words(pod: Pod, plan: Plan, around: Neighbours) -> str:
-    """What would be done with it, for observe mode."""
-    if pod in plan.release:
-        return "start its replacement, then evict it"
-    if left := plan.left.get(pod.uid):
-        later = (
-            "leave it"
-            if left.reason in ("spared", "protected", "terminating")
-            else "evict it later"
-        )
-        return f"{later}: {left.detail or left.reason}"
-    if budget := around.stuck_budget(pod):
-        return f"try to evict it, which the budget {budget.name} refuses"
-    return "evict it, leaving its workload no Ready pod" if around.is_last(pod) else "evict it"
-
-
-def answered(pod: Pod, answer: Eviction, now: datetime) -> PodLeft:
-    # Even for a pod that is gone, since only a listing can tell that the node is empty.
-    if answer.outcome == "accepted" or answer.outcome == "gone":
-        return _left(pod, "terminating")
-    retry_at = now + timedelta(seconds=answer.retry_after) if answer.retry_after else None
-    return replace(_left(pod, answer.outcome, answer.detail), retry_at=retry_at)
-
-
-def _left(pod: Pod, reason: WhyLeft, detail: str = "") -> PodLeft:
-    return PodLeft(pod=pod.label, uid=pod.uid, reason=reason, detail=detail)
+        If it is not, the pods ask at once, and take their turns as replacements become Ready. The
+        last of them may then wait again.
+        """
+        if not self.has_time(pod):
+            return False
+        if known is None:
+            return self.now < self._halfway
+        leaving = {pod.node, *known.cordoned}
+        budgets = known.budgets.get(pod.uid, ()) if pod.ready else ()
+        return all(each.spare_without(leaving) >= 0 for each in budgets)

@@ -1,7 +1,6 @@
-"""Starts a pod's replacement while the pod goes on serving, and leaves no such pod behind.
+"""The patches that release a pod and undo that, and the care that no released pod is left behind.
 
-Without its template hash a pod is not its ReplicaSet's, which starts another. Services still
-select it, and the Deployment is not touched.
+shared/workloads/surge.py decides. infra/admission-surge.yaml allows just these three patches.
 """
 
 from collections.abc import Sequence
@@ -11,43 +10,47 @@ import msgspec
 
 from shared.adapters.protocols import Kube
 from shared.model.errors import Conflict, Gone, NotSent, Refused, Throttled, Unavailable
+from shared.model.ids import ClusterId
 from shared.model.incidents import Incident
-from shared.model.models import RELEASED, TEMPLATE_HASH, Pod, Released
-from shared.nodes import neighbour_reads
-from shared.nodes.neighbours import Neighbours
+from shared.model.models import ARGO_CD_OPTIONS, RELEASED, Pod, Released
+from shared.nodes import workload_reads
+from shared.nodes.actions import Do, Plan, PodAction
+from shared.services import Services
 from shared.threads import Threads
+from shared.workloads import surge
+from shared.workloads.known import Workloads
+from shared.workloads.names import HASH_LABELS
 
 _WITHIN = 10.0
+#: A ReplicaSet adopts a pod at once. If it has not after these pauses, the sweep looks again.
+_PAUSES = (0.2, 0.5, 1.0)
 
 
-def release(
-    kube: Kube, incident: Incident, pods: Sequence[Pod], now: datetime
-) -> dict[str, Refused]:
-    """Gives the lasting refusals, by UID. Any other failure is for the next pass."""
+def patch(kube: Kube, incident: Incident, plan: Plan, now: datetime) -> dict[str, Unavailable]:
+    """Releases pods and gives them back, as the plan says. Gives each failure, by UID."""
 
-    def one(pod: Pod) -> Refused | None:
-        assert pod.workload
-        mark = Released(
-            pod.labels[TEMPLATE_HASH], pod.workload, incident.id, incident.cluster_id.key, now
-        )
+    def one(action: PodAction) -> Unavailable | None:
         try:
-            kube.patch_pod(
-                pod,
-                {TEMPLATE_HASH: None, RELEASED: "true"},
-                {RELEASED: msgspec.json.encode(mark).decode()},
-            )
-        except (Conflict, Gone, Throttled, NotSent):
-            return None
-        except Refused as error:
+            if action.do is Do.RELEASE:
+                _release(kube, action.pod, incident, now)
+            else:
+                _give_back(kube, action.pod)
+        except Unavailable as error:
             return error
-        except Unavailable:
-            return None
         return None
 
+    if not (actions := [a for a in plan.values() if a.do in (Do.RELEASE, Do.GIVE_BACK)]):
+        return {}
     with Threads(8, thread_name_prefix="release") as pool:
-        return {
-            pod.uid: error for pod, error in zip(pods, pool.map(one, pods), strict=True) if error
-        }
+        errors = zip(actions, pool.map(one, actions), strict=True)
+        return {action.pod.uid: error for action, error in errors if error}
+
+
+def is_lasting(error: Unavailable) -> bool:
+    """Says whether a patch that failed so would fail again."""
+    return isinstance(error, Refused) and not isinstance(
+        error, Conflict | Gone | Throttled | NotSent
+    )
 
 
 def released(kube: Kube) -> list[Pod]:
@@ -58,40 +61,82 @@ def released(kube: Kube) -> list[Pod]:
     ]
 
 
-def settle(kube: Kube, pods: Sequence[Pod]) -> dict[str, str]:
-    """For released pods that no drain will evict. Gives what was done, by pod."""
-    around = neighbour_reads.with_deployments(kube, neighbour_reads.around(kube, pods), pods)
-    return {pod.label: _settle(kube, pod, around) for pod in pods}
+def settle(services: Services, cluster: ClusterId, pods: Sequence[Pod]) -> dict[str, str]:
+    """Deals with released pods that no drain will evict. Gives what was done, by pod."""
+    known = workload_reads.read(services.kube(cluster), pods)
+    return {pod.label: _settle(services, services.kube(cluster), pod, known) for pod in pods}
 
 
-def can_be_adopted(pod: Pod, around: Neighbours) -> bool:
-    """Whether its ReplicaSet is still there to take it back. It then removes the pod too many."""
-    assert pod.released
-    owned = [
-        p for p in around.pods.get(pod.workload or "", ()) if not (p.released or p.terminating)
-    ]
-    if any(p.labels.get(TEMPLATE_HASH) == pod.released.hash for p in owned):
-        return True
-    deployment = around.deployments.get(pod.workload or "")
-    return not owned and deployment is not None and deployment.replicas > 0
-
-
-def _settle(kube: Kube, pod: Pod, around: Neighbours) -> str:
-    assert pod.released
-    if can_be_adopted(pod, around):
-        kube.patch_pod(pod, {TEMPLATE_HASH: pod.released.hash, RELEASED: None}, {RELEASED: None})
+def _settle(services: Services, kube: Kube, pod: Pod, known: Workloads) -> str:
+    # A ReplicaSet with a pod too many drops the newest, which would be the healthy replacement.
+    serving = {each.uid for each in known.cover(pod)}
+    replaced = any(each.uid in serving for each in surge.replacements(pod, known))
+    if pod.let_go and replaced and _is_evicted(kube, pod):
+        return "evicted"
+    if pod.let_go and surge.can_be_given_back(pod, known):
+        _give_back(kube, pod)
+        pod = _when_adopted(services, kube, pod)
+        if not _is_adopted(pod):
+            return "offered to its ReplicaSet, which has not taken it back yet"
+    if _is_adopted(pod):
+        _unmark(kube, pod)
         return "given back to its ReplicaSet"
-    wanted = (deployment := around.deployments.get(pod.workload or "")) and deployment.replicas
-    if (
-        pod.ready
-        and not around.has_cover(pod)
-        and (wanted or pod.workload not in around.deployments)
-    ):
-        return "kept, until its Deployment has another Ready pod"
+    unwanted = surge.is_unwanted(pod, known)
+    if pod.ready and not (unwanted or any(peer.ready for peer in known.peers(pod))):
+        return f"kept, until its {pod.kind} has another Ready pod"
     (answer,) = kube.evict([(pod, max(1, pod.grace))], _WITHIN)
     if answer.outcome in ("accepted", "gone"):
         return "evicted"
-    if wanted or answer.outcome not in ("budget", "several_budgets"):
+    if not unwanted or answer.outcome not in ("budget", "several_budgets"):
         raise Refused(f"{pod.label} could not be evicted: {answer.detail or answer.outcome}")
-    kube.delete_pod(pod, max(1, pod.grace))  # a budget has outlived the Deployment that it guarded
+    kube.delete_pod(pod, max(1, pod.grace))  # a budget has outlived the workload that it guarded
     return "deleted"
+
+
+def _is_evicted(kube: Kube, pod: Pod) -> bool:
+    (answer,) = kube.evict([(pod, max(1, pod.grace))], _WITHIN)
+    return answer.outcome in ("accepted", "gone")
+
+
+def _is_adopted(pod: Pod) -> bool:
+    return pod.owner is not None and not pod.let_go
+
+
+def _when_adopted(services: Services, kube: Kube, pod: Pod) -> Pod:
+    """Reads a pod that was given back until it has an owner, and gives it as last seen."""
+    for pause in _PAUSES:
+        services.sleep(pause)
+        marked = kube.pods_by_label(pod.namespace, RELEASED, ["true"])
+        pod = next((each for each in marked if each.uid == pod.uid), pod)
+        if _is_adopted(pod):
+            break
+    return pod
+
+
+def _release(kube: Kube, pod: Pod, incident: Incident, now: datetime) -> None:
+    """Takes the hash label off. The same patch records all that it takes to undo that."""
+    assert pod.workload
+    label = HASH_LABELS[pod.kind]
+    mark = Released(pod.labels[label], pod.workload, incident.id, incident.cluster_id.key, now)
+    options = {
+        key: f"{pod.argo_cd[key]},{option}" if key in pod.argo_cd else option
+        for key, option in ARGO_CD_OPTIONS.items()
+    }
+    annotations = {RELEASED: msgspec.json.encode(mark).decode(), **options}
+    kube.patch_pod(pod, {label: None, RELEASED: "true"}, annotations)
+
+
+def _give_back(kube: Kube, pod: Pod) -> None:
+    """Puts the hash label back. The mark stays, so that a pod which nobody adopts is found."""
+    assert pod.released
+    kube.patch_pod(pod, {HASH_LABELS[pod.kind]: pod.released.hash}, {})
+
+
+def _unmark(kube: Kube, pod: Pod) -> None:
+    options = {
+        key: None
+        if value == ARGO_CD_OPTIONS[key]
+        else value.removesuffix(f",{ARGO_CD_OPTIONS[key]}")
+        for key, value in pod.argo_cd.items()
+    }
+    kube.patch_pod(pod, {RELEASED: None}, {RELEASED: None, **options})

@@ -221,6 +221,7 @@ class Drain(Section):
     spot_taint: bool = True
     max_optional: Share = "10%"
     delete_blocked_pods: bool = False
+    delete_emptydir_data: bool = False
     job_wait: Duration = 5 * MINUTE
     leave_load_balancers: bool = False
     load_balancer_wait: Duration = 30 * SECOND

@@ -56,6 +56,7 @@ TITLES: dict[str, str] = {
     Reason.DRAIN_CANCELLED: "Drain cancelled",
     Reason.DRAIN_OBSERVED: "Would drain (observe mode)",
     Reason.REPLACEMENT_REFUSED: "Replacements cannot be started first",
+    Reason.REPLACEMENT_FAILED: "A replacement cannot start",
     Reason.POD_LEFT_RELEASED: "A released pod is left over",
     Reason.PODS_FAILED_OVER: "Pods failed over",
     Reason.FAILOVER_REFUSED: "Pods cannot be failed over",

@@ -6,10 +6,13 @@ import msgspec
 import pytest
 
 from shared.adapters.kube.manifests import NodeManifest
-from shared.adapters.kube.workload_manifests import PodManifest, VolumeManifest
+from shared.adapters.kube.pod_manifests import PodManifest
+from shared.adapters.kube.volume_manifests import VolumeManifest
 from shared.model.models import MARK, REMEDIATOR_TAINT, Mark, Pod
 from shared.nodes import eviction_rules, marks
 from shared.nodes.plan import Planner
+from shared.workloads.known import Workloads
+from shared.workloads.storage import Loss
 from tests.rules.builders import NOW, node
 
 HARD = eviction_rules.Terms(why="", hard=True, deadline=NOW, min_grace=timedelta(seconds=30))
@@ -53,7 +56,11 @@ def owned_by(kind):
         ({"status": {"phase": "Succeeded"}}, "stays", "stays"),
         ({"status": {"phase": "Failed"}}, "stays", "stays"),
         ({}, "evict", "spared"),
-        ({"metadata": owned_by("Job"), "spec": {"volumes": [{"emptyDir": {}}]}}, "evict", "spared"),
+        (
+            {"metadata": owned_by("Job"), "spec": {"volumes": [{"name": "data", "emptyDir": {}}]}},
+            "evict",
+            "spared",
+        ),
         ({"metadata": {"deletionTimestamp": "2026-03-10T09:00:00Z"}}, "terminating", "terminating"),
     ],
 )
@@ -61,10 +68,10 @@ def test_which_pods_go(manifest, hard, optional):
     pod = decoded(PodManifest, **manifest).model()
 
     def fate(terms):
-        left = Planner(terms, None, NOW).plan([pod], None).left.get(pod.uid)
-        return "stays" if pod.stays else left.reason if left else "evict"
+        why = Planner(terms, None, NOW).plan([pod], Workloads())[pod.uid].why
+        return "stays" if pod.stays else why.code if why else "evict"
 
-    assert (fate(HARD), fate(replace(HARD, hard=False))) == (hard, optional)
+    assert (fate(HARD), fate(replace(HARD, hard=False, spares=frozenset(Loss)))) == (hard, optional)
 
 
 def mark_in(patch):

@@ -6,7 +6,9 @@ import math
 import pytest
 
 from shared.adapters.kube.manifests import decode, decode_page
-from shared.adapters.kube.workload_manifests import DeploymentManifest, PodManifest, VolumeManifest
+from shared.adapters.kube.pod_manifests import PodManifest
+from shared.adapters.kube.volume_manifests import VolumeManifest
+from shared.adapters.kube.workload_manifests import ControllerManifest
 
 UNREACHABLE = {"key": "node.kubernetes.io/unreachable", "operator": "Exists", "effect": "NoExecute"}
 MARK = {"hash": "abc", "incident": "drain-1", "cluster": "c", "at": "2026-03-10T09:00:00Z"}
@@ -27,7 +29,7 @@ def read(model, metadata=None, **spec):
     ],
 )
 def test_whether_a_deployment_may_have_a_pod_too_many(strategy, safe):
-    assert (read(DeploymentManifest, strategy=strategy).one_at_a_time is None) == safe
+    assert (read(ControllerManifest, strategy=strategy).one_at_a_time is None) == safe
 
 
 @pytest.mark.parametrize(

@@ -32,11 +32,11 @@ def lift_any_cordon(node, incident):
     return release and (release[0], {**release[1], "unschedulable": None}, *release[2:])
 
 
-def only_deployments_run_twice(around, pod):
+def only_deployments_run_twice(pod, known):
     return None if pod.kind == "Deployment" else "it is not a Deployment's"
 
 
-def left_alone(kube, pod, around):
+def left_alone(services, kube, pod, known):
     return "left alone"
 
 
@@ -88,7 +88,10 @@ WORKLOAD_MUTATIONS = {
     ),
     "any pod may run twice": (
         must.ONE_COPY,
-        {"shared.nodes.neighbours.Neighbours.why_not_twice": only_deployments_run_twice},
+        {
+            "shared.workloads.surge.why_not_twice": only_deployments_run_twice,
+            "repair.failover.rules.why_not_twice": only_deployments_run_twice,
+        },
     ),
     "no settling of released pods": (must.NO_STRAYS, {"shared.nodes.surge._settle": left_alone}),
     "no lifting of the taint": (must.NO_STRAYS, {"repair.failover.run.lift_taint": nothing}),

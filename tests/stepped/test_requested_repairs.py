@@ -92,7 +92,7 @@ def test_a_node_that_keeps_registering_again_goes_to_a_person_in_the_end(world, 
 
 def test_a_budget_is_not_overridden(world, terminal, vm):
     pod = vm.add_pod("db", budgets=[Budget("db")])
-    assert "a PodDisruptionBudget refuses" in terminal.repair(vm).text
+    assert "the budget db refuses" in terminal.repair(vm).text
     assert world.finish(vm).outcome == "handed_over"
     assert (vm.calls, pod.evicted) == ([], None)
 

@@ -103,8 +103,7 @@ def test_a_volume_that_many_may_mount_is_no_obstacle(world, shop, vm):
 
 
 def test_when_time_runs_out_the_pod_is_evicted_with_its_whole_grace(world, shop, vm):
-    (pod,) = shop.deployment("web", on=[vm], grace=120).pods
-    shop.full = True
+    (pod,) = shop.deployment("web", on=[vm], grace=120, starts_in="20m").pods
     vm.schedule("Redeploy")
     assert world.finish(vm).outcome == "drained"
     assert at("7m30s") < pod.evicted <= at("8m")
@@ -176,7 +175,7 @@ def test_it_surges_without_the_table_and_the_engine(world, shop, vm):
     assert (world.finish(vm).outcome, web.downtime) == ("drained", NONE)
 
 
-@pytest.mark.parametrize("call", ["kube.patch_pod", "kube.deployment"])
+@pytest.mark.parametrize("call", ["kube.patch_pod", "kube.controller", "kube.selectors"])
 def test_without_the_right_it_evicts_at_once_and_names_the_parameter(world, shop, vm, call):
     (pod,) = shop.deployment("web", on=[vm]).pods
     world.wire.fail(call, Forbidden("403"))

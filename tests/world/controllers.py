@@ -10,8 +10,12 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import count
 
-from shared.model import models
-from shared.model.models import TEMPLATE_HASH
+from shared.workloads import names
+from shared.workloads.budgets import share
+from shared.workloads.controllers import Controller
+from shared.workloads.names import HASH_LABELS
+from shared.workloads.selectors import Selector
+from shared.workloads.storage import Volume
 from tests.world.clock import span
 
 OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
@@ -32,7 +36,13 @@ class Workload:
     fields: dict
     #: Whether two copies of one of its pods must never run.
     at_most_one: bool
-    min_available: int | None = None
+    #: Its budget has one of these two.
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
+    #: More fields of its Controller.
+    spec: dict = field(default_factory=dict)
+    #: How many pods its ResourceQuota allows. Those that are terminating count too.
+    quota: int | None = None
     hash: str = "v1"
     #: The times at which it really had no pod serving. The last may go on.
     outages: list = field(default_factory=list)
@@ -55,21 +65,71 @@ class Workload:
     def change(self, **fields):
         """A new `hash` is a rollout, and `replicas` of None deletes it."""
         vars(self).update(fields)
-        self.controllers.publish(self)
+        self.controllers.wake()
+
+    @property
+    def hash_label(self):
+        return HASH_LABELS.get(self.kind)
+
+    @property
+    def over_quota(self):
+        return self.quota is not None and len(self.pods) >= self.quota
+
+    def owned(self, template_hash):
+        """Gives the pods that one of its ReplicaSets selects and keeps."""
+        live = (pod for pod in self.pods if not pod.model.terminating)
+        return [pod for pod in live if pod.model.labels.get(self.hash_label) == template_hash]
+
+    def controller(self, name):
+        """Gives itself or one of its ReplicaSets. An old one goes with its last pod."""
+        if self.replicas is None:
+            return None
+        short = self.hash_label and self.over_quota and len(self.owned(self.hash)) < self.replicas
+        if name == self.title:
+            return Controller(
+                replicas=self.replicas,
+                selector=Selector({"app": self.name}),
+                cannot_create="exceeded quota: pods" if short else None,
+                **self.spec,
+            )
+        template_hash = name.removeprefix(names.replica_set(self.title, ""))
+        wanted = self.replicas if template_hash == self.hash else len(self.owned(template_hash))
+        if template_hash == name or not (wanted or template_hash == self.hash):
+            return None
+        selector = Selector({"app": self.name, self.hash_label: template_hash})
+        return Controller(replicas=wanted, selector=selector)
 
     # As its PodDisruptionBudget.
 
+    @property
+    def has_budget(self):
+        return (self.min_available, self.max_unavailable) != (None, None)
+
     def allows(self, pod):
-        healthy = sum(each.model.serving for each in self.pods)
-        return healthy - pod.model.ready >= self.min_available
+        status = self.status(self.pods)
+        if not pod.model.ready:
+            return sum(each.model.serving for each in self.pods) >= status["desired"]
+        return status["allowed"] >= 1
 
     def spend(self, clock):
         pass
 
-    def model(self):
-        healthy = sum(each.model.serving for each in self.pods)
-        allowed, sound = max(0, healthy - self.min_available), healthy >= (self.replicas or 0)
-        return models.Budget(name=self.name, allowed=allowed, all_healthy=sound)
+    def status(self, pods):
+        """Only a whole number as minAvailable does without the scale of the pods' controller."""
+        pods = [pod.model for pod in pods]
+        expected = (self.replicas or 0) * any(pod.owner for pod in pods)
+        if isinstance(self.min_available, int):
+            expected, desired = len(pods), self.min_available
+        elif self.min_available:
+            desired = share(self.min_available, expected)
+        else:
+            desired = max(0, expected - share(self.max_unavailable, expected))
+        return {
+            "min_available": self.min_available,
+            "max_unavailable": self.max_unavailable,
+            "desired": desired,
+            "allowed": max(0, sum(pod.serving for pod in pods) - desired) * bool(expected),
+        }
 
 
 class Controllers:
@@ -90,13 +150,14 @@ class Controllers:
         self._ready_at, self._disks = {}, {}
         self._mine = {}
         self._kube.on_change = self._soon
+        self.pods.controller = self._controller
 
-    def deployment(self, name, *, on, strategy=None, **options):
+    def deployment(self, name, *, on, strategy=None, spec=(), kind="Deployment", **options):
         """It has a replica on each of the machines. `strategy` says why it may not surge."""
-        return self._add("Deployment", name, on, strategy, **options)
+        return self._add(kind, name, on, {"one_at_a_time": strategy, **dict(spec)}, **options)
 
     def stateful_set(self, name, *, on, **options):
-        return self._add("StatefulSet", name, [on], None, disk="once", **options)
+        return self._add("StatefulSet", name, [on], {}, disk="once", **options)
 
     @property
     def strays(self):
@@ -118,44 +179,49 @@ class Controllers:
             and not (unheard and pod.runs_on[0].heard and pod.runs_on[0].connected)
         ]
 
-    def publish(self, workload):
-        deployments = self.pods.deployments
-        before = deployments.pop(workload.title, None)
-        if workload.replicas is not None and before:
-            deployments[workload.title] = models.Deployment(
-                replicas=workload.replicas, one_at_a_time=before.one_at_a_time
-            )
+    def wake(self):
         self._soon()
+
+    def _controller(self, name):
+        return next(filter(None, (each.controller(name) for each in self.workloads)), None)
 
     def _add(
         self,
         kind,
         name,
         machines,
-        strategy,
+        spec,
         *,
         disk=None,
         starts_in="10s",
         min_available=None,
+        max_unavailable=None,
+        quota=None,
         **fields,
     ):
         if disk:
             claim = f"shop/{name}"
             fields["claims"] = (claim,)
-            self.pods.volumes[claim] = models.Volume(
+            self.pods.volumes[claim] = Volume(
                 name=claim, claim=claim, shareable=disk == "many", attached_as=claim
             )
         single = kind == "StatefulSet" or disk == "once"
         workload = Workload(
-            self, kind, name, len(machines), starts_in, fields, single, min_available
+            self,
+            kind,
+            name,
+            len(machines),
+            starts_in,
+            fields,
+            single,
+            min_available,
+            max_unavailable,
+            spec,
+            quota,
         )
-        if kind == "Deployment":
-            self.pods.deployments[workload.title] = models.Deployment(
-                replicas=len(machines), one_at_a_time=strategy
-            )
         self.workloads.append(workload)
         for machine in machines:
-            pod = self._make(workload, machine.name)
+            pod = self._make(workload, machine.name, created=self.clock.now - span("1h"))
             self._attach(pod, machine)
             self._start(workload, pod, machine)
         return workload
@@ -185,14 +251,17 @@ class Controllers:
             self._note_service(workload)
         self._detach()
 
-    def _make(self, workload, node=""):
-        labels = {"app": workload.name} | (
-            {TEMPLATE_HASH: workload.hash} if workload.kind == "Deployment" else {}
+    def _make(self, workload, node="", **fields):
+        labels, owner, name = {"app": workload.name}, workload.title, f"{workload.name}-0"
+        if workload.hash_label:
+            labels[workload.hash_label] = workload.hash
+            owner = names.replica_set(workload.title, workload.hash)
+            name = f"{workload.name}-{next(self._numbers)}"
+        fields |= {"labels": labels, "ready": False, "phase": "Pending", **workload.fields}
+        budgets = (workload,) * workload.has_budget
+        pod = self.pods.add(
+            node, name, workload=workload.title, owner=owner, budgets=budgets, **fields
         )
-        name = f"{workload.name}-{next(self._numbers) if workload.kind == 'Deployment' else 0}"
-        budgets = () if workload.min_available is None else (workload,)
-        fields = {"labels": labels, "ready": False, "phase": "Pending", **workload.fields}
-        pod = self.pods.add(node, name, workload=workload.title, budgets=budgets, **fields)
         workload.made.append(self.clock.now)
         self._mine.setdefault(workload, []).append(pod)
         return pod
@@ -203,27 +272,41 @@ class Controllers:
             if wanted and not pods:
                 self._make(workload)
             return
-        owned = [
-            pod for pod in pods if TEMPLATE_HASH in pod.model.labels and not pod.model.terminating
-        ]
-        current = [pod for pod in owned if pod.model.labels[TEMPLATE_HASH] == workload.hash]
+        for pod in pods:
+            self._adopt_or_let_go(workload, pod)
+        owned = [pod for pod in pods if pod.model.owner and not pod.model.terminating]
+        current = workload.owned(workload.hash)
         for _ in range(wanted - len(current)):
-            self._make(workload)
+            if not workload.over_quota:
+                self._make(workload)
         rolled_out = sum(pod.model.ready for pod in current) >= wanted
         old = [pod for pod in owned if pod not in current] if rolled_out else []
+        # Of pods that are all Ready, a ReplicaSet drops the newest.
         for pod in old + sorted(current, key=lambda pod: not pod.model.ready)[wanted:]:
             self.pods.terminate(pod, 30)
+
+    def _adopt_or_let_go(self, workload, pod):
+        template_hash = pod.model.labels.get(workload.hash_label)
+        if pod.model.owner and not template_hash:
+            self.pods.edit(pod, owner=None)
+        elif template_hash and not (pod.model.owner or pod.model.terminating):
+            peers = (each for each in workload.owned(template_hash) if each.model.owner)
+            if workload.replicas is not None and (template_hash == workload.hash or any(peers)):
+                self.pods.edit(pod, owner=names.replica_set(workload.title, template_hash))
 
     def _schedule(self, pod):
         def takes_it(node):
             free = not node.cordoned or pod.model.tolerates_cordon
             return node.ready and free and not any(t.key == OUT_OF_SERVICE for t in node.taints)
 
-        if not (pod.node or self.full or pod.model.terminating):
-            nodes = [node for node in self._kube.objects.values() if takes_it(node)]
-            if node := min(nodes, key=lambda node: len(self.pods.on(node.name)), default=None):
-                pod.node = node.name
-                self.pods.edit(pod, node=node.name)
+        if pod.node or pod.model.terminating:
+            return
+        nodes = [node for node in self._kube.objects.values() if takes_it(node) and not self.full]
+        if node := min(nodes, key=lambda node: len(self.pods.on(node.name)), default=None):
+            pod.node = node.name
+            self.pods.edit(pod, node=node.name, unschedulable=None)
+        elif not pod.model.unschedulable:
+            self.pods.edit(pod, unschedulable="0/17 nodes are available: Insufficient cpu")
 
     def _evict_for_taints(self, pod):
         node = self._kube.objects.get(pod.node)

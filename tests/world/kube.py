@@ -138,14 +138,21 @@ class ApiServer:
     def patch_pod(self, pod, labels, annotations):
         self.workloads.patch(pod, labels, annotations)
 
-    def deployment(self, namespace, name):
-        return self.workloads.deployments.get(f"Deployment {namespace}/{name}")
+    def controller(self, name):
+        return self.workloads.controller(name)
 
-    def budgets(self, namespace, pods):
-        return {
-            pod.uid: tuple(budget.model() for budget in self.workloads.find(pod).budgets)
-            for pod in pods
-        }
+    def selectors(self, namespace, kind):
+        listed = self.workloads.selectors.items()
+        return {name: each for name, each in listed if name.startswith(f"{kind} {namespace}/")}
+
+    def budgets(self, namespace):
+        return self.workloads.budgets(namespace)
+
+    def cordoned_nodes(self):
+        return {node.name for node in self.objects.values() if node.cordoned}
+
+    def scale_up(self, pod):
+        return self.workloads.scale_ups.get(pod.uid)
 
     def bound_volumes(self):
         return list(self.workloads.volumes.values())

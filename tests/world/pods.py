@@ -5,10 +5,15 @@ from datetime import datetime
 
 import msgspec
 
-from shared.model import models
 from shared.model.errors import Conflict, Gone
 from shared.model.models import RELEASED, Eviction, Pod, Released
+from shared.workloads import budgets
+from shared.workloads.names import HASH_LABELS
+from shared.workloads.selectors import Requirement, Selector
 from tests.world.clock import span
+
+#: Every pod has this label, so that a test can put any pods under one budget.
+_UID = "uid"
 
 
 @dataclass(eq=False)
@@ -30,8 +35,10 @@ class Budget:
         self.allowed, self.owed = self.allowed - 1, self.owed + 1
         clock.after(self.refills_in, refill)
 
-    def model(self):
-        return models.Budget(name=self.name, allowed=self.allowed, all_healthy=not self.owed)
+    def status(self, pods):
+        """Gives the fields of the app's model, for the pods that it covers."""
+        desired = max(0, sum(pod.model.serving for pod in pods) - self.allowed)
+        return {"min_available": desired, "desired": desired, "allowed": self.allowed}
 
 
 @dataclass(eq=False)
@@ -66,13 +73,19 @@ class Pods:
     def __init__(self, server):
         self._server, self._clock = server, server.clock
         self._by_uid = {}
-        #: What the API server shows of them, by workload and by claim.
-        self.deployments, self.volumes = {}, {}
+        #: By claim, the volumes. By name, the selectors of Services and of other controllers.
+        self.volumes, self.selectors = {}, {}
+        #: By a Pending pod's UID, what an autoscaler has said.
+        self.scale_ups = {}
+        #: Gives a controller by its name.
+        self.controller = lambda name: None
 
     def add(self, node, name, *, budgets=(), stops_in=2, **fields):
         fields = {"workload": f"Deployment shop/{name.partition('-')[0]}", **fields}
         fields = {"created": self._clock.now.replace(microsecond=0), "version": "0", **fields}
-        model = Pod(namespace="shop", name=name, uid=self._server.new_uid(), node=node, **fields)
+        uid = self._server.new_uid()
+        fields["labels"] = {**fields.get("labels", {}), _UID: uid}
+        model = Pod(namespace="shop", name=name, uid=uid, node=node, **fields)
         pod = self._by_uid[model.uid] = PodObject(model, node, tuple(budgets), stops_in)
         return pod
 
@@ -81,6 +94,21 @@ class Pods:
 
     def on(self, node):
         return [pod for pod in self._by_uid.values() if pod.node == node and not pod.gone]
+
+    def budgets(self, namespace):
+        covered = {}
+        for pod in self.all():
+            for budget in pod.budgets if pod.model.namespace == namespace else ():
+                covered.setdefault(budget, []).append(pod)
+        return [
+            budgets.Budget(
+                namespace=namespace,
+                name=budget.name,
+                selector=Selector({}, (Requirement(_UID, "In", tuple(p.model.uid for p in pods)),)),
+                **budget.status(pods),
+            )
+            for budget, pods in covered.items()
+        ]
 
     def edit(self, pod, **fields):
         pod.model = replace(pod.model, version=str(int(pod.model.version) + 1), **fields)
@@ -91,9 +119,14 @@ class Pods:
         if pod.gone or pod.model.version != model.version:
             raise Gone("404") if pod.gone else Conflict("409: the object has been modified")
         labels = {key: value for key, value in {**model.labels, **labels}.items() if value}
-        text = annotations[RELEASED]
-        self._clock.note(pod.node, f"nodemend {'releases' if text else 'gives back'} {pod.label}")
-        self.edit(pod, labels=labels, released=text and msgspec.json.decode(text, type=Released))
+        annotations = {**model.argo_cd, RELEASED: model.released, **annotations}
+        mark = annotations.pop(RELEASED)
+        mark = msgspec.json.decode(mark, type=Released) if isinstance(mark, str) else mark
+        let_go = HASH_LABELS[model.kind] not in labels
+        deed = "releases" if let_go else "gives back" if mark else "unmarks"
+        self._clock.note(pod.node, f"nodemend {deed} {pod.label}")
+        argo_cd = {key: value for key, value in annotations.items() if value}
+        self.edit(pod, labels=labels, released=mark, let_go=let_go, argo_cd=argo_cd)
 
     def judge(self, pod):
         """The answer to its eviction."""
@@ -130,7 +163,8 @@ class Pods:
     def terminate(self, pod, grace):
         assert grace >= 1, "with no grace, two copies of the pod may run"
         pod.grace = min(grace, pod.grace or grace)
-        self.edit(pod, terminating=True)
+        stops_by = self._clock.now + span(grace)
+        self.edit(pod, terminating=True, stops_by=min(stops_by, pod.model.stops_by or stops_by))
         self._clock.after(span(min(grace, pod.stops_in)), self._stop, pod)
 
     def clear(self, node, *, terminating_only=False):

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
+from kubernetes.client import CustomObjectsApi
 
 from shared.adapters.kube import nodes
 from shared.adapters.kube.access import Access
@@ -21,29 +22,50 @@ from shared.adapters.kube.manifests import (
     decode,
 )
 from shared.adapters.kube.pages import PAGE, pages
+from shared.adapters.kube.pod_manifests import PodManifest
+from shared.adapters.kube.volume_manifests import AttachmentManifest, VolumeManifest
 from shared.adapters.kube.workload_manifests import (
-    AttachmentManifest,
     BudgetManifest,
-    DeploymentManifest,
-    PodManifest,
-    VolumeManifest,
+    ControllerManifest,
+    SelectingManifest,
 )
-from shared.model.errors import Gone
+from shared.model.errors import Gone, Refused
 from shared.model.ids import MachineId
-from shared.model.models import (
-    POOL_LABEL,
-    Budget,
-    Deployment,
-    Eviction,
-    Node,
-    NodeEvent,
-    Pod,
-    Volume,
-)
+from shared.model.models import POOL_LABEL, Eviction, Node, NodeEvent, Pod
 from shared.threads import Threads
+from shared.workloads import names
+from shared.workloads.budgets import Budget
+from shared.workloads.controllers import Controller
+from shared.workloads.selectors import Selector
+from shared.workloads.storage import Volume
 
 _LEASES = "kube-node-lease"
 _PATCH = {"field_manager": FIELD_MANAGER, "_content_type": "application/merge-patch+json"}
+
+
+def _read_rollout(api: Api, name: str, namespace: str, **options: Any) -> object:
+    place = ("argoproj.io", "v1alpha1", namespace, "rollouts", name)
+    return CustomObjectsApi(api.api_client).get_namespaced_custom_object(*place, **options)
+
+
+#: How to read one controller of each kind, and how to list each kind that selects pods.
+_READ: dict[str, Request] = {
+    "Deployment": Api.read_namespaced_deployment,
+    "Rollout": _read_rollout,
+    "StatefulSet": Api.read_namespaced_stateful_set,
+    "ReplicaSet": Api.read_namespaced_replica_set,
+    "ReplicationController": Api.read_namespaced_replication_controller,
+    "Job": Api.read_namespaced_job,
+}
+_LIST: dict[str, Request] = {
+    "Service": Api.list_namespaced_service,
+    "ReplicaSet": Api.list_namespaced_replica_set,
+    "ReplicationController": Api.list_namespaced_replication_controller,
+    "DaemonSet": Api.list_namespaced_daemon_set,
+    "Job": Api.list_namespaced_job,
+}
+#: The Events by which the cluster autoscaler and Karpenter say whether a pod gets a new node.
+_SCALE_UPS = {"TriggeredScaleUp": True, "Nominated": True, "NotTriggerScaleUp": False}
 
 
 class _Outcome(msgspec.Struct):
@@ -176,15 +198,40 @@ class Kube:
         body = msgspec.to_builtins({"metadata": metadata})
         self.http.call(Api.patch_namespaced_pod, pod.name, pod.namespace, body, **_PATCH)
 
-    def deployment(self, namespace: str, name: str) -> Deployment | None:
-        found = self._get(DeploymentManifest, Api.read_namespaced_deployment, name, namespace)
-        return found.model() if found else None
+    def controller(self, name: str) -> Controller | None:
+        """Reads the controller KIND NAMESPACE/NAME, of a kind in `controllers.READABLE`."""
+        kind, namespace, own_name = names.parts(name)
+        found = self._get(ControllerManifest, _READ[kind], own_name, namespace)
+        try:
+            return found.model() if found else None
+        except ValueError as error:
+            raise Refused(f"{name} cannot be read: {error}") from error
 
-    def budgets(self, namespace: str, pods: Sequence[Pod]) -> dict[str, tuple[Budget, ...]]:
-        """Those that cover each of these pods of one namespace, by the pod's UID."""
+    def selectors(self, namespace: str, kind: str) -> dict[str, Selector]:
+        """Gives the selector of each Service, or of each controller of one kind, by its name."""
+        found = self._items(SelectingManifest, _LIST[kind], namespace, resource_version="0")
+        return {
+            names.name(kind, namespace, each.metadata.name): selector
+            for each in found
+            if (selector := each.model())
+        }
+
+    def budgets(self, namespace: str) -> list[Budget]:
         request = Api.list_namespaced_pod_disruption_budget
-        found = list(self._items(BudgetManifest, request, namespace))
-        return {pod.uid: tuple(each.model() for each in found if each.covers(pod)) for pod in pods}
+        return [each.model() for each in self._items(BudgetManifest, request, namespace)]
+
+    def cordoned_nodes(self) -> set[str]:
+        query = {"field_selector": "spec.unschedulable=true"}
+        return {node.metadata.name for node in self._items(NodeManifest, Api.list_node, **query)}
+
+    def scale_up(self, pod: Pod) -> bool | None:
+        """Says whether an autoscaler adds a node for a Pending pod. None: none has said."""
+        about = f"involvedObject.uid={pod.uid}"
+        request = Api.list_namespaced_event
+        found = self._items(EventManifest, request, pod.namespace, field_selector=about)
+        answers = [each.model() for each in found if each.reason in _SCALE_UPS]
+        latest = max(answers, key=lambda event: event.time, default=None)
+        return _SCALE_UPS[latest.reason] if latest else None
 
     def bound_volumes(self) -> list[Volume]:
         found = self._items(VolumeManifest, Api.list_persistent_volume, resource_version="0")

@@ -28,6 +28,7 @@ type Request = Callable[..., Any]
 class Api(
     client.CoreV1Api,
     client.AppsV1Api,
+    client.BatchV1Api,
     client.PolicyV1Api,
     client.StorageV1Api,
     client.CoordinationV1Api,

@@ -1,0 +1,166 @@
+"""Holds back what a drain that we choose must not do yet. Pure.
+
+Such a drain never takes a workload below its budget, by an eviction or by a reboot under pods that
+stay. It moves at once the pods whose going costs nothing, because an operator may be waiting for
+just that. A pod whose going costs service or data waits until the drain is known to finish.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from shared.model.incidents import PodLeft
+from shared.model.models import Pod
+from shared.model.text import counted, listing
+from shared.nodes.actions import Do, Plan, PodAction, Why, pods_to, wait
+from shared.workloads import operators
+from shared.workloads.budgets import Budget
+from shared.workloads.known import Workloads, is_batch
+from shared.workloads.operators import Moves
+
+
+@dataclass(frozen=True, slots=True)
+class Reboots:
+    """The other nodes that repairs of ours take down. Their pods look Ready for up to a minute."""
+
+    sent: Collection[str] = frozenset()
+    #: Those whose repairs began before this one, and so have the first claim on a budget.
+    ahead: Collection[str] = frozenset()
+
+
+def to_try(plan: Plan) -> list[Pod]:
+    """Gives the pods that must all be evicted in the end, for a dry run."""
+    return [
+        each.pod
+        for each in plan.values()
+        if not (each.stays or each.pod.terminating or each.why is Why.PROTECTED)
+    ]
+
+
+def with_reboot(plan: Plan, pods: Sequence[Pod], known: Workloads | None, reboots: Reboots) -> Plan:
+    """Marks the pods that would stay through a reboot, and are too many for a budget.
+
+    `pods` are all that are on the node. Those that a drain never evicts, such as a DaemonSet's, go
+    down with it too.
+    """
+    staying = [p for p in pods if p.serving and (p.uid not in plan or plan[p.uid].stays)]
+    if known is None:
+        return plan | {pod.uid: wait(pod, Why.UNKNOWN_BUDGET) for pod in staying}
+    held: Plan = {}
+    for budget, own in _by_budget(staying, known).items():
+        # Kubernetes cannot count a DaemonSet's pods against maxUnavailable or a percentage.
+        uncountable = budget.failing and all(pod.stays for pod in own)
+        spare = budget.spare_without({*reboots.sent, *reboots.ahead})
+        if len(own) > spare and not uncountable:
+            about = f"{_named(budget)}, which can spare {counted(max(0, spare), 'pod')}"
+            held |= {pod.uid: wait(pod, Why.OVER_BUDGET, about) for pod in own}
+    return plan | held
+
+
+def held_back(
+    plan: Plan, known: Workloads, refusals: Mapping[str, PodLeft], reboots: Reboots
+) -> Plan:
+    """Gives the plan without the evictions that must wait. `refusals` are a dry run's, by UID."""
+    refused = {
+        uid: left
+        for uid, left in refusals.items()
+        if operators.moves(plan[uid].pod) is not Moves.AFTER_THE_OTHERS
+    }
+    # A webhook that denies a dry run may answer a real eviction by having the pod moved.
+    asking = {
+        uid
+        for uid, left in refused.items()
+        if left.reason == "denied" or operators.moves(plan[uid].pod) is Moves.ON_EVICTION
+    }
+    plan = _within_budgets(plan, known, asking, reboots)
+    costly = _costly(plan, known, refused)
+    for_good = (Why.PROTECTED, Why.FINISHING, Why.OVER_BUDGET, Why.NO_SPARE)
+    obstacles = [
+        each.pod
+        for uid, each in plan.items()
+        if uid not in asking and (uid in refused or each.why in for_good)
+    ]
+    undecided = [*(plan[uid].pod for uid in sorted(asking)), *_taking_turns(plan, known, costly)]
+    held = {}
+    for pod in costly:
+        blockers = obstacles if pod.uid in asking else [*obstacles, *undecided]
+        if blockers and pod.uid in refused and pod.uid not in asking:
+            held[pod.uid] = PodAction(pod, Do.WAIT, refusal=refused[pod.uid])
+        elif blockers:
+            held[pod.uid] = wait(pod, Why.UNSURE, listing([each.label for each in blockers], 2))
+    # A pod that waits for something else is told of by its refusal, which a person can act on.
+    told = {
+        uid: replace(plan[uid], refusal=left)
+        for uid, left in refused.items()
+        if plan[uid].why in (None, Why.JOB, Why.CRITICAL, Why.LOAD_BALANCERS)
+    }
+    return plan | told | held
+
+
+def _within_budgets(
+    plan: Plan, known: Workloads, asking: Collection[str], reboots: Reboots
+) -> Plan:
+    """Asks the budgets where the Eviction API would not, or would be misled.
+
+    A webhook answers before any budget is asked, and a budget counts the pods of a rebooting node.
+    """
+    taken: Counter[Budget] = Counter()
+    held = {}
+    for pod in (pod for pod in pods_to(Do.EVICT, plan) if pod.ready):
+        for budget in known.budgets.get(pod.uid, ()):
+            spare, misled = budget.spare_without(reboots.sent), budget.ready_among(reboots.sent)
+            # Such an operator may keep a budget that allows nothing, so as to move pods itself.
+            its_own = operators.moves(pod) is Moves.ON_EVICTION and budget.never_allows
+            if its_own and budget.healthy >= budget.desired and not misled:
+                spare = 1
+            if (misled or pod.uid in asking) and taken[budget] >= spare:
+                held[pod.uid] = wait(pod, Why.NO_SPARE, _named(budget))
+            taken[budget] += 1
+    return plan | held
+
+
+def _costly(plan: Plan, known: Workloads, refused: Collection[str]) -> list[Pod]:
+    """Gives the pods that are to be evicted, and whose going would cost service, work or data."""
+    costly, last_ones = [], defaultdict(list)
+    for pod in pods_to(Do.EVICT, plan):
+        if known.losses(pod) or (is_batch(pod) and pod.phase == "Running"):
+            costly.append(pod)
+        elif known.is_last(pod):
+            last_ones[pod.workload].append(pod)
+    still_serving = {
+        each.pod.workload for each in plan.values() if each.do is not Do.EVICT and each.pod.serving
+    }
+    # Of a workload whose Ready pods are all here, any but one can go: best one that would stay.
+    return costly + [
+        max(pods, key=lambda pod: (pod.uid in refused, pod.let_go, pod.name))
+        for workload, pods in last_ones.items()
+        if workload not in still_serving
+    ]
+
+
+def _taking_turns(plan: Plan, known: Workloads, costly: Collection[Pod]) -> list[Pod]:
+    """Gives the pods whose budget will allow the next eviction only when they have been replaced.
+
+    A dry run tries each pod alone, and so does not show that.
+    """
+    leaving = [pod for pod in to_try(plan) if pod.ready]
+    waiting = {pod.uid for pod in costly}
+    return [
+        pod
+        for budget, own in _by_budget(leaving, known).items()
+        if 0 < budget.allowed < len(own)
+        for pod in own
+        if plan[pod.uid].do is Do.EVICT and pod.uid not in waiting
+    ]
+
+
+def _by_budget(pods: Sequence[Pod], known: Workloads) -> dict[Budget, list[Pod]]:
+    found = defaultdict(list)
+    for pod in pods:
+        for budget in known.budgets.get(pod.uid, ()):
+            found[budget].append(pod)
+    return found
+
+
+def _named(budget: Budget) -> str:
+    return f"{budget.namespace}/{budget.name} ({budget.setting})"

@@ -1,0 +1,132 @@
+"""The reads that one pass of a drain goes by. None of them may cost another pod its time."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from shared.adapters.protocols import Kube
+from shared.model.errors import Unavailable
+from shared.model.incidents import REPAIRS, DrainProgress, Incident, Repair
+from shared.model.models import Node, Pod
+from shared.nodes import workload_reads
+from shared.nodes.careful import Reboots
+from shared.nodes.eviction_rules import Terms, to_evict
+from shared.nodes.plan import Planner
+from shared.services import ARM_PATIENCE, Services
+from shared.threads import within
+from shared.workloads import surge
+from shared.workloads.known import Workloads
+
+#: With this much time, a warning is always worth the read that it takes.
+_TO_WARN = timedelta(minutes=1)
+#: In seconds, how long a pass waits for its workloads to be read.
+_BRIEFLY, _AT_MOST = 1.0, 10.0
+
+
+def pods_on(
+    kube: Kube, node: Node, progress: DrainProgress | None, terms: Terms, now: datetime
+) -> list[Pod]:
+    """Lists the node's pods. The server's cache may show work, but never that it is done."""
+    if terms.hard and terms.deadline is not None and now < terms.deadline:
+        cached = kube.pods(node.name, cached=True)
+        if to_evict(cached, progress, node.uid):
+            return cached
+    return kube.pods(node.name)
+
+
+def warns(planner: Planner) -> bool:
+    """Says whether this pass tells whom the drain will hurt. A Preempt has no second to spare."""
+    terms = planner.terms
+    needed = _TO_WARN if terms.is_preempt else min(_TO_WARN, terms.margin)
+    return planner.progress is None and planner.end - planner.now >= needed
+
+
+def workloads_in_time(
+    services: Services,
+    incident: Incident,
+    on_node: Sequence[Pod],
+    pods: Sequence[Pod],
+    planner: Planner,
+) -> Workloads | None:
+    """Reads the workloads that the pass needs. Gives None if that is not done, or not in time."""
+    needed = list(filter(planner.needs_workload, pods))
+    about = list(pods) if warns(planner) else needed
+    if planner.terms.reboots:
+        about = [pod for pod in on_node if not pod.finished]
+    if not about:
+        return None if planner.terms.hard else Workloads()
+    if seconds := _patience(pods, needed, planner):
+        with suppress(Unavailable):
+            return within(
+                seconds,
+                "The API server",
+                lambda: workloads(services, incident, about, pods, planner),
+            )
+    return None
+
+
+def workloads(
+    services: Services,
+    incident: Incident,
+    about: Sequence[Pod],
+    pods: Sequence[Pod],
+    planner: Planner,
+) -> Workloads:
+    """Reads the workloads of `about`, and what a surge of any of `pods` takes besides."""
+    kube = services.kube(incident.cluster_id)
+    known = workload_reads.read(kube, about)
+    if planner.terms.surge and (releasing := planner.to_release(pods, known)):
+        known = workload_reads.with_selectors(kube, known, releasing)
+    coming = (each for pod in pods if pod.let_go for each in surge.replacements(pod, known))
+    if pending := list({each.uid: each for each in coming if each.unschedulable}.values()):
+        known = workload_reads.with_scale_ups(kube, known, pending)
+        known = replace(known, autoscaled=_may_be_autoscaled(services, incident))
+    return known
+
+
+def reboots(services: Services, incident: Incident, known: Workloads | None) -> Reboots:
+    """Finds the nodes that other repairs take down, if any budget could be misled by them."""
+    if not (known and known.budgets):
+        return Reboots()
+    repairs: Mapping[str, Repair] = services.begin(incident.cluster_id).all(REPAIRS)
+    others = [each for each in repairs.values() if each.node != incident.node]
+    return Reboots(
+        sent={each.node for each in others if _is_rebooting(each)},
+        ahead={
+            each.node
+            for each in others
+            if (each.opened, each.id) < (incident.opened, incident.id) and not each.well_since
+        },
+    )
+
+
+def _is_rebooting(repair: Repair) -> bool:
+    last = repair.last
+    sent = last is not None and last.state not in ("put_off", "denied")
+    return sent and not repair.well_since
+
+
+def _patience(pods: Sequence[Pod], needed: Sequence[Pod], planner: Planner) -> float:
+    """Gives the seconds that the read may take. Pods that do not need it are evicted first."""
+    if not planner.terms.hard:
+        return _AT_MOST
+    progress, waiting = planner.progress, {pod.uid for pod in needed}
+    seen = {each.uid for each in progress.left if each.reason != "waiting"} if progress else set()
+    if not needed or any(not (pod.terminating or pod.uid in waiting | seen) for pod in pods):
+        return _BRIEFLY if warns(planner) else 0
+    ends = [planner.last_moment(pod) for pod in pods if planner.has_time(pod)]
+    spare = (min(ends, default=planner.now) - planner.now).total_seconds()
+    return max(_BRIEFLY, min(_AT_MOST, spare / 4))
+
+
+def _may_be_autoscaled(services: Services, incident: Incident) -> bool:
+    with suppress(Unavailable):
+        cluster = within(
+            ARM_PATIENCE, "ARM", lambda: services.cluster(incident.cluster_id, cached=True)
+        )
+        return cluster.auto_provisioning or any(
+            pool.autoscaled or any(size.autoscaled for size in (pool.sizes or {}).values())
+            for pool in cluster.pools.values()
+        )
+    return True

@@ -1,0 +1,163 @@
+"""Reads what shared/workloads goes by: controllers, their pods, budgets and volumes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import batched
+
+from shared.adapters.protocols import Kube
+from shared.model.errors import Forbidden, Refused
+from shared.model.models import Pod
+from shared.threads import Threads
+from shared.workloads import names, surge
+from shared.workloads.budgets import Budget
+from shared.workloads.controllers import READABLE, Controller
+from shared.workloads.known import Workloads, serves
+from shared.workloads.operators import GROUP_LABELS
+from shared.workloads.selectors import Selector
+
+_AT_ONCE = 8
+_VALUES_PER_CALL = 50
+
+
+def read(kube: Kube, pods: Sequence[Pod]) -> Workloads:
+    """Reads all that says whether these pods may be evicted, or rebooted where they are."""
+    namespaces = sorted({pod.namespace for pod in pods})
+    budgets = [
+        budget
+        for listed in _each(kube.budgets, namespaces)
+        for budget in listed
+        if any(map(budget.covers, pods))
+    ]
+    known = with_volumes(kube, with_controllers(kube, Workloads(), pods), pods)
+    selected = _peer_selectors(known, [pod for pod in pods if serves(pod)])
+    wanted = [(names.parts(workload)[1], selector) for workload, selector in selected.items()]
+    listed = _pods(kube, [*wanted, *((each.namespace, each.selector) for each in budgets)])
+    # The listing is from the server's cache, which may know less of these pods than we do.
+    listed |= {pod.uid: pod for pod in pods}
+    return replace(
+        known,
+        pods=_by_workload(selected, listed.values()),
+        budgets=_budgets_by_pod(budgets, listed.values(), known),
+        cordoned=kube.cordoned_nodes() if pods else frozenset(),
+    )
+
+
+def members(kube: Kube, workloads: Collection[str]) -> Workloads:
+    """Reads the controllers and the pods of workloads that are known only by name."""
+    known = _with_named(kube, Workloads(), workloads)
+    selected = {
+        name: each.selector if (each := known.controllers.get(name)) else None for name in workloads
+    }
+    listed = _pods(kube, [(names.parts(name)[1], selector) for name, selector in selected.items()])
+    return replace(known, pods=_by_workload(selected, listed.values()))
+
+
+def with_controllers(kube: Kube, known: Workloads, pods: Iterable[Pod]) -> Workloads:
+    """Adds each pod's top controller, the Job of a CronJob's, and the ReplicaSet of a released."""
+    wanted: set[str | None] = set()
+    for pod in pods:
+        wanted |= {pod.owner if pod.kind == "CronJob" else pod.workload}
+        wanted |= {surge.replica_set(pod) if pod.released else None}
+    return _with_named(kube, known, filter(None, wanted))
+
+
+def with_volumes(kube: Kube, known: Workloads, pods: Iterable[Pod]) -> Workloads:
+    if not any(pod.claims for pod in pods):
+        return known
+    return replace(known, volumes={each.claim: each for each in kube.bound_volumes()})
+
+
+def with_selectors(kube: Kube, known: Workloads, pods: Iterable[Pod]) -> Workloads:
+    """Adds whatever else selects pods in the namespaces of these, which are to be released."""
+    namespaces = sorted({pod.namespace for pod in pods})
+    calls = [(namespace, kind) for namespace in namespaces for kind in ("Service", *surge.ADOPTING)]
+    try:
+        answers = _each(lambda call: kube.selectors(*call), calls)
+    except Forbidden as error:
+        return replace(known, refusal=str(error))
+    selectors: dict[str, dict[str, Selector]] = defaultdict(dict)
+    for (namespace, _), found in zip(calls, answers, strict=True):
+        selectors[namespace] |= found
+    return replace(known, selectors=selectors)
+
+
+def with_scale_ups(kube: Kube, known: Workloads, pending: Sequence[Pod]) -> Workloads:
+    answers = zip(pending, _each(kube.scale_up, pending), strict=True)
+    return replace(known, scale_ups={pod.uid: says for pod, says in answers if says is not None})
+
+
+def _with_named(kube: Kube, known: Workloads, wanted: Iterable[str]) -> Workloads:
+    def read_one(name: str) -> Controller | Refused | None:
+        try:
+            return kube.controller(name)
+        except Forbidden as error:
+            return error
+
+    readable = sorted(name for name in wanted if names.parts(name)[0] in READABLE)
+    answers = dict(zip(readable, _each(read_one, readable), strict=True))
+    return replace(
+        known,
+        controllers={name: each for name, each in answers.items() if not isinstance(each, Refused)},
+        refusal=next((str(each) for each in answers.values() if isinstance(each, Refused)), None),
+    )
+
+
+def _peer_selectors(known: Workloads, pods: Iterable[Pod]) -> dict[str, Selector | None]:
+    """Gives a selector that finds all the pods of each workload. None is the whole namespace."""
+    found: dict[str, Selector | None] = {}
+    for pod in pods:
+        assert pod.workload
+        controller, label = known.controller(pod), GROUP_LABELS.get(pod.kind, "")
+        by_label = Selector({label: pod.labels[label]}) if label in pod.labels else None
+        found[pod.workload] = controller.selector if controller else by_label
+    return found
+
+
+def _pods(kube: Kube, wanted: Sequence[tuple[str, Selector | None]]) -> dict[str, Pod]:
+    """Lists, by UID, at least the pods that these select. It takes one call for each label key."""
+    values: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for namespace, selector in wanted:
+        required = selector.required_labels() if selector else {}
+        key = next((key for key in sorted(required) if all(required[key])), "")
+        values[namespace, key].update(required.get(key, [""]))
+    calls = [
+        (namespace, key, batch)
+        for (namespace, key), own in values.items()
+        if not key or (namespace, "") not in values
+        for batch in batched(sorted(own), _VALUES_PER_CALL, strict=False)
+    ]
+    answers = _each(lambda call: kube.pods_by_label(*call), calls)
+    return {pod.uid: pod for found in answers for pod in found}
+
+
+def _by_workload(workloads: Iterable[str], pods: Iterable[Pod]) -> dict[str, list[Pod]]:
+    found: dict[str, list[Pod]] = {workload: [] for workload in workloads}
+    for pod in pods:
+        if pod.workload in found:
+            found[pod.workload].append(pod)
+    return found
+
+
+def _budgets_by_pod(
+    budgets: Iterable[Budget], pods: Collection[Pod], known: Workloads
+) -> Mapping[str, list[Budget]]:
+    replicas = {
+        name: each.replicas
+        for name, each in known.controllers.items()
+        if each and names.parts(name)[0] != "Job"
+    }
+    by_pod: dict[str, list[Budget]] = {}
+    for budget in budgets:
+        covered = list(filter(budget.covers, pods))
+        counted = budget.with_pods(covered, replicas)
+        for pod in covered:
+            by_pod.setdefault(pod.uid, []).append(counted)
+    return by_pod
+
+
+def _each[T, R](call: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    if len(items) <= 1:
+        return list(map(call, items))
+    with Threads(_AT_ONCE, thread_name_prefix="workloads") as pool:
+        return list(pool.map(call, items))

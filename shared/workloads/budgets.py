@@ -1,0 +1,102 @@
+"""PodDisruptionBudgets, counted as Kubernetes' disruption controller counts them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from shared.model.models import Pod
+from shared.workloads.selectors import Selector
+
+
+@dataclass(frozen=True, eq=False, slots=True, kw_only=True)
+class Budget:
+    """One PodDisruptionBudget. Its pods share one object, so it can be a dictionary's key."""
+
+    namespace: str
+    name: str
+    #: None selects no pod.
+    selector: Selector | None = None
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
+    #: Whether its unhealthyPodEvictionPolicy is AlwaysAllow.
+    always_lets_unready_go: bool = False
+    #: Kubernetes cannot count its pods, as when they are a Job's, and so allows nothing.
+    failing: bool = False
+    #: How many healthy pods it insists on, and how many more evictions it allows now.
+    desired: int = 0
+    allowed: int = 0
+    #: These come from its pods: how many their controllers want, and how many are Ready, by node.
+    wanted: int = 0
+    ready_on: Mapping[str, int] = field(default_factory=dict)
+    healthy: int = 0
+
+    def covers(self, pod: Pod) -> bool:
+        near = pod.namespace == self.namespace
+        return near and self.selector is not None and self.selector.matches(pod.labels)
+
+    def with_pods(self, pods: Sequence[Pod], replicas: Mapping[str, int]) -> Self:
+        """Brings a status that the API server gave up to date with the pods that it covers.
+
+        The status lags behind the pods, and counts finished ones among those that it expects.
+        """
+        counted = self._with_health(pods, replicas)
+        return replace(counted, allowed=max(0, min(self.allowed, counted.healthy - self.desired)))
+
+    def from_spec(self, pods: Sequence[Pod], replicas: Mapping[str, int]) -> Self:
+        """Works the whole status out, as for a dump, in which it may be old or missing."""
+        counted = self._with_health(pods, replicas)
+        if self.max_unavailable is not None:
+            desired = max(0, counted.wanted - share(self.max_unavailable, counted.wanted))
+        else:
+            desired = share(self.min_available or 0, counted.wanted)
+        allowed = 0 if self.failing else max(0, counted.healthy - desired)
+        return replace(counted, desired=desired, allowed=allowed)
+
+    def _with_health(self, pods: Sequence[Pod], replicas: Mapping[str, int]) -> Self:
+        # Where a controller cannot be read, a pod that is terminating is taken to come back.
+        present = Counter(pod.workload or "" for pod in pods if not pod.finished)
+        ready_on = Counter(pod.node for pod in pods if pod.serving)
+        wanted = sum(replicas.get(workload, count) for workload, count in present.items())
+        return replace(self, wanted=wanted, ready_on=ready_on, healthy=ready_on.total())
+
+    @property
+    def is_whole(self) -> bool:
+        """Says whether every pod that is wanted is Ready, so that waiting will not help."""
+        return self.healthy >= self.wanted
+
+    @property
+    def spare(self) -> int:
+        """Counts its Ready pods beyond those that it insists on. It is below 0 if it is short."""
+        return -self.wanted - 1 if self.failing else self.healthy - self.desired
+
+    @property
+    def never_allows(self) -> bool:
+        return self.desired >= self.wanted
+
+    @property
+    def lets_unready_go(self) -> bool:
+        return self.always_lets_unready_go or self.spare >= 0
+
+    @property
+    def setting(self) -> str:
+        if self.max_unavailable is not None:
+            return f"maxUnavailable: {self.max_unavailable}"
+        return f"minAvailable: {self.min_available}"
+
+    def ready_among(self, nodes: Iterable[str]) -> int:
+        return sum(self.ready_on.get(node, 0) for node in nodes)
+
+    def spare_without(self, nodes: Iterable[str]) -> int:
+        """Says how many pods may go if those on these nodes are lost. It may be below 0."""
+        return self.allowed - self.ready_among(nodes)
+
+
+def share(value: int | str, total: int) -> int:
+    """Turns a number or a percentage into a number of pods, rounding up as Kubernetes does."""
+    if isinstance(value, int):
+        return value
+    if not re.fullmatch(r"[0-9]{1,9}%", value):
+        raise ValueError(f"{value[:40]!r} is neither a whole number nor a share such as 25%")
+    return -(-int(value[:-1]) * total // 100)

@@ -1,0 +1,99 @@
+"""What has been read of some workloads, and what follows from it for one of their pods."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from shared.model.models import Pod
+from shared.workloads import operators
+from shared.workloads.budgets import Budget
+from shared.workloads.controllers import Controller
+from shared.workloads.selectors import Selector
+from shared.workloads.storage import Loss, Volume
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Workloads:
+    #: By workload, all of its pods. One that is missing is not known.
+    pods: Mapping[str, Sequence[Pod]] = field(default_factory=dict)
+    #: By name. None: it is gone. One that is missing could not be read.
+    controllers: Mapping[str, Controller | None] = field(default_factory=dict)
+    #: By a pod's UID, those that cover it.
+    budgets: Mapping[str, Sequence[Budget]] = field(default_factory=dict)
+    #: By claim.
+    volumes: Mapping[str, Volume] = field(default_factory=dict)
+    #: The nodes that are cordoned, and so may lose their pods too.
+    cordoned: Collection[str] = frozenset()
+    #: By namespace and then by name, the Services and the controllers that select pods there.
+    selectors: Mapping[str, Mapping[str, Selector]] = field(default_factory=dict)
+    #: By the UID of a Pending pod, whether an autoscaler has said that it adds a node for it.
+    scale_ups: Mapping[str, bool] = field(default_factory=dict)
+    #: Whether the cluster may have an autoscaler.
+    autoscaled: bool = False
+    #: Why a read was refused, if that is for a person to cure.
+    refusal: str | None = None
+
+    def controller(self, pod: Pod) -> Controller | None:
+        return self.controllers.get(pod.workload or "")
+
+    def peers(self, pod: Pod) -> list[Pod]:
+        """Gives the other pods that its controller has and keeps, on any node or on none yet."""
+        return [
+            other
+            for other in self.pods.get(pod.workload or "", ())
+            if other.uid != pod.uid and not (other.terminating or other.finished or other.let_go)
+        ]
+
+    def cover(self, pod: Pod) -> list[Pod]:
+        """Gives the peers that go on serving when this pod's node has gone."""
+        return [
+            peer
+            for peer in self.peers(pod)
+            if peer.ready and peer.node != pod.node and peer.node not in self.cordoned
+        ]
+
+    def is_last(self, pod: Pod) -> bool:
+        """Says whether the loss of its node leaves its workload no Ready pod to rely on."""
+        return pod.serving and pod.workload in self.pods and not self.cover(pod)
+
+    def leaves_in_turn(self, pod: Pod, on_its_node: int) -> bool:
+        """Says whether a budget keeps some of a workload's pods until others have been replaced.
+
+        `on_its_node` counts the workload's Ready pods there.
+        """
+        return any(0 < budget.allowed < on_its_node for budget in self.budgets.get(pod.uid, ()))
+
+    def stuck_budget(self, pod: Pod) -> Budget | None:
+        """Gives a budget that refuses the pod's eviction although all of its pods are Ready."""
+        budgets = self.budgets.get(pod.uid, ())
+        return next((b for b in budgets if pod.ready and b.is_whole and b.allowed < 1), None)
+
+    def has_own_disk(self, pod: Pod) -> bool:
+        """Says whether only one node can have a volume of it. An unknown volume counts as such."""
+        volumes = (self.volumes.get(claim) for claim in pod.claims)
+        return any(not (volume and volume.shareable) for volume in volumes)
+
+    def local_claim(self, pod: Pod) -> str | None:
+        """Gives a claim of the pod whose data is on its node's own disk."""
+        volumes = (self.volumes.get(claim) for claim in pod.claims)
+        return next((v.claim for v in volumes if v and v.is_local_to(pod.node)), None)
+
+    def losses(self, pod: Pod) -> list[Loss]:
+        """Gives all that the pod's eviction would cost it, the worst first."""
+        found = {
+            Loss.NO_CONTROLLER: pod.workload is None,
+            Loss.LOCAL_VOLUME: self.local_claim(pod),
+            Loss.EMPTY_DIR: pod.empty_dir,
+        }
+        return [loss for loss, applies in found.items() if applies]
+
+
+def is_batch(pod: Pod) -> bool:
+    """Says whether the pod does a piece of work and ends, as a Job's or a workflow's does."""
+    if pod.kind in ("Job", "CronJob"):
+        return True
+    return pod.runs_to_end and pod.workload is not None and not operators.operator_of(pod)
+
+
+def serves(pod: Pod) -> bool:
+    """Says whether the pod is of a workload that is down for as long as it has no Ready pod."""
+    return pod.workload is not None and not (pod.stays or is_batch(pod))

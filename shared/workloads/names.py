@@ -1,0 +1,49 @@
+"""A workload is the pods of one top controller, and is named KIND NAMESPACE/NAME after it.
+
+The name is worked out from the pod alone, so that a drain with no time to read knows it too. A
+Deployment or StatefulSet that an operator owns keeps its own name: one such object often owns
+several, and their pods cannot stand in for each other.
+"""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+
+from shared.model.models import TEMPLATE_HASH
+
+#: The kinds that run their pods through ReplicaSets, each with the label that tells those apart.
+HASH_LABELS = {"Deployment": TEMPLATE_HASH, "Rollout": "rollouts-pod-template-hash"}
+#: A CronJob names each Job after itself and the minute, since 1970, for which it was scheduled.
+_SCHEDULED_JOB = re.compile(r"(.+)-([0-9]{8})")
+_LONGEST_JOB = timedelta(days=30)
+
+
+def name(kind: str, namespace: str, own_name: str) -> str:
+    return f"{kind} {namespace}/{own_name}"
+
+
+def parts(workload: str) -> tuple[str, str, str]:
+    """Splits a name into its kind, its namespace and its own name."""
+    kind, _, rest = workload.partition(" ")
+    namespace, _, own_name = rest.partition("/")
+    return kind, namespace, own_name
+
+
+def top_controller(owner: str, labels: Mapping[str, str], created: datetime | None) -> str:
+    """Gives the workload of a pod that this owner controls."""
+    kind, namespace, own_name = parts(owner)
+    if kind == "ReplicaSet":
+        for top, label in HASH_LABELS.items():
+            if suffix := labels.get(label):
+                return name(top, namespace, own_name.removesuffix(f"-{suffix}"))
+    if kind == "Job" and created and (match := _SCHEDULED_JOB.fullmatch(own_name)):
+        age = created.timestamp() - 60 * int(match[2])
+        if 0 <= age <= _LONGEST_JOB.total_seconds():
+            return name("CronJob", namespace, match[1])
+    return owner
+
+
+def replica_set(workload: str, template_hash: str) -> str:
+    """Gives the name of the ReplicaSet that a Deployment or a Rollout keeps for one template."""
+    _, namespace, own_name = parts(workload)
+    return name("ReplicaSet", namespace, f"{own_name}-{template_hash}")

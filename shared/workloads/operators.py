@@ -1,0 +1,86 @@
+"""What is known of particular operators. To teach nodemend another, add a row.
+
+An operator with no row is treated safely: its pods never get a second copy, its budgets are final,
+and a denial by its webhook means "not yet".
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from shared.model.models import Pod
+
+
+class Moves(Enum):
+    """How an operator's pod comes to leave a node."""
+
+    #: On a cordon the operator makes another pod the primary. Until then this one must stay.
+    AFTER_SWITCHOVER = auto()
+    #: A real eviction is refused, and is what makes the operator move the pod.
+    ON_EVICTION = auto()
+    #: The operator lifts the pod's budget when the other pods have left the node.
+    AFTER_THE_OTHERS = auto()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Operator:
+    name: str
+    #: Its pods are those of this kind of controller, or those with this label at these values.
+    kind: str = ""
+    label: str = ""
+    values: tuple[str, ...] = ()
+    moves: Moves
+    source: str
+
+
+OPERATORS = (
+    Operator(
+        name="CloudNativePG",
+        label="cnpg.io/instanceRole",
+        values=("primary",),
+        moves=Moves.AFTER_SWITCHOVER,
+        source="cloudnative-pg/cloudnative-pg: docs/src/kubernetes_upgrade.md",
+    ),
+    Operator(
+        name="Zalando's Postgres operator",
+        label="spilo-role",
+        values=("master", "primary"),
+        moves=Moves.AFTER_SWITCHOVER,
+        source="zalando/postgres-operator: pkg/controller/node.go",
+    ),
+    Operator(
+        name="Strimzi",
+        kind="StrimziPodSet",
+        moves=Moves.ON_EVICTION,
+        source="strimzi/drain-cleaner: README.md",
+    ),
+    Operator(
+        name="KubeVirt",
+        kind="VirtualMachineInstance",
+        moves=Moves.ON_EVICTION,
+        source="kubevirt/kubevirt: pod-eviction-admitter.go",
+    ),
+    Operator(
+        name="Longhorn",
+        label="longhorn.io/component",
+        values=("instance-manager",),
+        moves=Moves.AFTER_THE_OTHERS,
+        source="longhorn/longhorn-manager: controller/instance_manager_controller.go",
+    ),
+)
+
+#: For the kinds of operators whose selector cannot be read: a label that a workload's pods share.
+GROUP_LABELS = {"Cluster": "cnpg.io/cluster", "StrimziPodSet": "strimzi.io/cluster"}
+
+
+def operator_of(pod: Pod) -> Operator | None:
+    """Gives the operator that has a say in when this pod leaves its node."""
+    kind, labels = pod.kind, pod.labels
+    for operator in OPERATORS:
+        if kind == operator.kind or labels.get(operator.label) in operator.values:
+            return operator
+    return None
+
+
+def moves(pod: Pod) -> Moves | None:
+    operator = operator_of(pod)
+    return operator.moves if operator else None
