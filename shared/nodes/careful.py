@@ -15,7 +15,7 @@ from shared.model.text import counted, listing
 from shared.nodes.actions import Do, Plan, PodAction, Why, pods_to, wait
 from shared.workloads import operators
 from shared.workloads.budgets import Budget
-from shared.workloads.known import Workloads, is_batch
+from shared.workloads.known import Workloads, is_working
 from shared.workloads.operators import Moves
 
 
@@ -123,7 +123,7 @@ def _costly(plan: Plan, known: Workloads, refused: Collection[str]) -> list[Pod]
     """Gives the pods that are to be evicted, and whose going would cost service, work or data."""
     costly, last_ones = [], defaultdict(list)
     for pod in pods_to(Do.EVICT, plan):
-        if known.losses(pod) or (is_batch(pod) and pod.phase == "Running"):
+        if known.losses(pod) or is_working(pod):
             costly.append(pod)
         elif known.is_last(pod):
             last_ones[pod.workload].append(pod)

@@ -74,7 +74,8 @@ def spared(rules: Rules, step: Step | None = None) -> frozenset[Loss]:
 def to_evict(pods: Iterable[Pod], progress: DrainProgress | None, node_uid: str = "") -> list[Pod]:
     """Leaves out the pods that stay on any node, and those that came back past our cordon.
 
-    Evicted again, one of those would come back again. A Node that has registered again was not cordoned.
+    Evicted again, one of those would come back again. A Node that has registered again had no
+    cordon, so nothing on it counts as having come back.
     """
     if progress is None or node_uid not in ("", progress.node_uid):
         return [pod for pod in pods if not pod.stays]

@@ -12,7 +12,7 @@ from shared.model.text import counted, listing
 from shared.nodes import downtime
 from shared.nodes.actions import Do, Plan, pods_to
 from shared.nodes.eviction_rules import Terms, name_left, workloads
-from shared.workloads.known import is_batch
+from shared.workloads.known import is_working
 
 _NEWS = {
     Reason.PODS_SPARED: ("Left on the node", ("spared",)),
@@ -186,7 +186,7 @@ def _loss(pod: Pod, now: datetime) -> str | None:
         return "its emptyDir data is lost"
     if pod.is_protected(now):
         return f"it has {pod.protected_by}"
-    return "its Job had not finished" if is_batch(pod) and pod.phase == "Running" else None
+    return "its Job had not finished" if is_working(pod) else None
 
 
 def _explained(left: PodLeft, node: Node) -> PodLeft:

@@ -15,7 +15,7 @@ from shared.model.models import Pod
 from shared.nodes.actions import Do, Plan, PodAction, Why, wait
 from shared.nodes.eviction_rules import Terms
 from shared.workloads import copies, operators, surge
-from shared.workloads.known import Workloads, is_batch
+from shared.workloads.known import Workloads, is_working
 from shared.workloads.names import HASH_LABELS
 from shared.workloads.operators import Moves
 from shared.workloads.storage import Loss
@@ -66,7 +66,7 @@ class Planner:
             return False
         if not self.terms.hard or pod.let_go:
             return True
-        may_wait = pod.critical or is_batch(pod) or pod.is_protected(self.now)
+        may_wait = pod.critical or is_working(pod) or pod.is_protected(self.now)
         return self.has_time(pod) and (may_wait or self._turns_on_its_workload(pod))
 
     def to_release(self, pods: Sequence[Pod], known: Workloads) -> list[Pod]:
@@ -116,10 +116,19 @@ class Planner:
             if protected and pod.stops_by and self.now < pod.stops_by:
                 return wait(pod, Why.FINISHING, pod.protected_by or "")
             return wait(pod, Why.TERMINATING)
-        for loss in known.losses(pod) if self.terms.spares else ():
-            if loss in self.terms.spares:
-                return wait(pod, _SPARED[loss], known.local_claim(pod) or "")
-        return wait(pod, Why.PROTECTED, pod.protected_by or "") if protected else None
+        loss = next((each for each in known.losses(pod) if each in self.terms.spares), None)
+        # A reboot ends the work of a pod that stays, just as an eviction would.
+        if protected and (loss is None or self.terms.reboots):
+            return wait(pod, Why.PROTECTED, pod.protected_by or "")
+        if loss and self.terms.reboots and self._may_finish(pod):
+            return wait(pod, Why.JOB)
+        return wait(pod, _SPARED[loss], known.local_claim(pod) or "") if loss else None
+
+    def _may_finish(self, pod: Pod) -> bool:
+        """Says whether a drain that we choose still waits for this pod to finish its work."""
+        return (
+            is_working(pod) and self.now - self.began < self.terms.job_wait and self.has_time(pod)
+        )
 
     def _turns_on_its_workload(self, pod: Pod) -> bool:
         return (
@@ -188,8 +197,11 @@ class Planner:
             return wait(pod, Why.SWITCHOVER, operator.name)
         if pod.is_protected(self.now) and self._can_wait(pod, known):
             return wait(pod, Why.GIVEN_TIME, pod.protected_by or "")
-        working = is_batch(pod) and pod.phase == "Running"
-        if working and (self._can_wait(pod, known) if terms.hard else waited < terms.job_wait):
+        if (
+            (is_working(pod) and self._can_wait(pod, known))
+            if terms.hard
+            else self._may_finish(pod)
+        ):
             return wait(pod, Why.JOB)
         if terms.load_balancer_wait and waited < terms.load_balancer_wait:
             return wait(pod, Why.LOAD_BALANCERS)

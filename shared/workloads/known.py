@@ -91,7 +91,12 @@ def is_batch(pod: Pod) -> bool:
     """Says whether the pod does a piece of work and ends, as a Job's or a workflow's does."""
     if pod.kind in ("Job", "CronJob"):
         return True
-    return pod.runs_to_end and pod.workload is not None and not operators.operator_of(pod)
+    return pod.runs_to_end and not operators.operator_of(pod)
+
+
+def is_working(pod: Pod) -> bool:
+    """Says whether the pod is in the middle of a piece of work, which its going would undo."""
+    return pod.phase == "Running" and is_batch(pod)
 
 
 def serves(pod: Pod) -> bool:

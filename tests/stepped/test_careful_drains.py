@@ -50,16 +50,93 @@ def test_a_pod_that_tolerates_the_cordon_and_comes_back_is_evicted_once(world, v
 
 @pytest.mark.parametrize("kind", ["repair", "reboot"])
 @pytest.mark.parametrize("obstacle", ["budget", "annotation", "webhook"])
-def test_a_drain_that_we_choose_evicts_nothing_if_it_cannot_finish(world, vm, kind, obstacle):
+def test_a_drain_that_we_choose_costs_no_service_if_it_cannot_finish(world, vm, kind, obstacle):
     job, web = vm.add_pod("train", workload=JOB), vm.add_pod("web")
     options = {"budget": {"budgets": [Budget("db")]}, "annotation": {"protected_by": KARPENTER}}
     blocker = vm.add_pod("db", **options.get(obstacle, {}))
-    blocker.answer = Eviction("error", "a webhook denies it") if obstacle == "webhook" else None
+    blocker.answer = Eviction("error", "a webhook is down") if obstacle == "webhook" else None
     choose(world, vm, kind)
     incident = world.finish(vm)
     assert all(pod.untouched for pod in (job, web, blocker))
     assert (incident.outcome, vm.calls) == ("handed_over" if kind == "repair" else "partial", [])
     assert "Not evicted yet: shop/db" in told(incident)
+
+
+def test_meanwhile_it_moves_the_pods_whose_going_costs_nothing(world, apps, vm):
+    shop = Controllers(world)
+    spread, together = shop.deployment("api", on=apps[:2]), shop.deployment("web", on=[vm, vm])
+    vm.add_pod("db", budgets=[Budget("db")])
+    choose(world, vm, "repair")
+    assert world.finish(vm).outcome == "handed_over"
+    assert [pod.node == vm.name for pod in spread.pods + together.pods] == [False] * 4
+    assert spread.outages == together.outages == []
+
+
+def test_a_last_pod_waits_until_a_budget_has_shown_that_it_lets_all_of_its_pods_go(world, vm):
+    shop = Controllers(world)
+    web, db = shop.deployment("web", on=[vm, vm], min_available=1), shop.stateful_set("db", on=vm)
+    shop.full = True
+    choose(world, vm, "repair")
+    assert (world.finish(vm).outcome, web.outages, db.outages) == ("handed_over", [], [])
+
+
+def test_a_webhook_that_denies_gets_a_real_eviction_and_the_drain_waits_for_it(world, vm):
+    broker, web = vm.add_pod("broker", workload="Broker shop/events"), vm.add_pod("web")
+    broker.answer = Eviction("denied", "its operator will move it")
+    choose(world, vm, "repair")
+    world.run("8m")
+    assert (bool(broker.asked), web.untouched) == (True, True)
+    world.kube.workloads.terminate(broker, 30)
+    assert world.finish(vm).cured_by == "restart"
+
+
+@pytest.mark.parametrize("obstacle", ["its own budget", "another pod's"])
+def test_but_not_if_that_could_break_a_budget_or_be_for_nothing(world, vm, obstacle):
+    own = obstacle == "its own budget"
+    broker = vm.add_pod("broker", workload="Broker shop/events", budgets=[Budget("events")] * own)
+    broker.answer = Eviction("denied", "its operator will move it")
+    vm.add_pod("db", budgets=[Budget("db", allowed=int(own))])
+    choose(world, vm, "repair")
+    assert (world.finish(vm).outcome, broker.untouched) == ("handed_over", True)
+
+
+def test_a_storage_daemon_whose_budget_is_lifted_last_does_not_hold_up_its_users(world, vm):
+    labels, budget = {"longhorn.io/component": "instance-manager"}, Budget("engine")
+    vm.add_pod("engine", workload="InstanceManager shop/engine", labels=labels, budgets=[budget])
+    db = vm.add_pod("db")
+    choose(world, vm, "repair")
+    world.run_until(lambda: db.gone, "6m")
+    budget.allowed = 1
+    assert world.finish(vm).cured_by == "restart"
+
+
+@pytest.mark.parametrize("nodes", [(0, 0), (0, 1)], ids=["one node", "two nodes"])
+@pytest.mark.parametrize("waits", [{"protected_by": KARPENTER}, {"critical": True}])
+def test_pods_that_wait_under_one_budget_get_turns_that_end_in_time(world, apps, nodes, waits):
+    machines = [apps[number] for number in nodes]
+    web = Controllers(world).deployment(
+        "web", on=machines, min_available=1, starts_in="6m", **waits
+    )
+    for machine in dict.fromkeys(machines):
+        machine.add_pod("slow", grace=500, stops_in=500)
+        machine.schedule("Redeploy")
+    world.run("20m")
+    assert (web.outages, {drain.outcome for drain in world.drains()}) == ([], {"drained"})
+
+
+def test_a_pod_whose_budget_can_spare_it_still_gets_all_the_time(world, apps, vm):
+    web = Controllers(world).deployment("web", on=apps[:2], min_available=1, protected_by=KARPENTER)
+    pod = web.pods[0]
+    vm.schedule("Redeploy")
+    world.finish(vm)
+    assert pod.evicted == at("9m15s")
+
+
+def test_no_false_alarm_for_pods_that_a_budget_moves_in_turn(world, vm):
+    web = Controllers(world).deployment("checkout", on=[vm] * 3, min_available=2)
+    vm.schedule("Redeploy")
+    world.finish(vm)
+    assert (web.outages, world.alerts("DrainStarted")[0].severity) == ([], "info")
 
 
 def test_it_goes_ahead_when_the_obstacle_has_gone(world, vm):

@@ -1,0 +1,234 @@
+"""No data goes that need not, and no reboot of ours breaks the budget of the pods that stay."""
+
+from datetime import timedelta
+
+import pytest
+
+from shared.workloads.storage import Volume
+from tests.world.clock import at, span
+from tests.world.controllers import Controllers
+from tests.world.pods import Budget
+from tests.world.world import told
+
+KARPENTER = "karpenter.sh/do-not-disrupt"
+NONE = timedelta()
+
+
+@pytest.fixture
+def shop(world):
+    world.configure("health: {conditions: {KernelDeadlock: {action: repair}}}")
+    return Controllers(world)
+
+
+def local_volume(world, vm):
+    volume = Volume(name="nvme", claim="shop/nvme", shareable=False, on_a_node=True)
+    world.kube.workloads.volumes[volume.claim] = volume
+    return {"claims": (volume.claim,)}
+
+
+STAYING = {
+    "data in an emptyDir": lambda world, vm: {"empty_dir": True},
+    "no controller": lambda world, vm: {"workload": None},
+    "a local volume": local_volume,
+    "a DaemonSet's": lambda world, vm: {"daemon": True, "workload": "DaemonSet shop/agent"},
+}
+
+
+@pytest.mark.parametrize("kind", STAYING)
+def test_a_pod_that_would_lose_something_stays_through_a_restart(world, terminal, vm, kind):
+    pod = vm.add_pod("db", budgets=[Budget("db", allowed=1)], **STAYING[kind](world, vm))
+    terminal.repair(vm)
+    assert (world.finish(vm).cured_by, pod.untouched) == ("restart", True)
+
+
+@pytest.mark.parametrize("kind", STAYING)
+def test_no_reboot_under_a_pod_that_its_budget_cannot_spare(world, terminal, vm, kind):
+    pod = vm.add_pod("db", budgets=[Budget("quorum")], **STAYING[kind](world, vm))
+    lone = vm.add_pod("web")
+    assert "a reboot would break the budget shop/quorum" in terminal.repair(vm).text
+    assert (world.finish(vm).outcome, vm.calls) == ("handed_over", [])
+    assert (pod.untouched, lone.untouched) == (True, True)
+    (card,) = world.alerts("RepairHandedOver")
+    assert ("shop/quorum" in card.text, "ease their budget" in card.advice) == (True, True)
+
+
+def test_pods_that_stay_count_against_their_budget_together(world, shop, apps, vm):
+    web = shop.deployment("web", on=[vm, vm, apps[1]], max_unavailable=1, empty_dir=True)
+    vm.fail("KernelDeadlock")
+    repair = world.finish(vm)
+    assert (repair.outcome, vm.calls, len(web.made)) == ("handed_over", [], 3)
+    assert "shop/web (maxUnavailable: 1), which can spare 1 pod" in told(repair)
+
+
+def test_the_step_goes_on_when_the_budget_has_a_pod_to_spare_again(world, shop, apps, vm):
+    web = shop.deployment("web", on=apps[:2], min_available=2, empty_dir=True)
+    vm.fail("KernelDeadlock")
+    world.run("8m")
+    assert vm.calls == []
+    web.change(replicas=3)
+    assert (world.finish(vm).cured_by, web.downtime) == ("restart", NONE)
+
+
+def test_no_reboot_while_the_budgets_cannot_be_read(world, terminal, vm):
+    vm.add_pod("db", empty_dir=True)
+    terminal.repair(vm)
+    world.wire.fail("kube.budgets")
+    repair = world.finish(vm)
+    assert (repair.outcome, vm.calls) == ("handed_over", [])
+    assert "its budgets could not be read" in told(repair)
+
+
+@pytest.mark.parametrize("other", [{"empty_dir": True}, {}], ids=["stays", "is evicted"])
+def test_two_repairs_do_not_both_take_the_one_pod_that_a_budget_spares(world, shop, apps, other):
+    """The pods of a rebooting node look Ready for 50 s, so the budget's status allows it."""
+    world.configure("guards: {max_in_flight: 2}")
+    kafka = shop.deployment("kafka", on=apps[:3], max_unavailable=1, empty_dir=True)
+    first, second, _ = kafka.pods
+    shop.pods.edit(second, empty_dir=bool(other))
+    apps[0].fail("KernelDeadlock")
+    world.clock.after("0s" if other else "20s", apps[1].fail, "KernelDeadlock")
+    fewest = 3
+    for _ in range(600):
+        world.run("2s")
+        up = {machine.name for machine in apps if machine.up}
+        fewest = min(fewest, sum(pod.model.serving and pod.node in up for pod in kafka.pods))
+    assert (fewest, first.untouched) == (2, True)
+    assert [machine.steps for machine in apps[:2]] == [["restart"]] * 2
+
+
+def test_before_a_wipe_a_pod_with_data_is_evicted_since_staying_would_save_nothing(world, shop, vm):
+    cache = shop.deployment("cache", on=[vm], empty_dir=True)
+    (pod,), bare = cache.pods, vm.add_pod("bare", workload=None)
+    vm.fail("KernelDeadlock", fixed_by="reimage")
+    assert world.finish(vm).cured_by == "reimage"
+    restart, reimage = vm.calls
+    assert (restart.ended < pod.evicted < reimage.at, bare.untouched) == (True, True)
+
+
+def test_the_drain_before_a_later_step_has_its_own_time(world, shop, apps, vm):
+    web = shop.deployment("web", on=apps[:2], min_available=1, empty_dir=True)
+    vm.fail("KernelDeadlock", fixed_by="reimage")
+    world.run_until(lambda: vm.calls and vm.calls[0].ended)
+    web.change(min_available=2)
+    world.run("15m")
+    web.change(min_available=1)
+    assert world.finish(vm).cured_by == "reimage"
+
+
+def test_a_pod_that_stays_is_not_rebooted_if_it_asks_not_to_be_disrupted(world, terminal, vm):
+    vm.add_pod("train", empty_dir=True, protected_by=KARPENTER)
+    terminal.repair(vm)
+    assert (world.finish(vm).outcome, vm.calls) == ("handed_over", [])
+
+
+@pytest.mark.parametrize(
+    "job",
+    [{"workload": "Job shop/train", "empty_dir": True}, {"workload": None, "runs_to_end": True}],
+)
+def test_a_job_that_stays_gets_its_time_before_the_reboot(world, terminal, vm, job):
+    pod = vm.add_pod("train", **job)
+    terminal.repair(vm)
+    assert (world.finish(vm).cured_by, pod.untouched) == ("restart", True)
+    assert vm.calls[0].at >= at("5m")
+
+
+# `nodemend drain`, and saying otherwise as to kubectl.
+
+
+def test_the_plan_of_a_drain_says_which_pods_stay_and_how_to_change_that(world, terminal, vm):
+    cache, web = vm.add_pod("cache", empty_dir=True), vm.add_pod("web")
+    plan = terminal.drain(vm).text
+    assert "stay for the data in an emptyDir: shop/cache. --delete-emptydir-data" in plan
+    world.run("1m")
+    assert (world.drain(vm).outcome, cache.untouched, web.gone) == ("partial", True, True)
+
+
+@pytest.mark.parametrize("how", ["flag", "policy", "flag afterwards"])
+def test_a_drain_evicts_pods_with_data_when_the_user_says_so(world, terminal, vm, how):
+    cache = vm.add_pod("cache", empty_dir=True)
+    world.configure(f"drain: {{delete_emptydir_data: {how == 'policy'}}}")
+    if how == "flag afterwards":
+        terminal.drain(vm)
+    assert "lose that data" in terminal.drain(vm, delete_emptydir_data=how != "policy").text
+    world.run("2m")
+    assert (world.drain(vm).outcome, cache.gone) == ("drained", True)
+    assert "shop/cache (its emptyDir data is lost)" in told(world.drain(vm))
+
+
+def test_the_policy_lets_a_repair_evict_them_too_but_never_a_pod_with_no_controller(
+    world, shop, vm
+):
+    world.configure("drain: {delete_emptydir_data: true}")
+    cache, bare = vm.add_pod("cache", empty_dir=True), vm.add_pod("bare", workload=None)
+    vm.fail("KernelDeadlock")
+    assert (world.finish(vm).cured_by, cache.gone, bare.untouched) == ("restart", True, True)
+
+
+# A node that comes back while Azure holds our restart.
+
+
+def hang_and_recover(world, vm):
+    vm.fail("hung")
+    world.run_until(lambda: vm.calls)
+    world.run("1m")
+    vm.mend()
+
+
+def test_a_node_that_recovers_under_a_held_restart_is_cordoned_and_drained(world, shop, vm):
+    world.configure("workloads: {surge: true}")
+    hang_and_recover(world, vm)
+    web = shop.deployment("web", on=[vm], min_available=1)
+    (cache,) = shop.deployment("cache", on=[vm], empty_dir=True).pods
+    world.run("15s")
+    assert vm.node.cordoned
+    repair = world.finish(vm)
+    assert (web.downtime, cache.untouched, vm.steps) == (NONE, True, ["restart"])
+    assert (repair.outcome, vm.node.bears_our_traces) == ("recovered", False)
+
+
+@pytest.mark.parametrize("why", ["still down", "cancelled", "skipped"])
+def test_otherwise_a_held_restart_drains_nothing(world, terminal, vm, why):
+    pod = vm.add_pod()
+    vm.fail("hung")
+    world.run_until(lambda: vm.calls)
+    if why == "cancelled":
+        terminal.cancel(vm.name)
+    elif why == "skipped":
+        vm.node.label("nodemend/skip")
+    if why != "still down":
+        vm.mend()
+    world.run("10m")
+    assert (pod.untouched, vm.node.cordoned) == (True, False)
+
+
+# Pods that are still stopping.
+
+
+def test_a_protected_pod_holds_the_drain_while_it_is_terminating(world, terminal, vm):
+    worker = vm.add_pod("worker", protected_by=KARPENTER, grace=1800, stops_in=1800)
+    world.kube.workloads.terminate(worker, 1800)
+    terminal.repair(vm)
+    repair = world.finish(vm)
+    assert (repair.outcome, vm.calls) == ("handed_over", [])
+    assert f"shop/worker (it has {KARPENTER}, and is still within" in repair.timeline[-1].message
+
+
+def test_any_pod_gets_its_whole_grace_before_a_reboot(world, terminal, vm):
+    slow = vm.add_pod("slow", grace=1200, stops_in=900)
+    terminal.repair(vm)
+    assert world.finish(vm).cured_by == "restart"
+    assert vm.calls[0].at >= slow.evicted + span(900)
+
+
+def test_a_grace_that_outlasts_the_repair_goes_to_a_person(world, terminal, vm):
+    vm.add_pod("slow", grace=6 * 3600, stops_in=6 * 3600)
+    terminal.repair(vm)
+    repair = world.finish(vm)
+    assert (repair.outcome, vm.calls) == ("handed_over", [])
+    assert "shop/slow (terminating, with grace until" in repair.timeline[-1].message
+
+
+def test_a_protection_for_a_length_of_time_holds_until_it_runs_out(world, terminal, vm):
+    pod = vm.add_pod("train", protected_by=KARPENTER, protected_until=at("7m"))
+    terminal.repair(vm)
+    assert (world.finish(vm).cured_by, pod.evicted) == ("restart", at("7m"))
