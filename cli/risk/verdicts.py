@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Literal
@@ -11,14 +11,13 @@ from cli.risk import words
 from cli.risk.placement import Place
 from cli.risk.words import Cause
 from drain import rules as drain_rules
-from repair.failover.rules import DeadNode
 from repair.guards.checks import SKIP
 from shared.model.models import Node, Pod
 from shared.model.records import VmEvent
 from shared.nodes.plan import Planner
 from shared.policy.schema import Rules
 from shared.workloads.budgets import Budget
-from shared.workloads.copies import why_not_twice
+from shared.workloads.copies import waits_for_old_pod, why_not_twice
 from shared.workloads.known import Workloads, is_batch
 
 type Verdict = Literal["ok", "down", "blocked", "stuck", "lost"]
@@ -28,7 +27,6 @@ ORDER: tuple[Verdict, ...] = ("ok", "down", "blocked", "stuck", "lost")
 _NOTICE = {"Redeploy": timedelta(minutes=10), "Preempt": timedelta(seconds=30)}
 #: Any time will do, and no time in a dump matters.
 _NOW = datetime(2000, 1, 1, tzinfo=UTC)
-_LONG_AFTER = _NOW + timedelta(days=36500)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,8 +46,6 @@ class NodeAtRisk:
     around: Workloads
     #: By the pod's UID.
     places: Mapping[str, Place]
-    #: The UIDs of those that tolerate the out-of-service taint.
-    outlasting: Container[str]
     #: By workload, why it would have no Ready pod without this node.
     why_alone: Mapping[str, Cause]
 
@@ -75,24 +71,29 @@ class NodeAtRisk:
 
     def on_node_loss(self, rules: Rules) -> dict[str, Fate]:
         """It stops for good, with no notice."""
-        dead = DeadNode(node=self.node, since=_NOW, due=_NOW, pods=self.pods, around=self.around)
-        only_once = {pod.uid for pod in dead.at_most_one(_LONG_AFTER)}
+        moving = [pod for pod in self.pods if pod.chosen_toleration != math.inf]
+        only_once = {pod.uid for pod in moving if self._is_awaited(pod)}
         no_proof = self._why_no_proof() if rules.workloads.failover else None
         # Only such a pod is sure to bring the out-of-service taint, which then clears the node.
         freed = bool(rules.workloads.failover and not no_proof and only_once)
         fates = {}
         for pod in self.pods:
-            place = self.places[pod.uid]
-            cleared = freed and pod.uid not in self.outlasting
+            place, stays = self.places[pod.uid], pod.chosen_toleration == math.inf
             obstacles = [
-                words.STAYS if pod.chosen_toleration == math.inf and not cleared else None,
-                place.after if cleared else place.beside,
+                words.STAYS if stays else None,
+                place.after if freed and not stays else place.beside,
             ]
             if pod.uid in only_once and not freed:
                 obstacles += [words.at_most_one(pod.kind), no_proof]
             stuck = tuple(filter(None, obstacles))
             fates[pod.uid] = self._lost(pod) or (Fate("stuck", stuck) if stuck else self._gap(pod))
         return fates
+
+    def _is_awaited(self, pod: Pod) -> bool:
+        """Says whether its workload waits for it. A Job that the dump lacks is taken not to."""
+        if is_batch(pod) and (pod.owner or "") not in self.around.controllers:
+            return self.around.has_own_disk(pod)
+        return waits_for_old_pod(pod, self.around)
 
     def _drained(
         self, pod: Pod, planner: Planner, surged: set[str], guarded: Mapping[Budget, list[Pod]]

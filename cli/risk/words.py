@@ -83,7 +83,8 @@ def local_data(claim: str) -> Cause:
 
 
 def at_most_one(kind: str) -> Cause:
-    what = "A StatefulSet's pod" if kind == "StatefulSet" else "A pod with a ReadWriteOnce volume"
+    by_volume = kind in ("Deployment", "Rollout", "ReplicaSet", "ReplicationController")
+    what = "A pod with a ReadWriteOnce volume" if by_volume else f"A {kind}'s pod"
     return Cause(f"{what} may run only once, so Kubernetes never moves it off a dead node.")
 
 

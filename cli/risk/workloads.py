@@ -10,7 +10,6 @@ from cli.risk.labels import PodsByLabel
 from cli.risk.placement import Scheduler, is_sound
 from cli.risk.verdicts import ORDER, Fate, NodeAtRisk, Verdict
 from cli.risk.words import Cause
-from repair.failover.rules import OUT_OF_SERVICE
 from shared.model.models import Node, Pod
 from shared.nodes.eviction_rules import to_evict
 from shared.policy.schema import Rules
@@ -129,12 +128,6 @@ def _nodes_at_risk(cluster: Cluster) -> Iterator[NodeAtRisk]:
             pods=pods,
             around=around,
             places=scheduler.places(node, pods),
-            outlasting={
-                pod.uid
-                for pod in pods
-                if pod.chosen_toleration is not None
-                if any(t.tolerates(OUT_OF_SERVICE) for t in cluster.needs[pod.uid].spec.tolerations)
-            },
             why_alone=why_alone,
         )
 

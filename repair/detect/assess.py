@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from repair.detect import diagnosis, health
+from repair.failover import early_restart
 from repair.failover.rules import DeadNode
 from repair.guards import breaker, caps, checks
 from repair.guards.situation import ClusterFacts, Situation, situation
@@ -149,7 +150,7 @@ def _set_aside(facts: Facts) -> tuple[dict[str, NodeHistory], dict[str, Verdict]
 def _judge_failovers(
     histories: dict[str, NodeHistory], snapshot: Snapshot, facts: Facts
 ) -> frozenset[str]:
-    """A verdict that only says to wait gains the reason for which its pods are held."""
+    """Gives the nodes that no guard holds. A verdict to wait gains what holds the failover."""
     free = set()
     for name, dead in facts.dead.items():
         history = histories.get(name)
@@ -157,9 +158,16 @@ def _judge_failovers(
             continue
         if not (held := checks.holds_failover(_situation(dead.node, history, snapshot, facts))):
             free.add(name)
-        elif history.verdict.action == "wait" and dead.replaceable(facts.now):
-            message = f"{history.verdict.message} Its pods are not failed over. {held.message}"
-            histories[name] = replace(history, verdict=replace(history.verdict, message=message))
+        if history.verdict.action != "wait" or facts.now < dead.due:
+            continue
+        message = history.verdict.message
+        if held and dead.replaceable(facts.now):
+            message += f" Its pods are not failed over. {held.message}"
+        if early_restart.would_help(dead) and (
+            why := early_restart.objection(dead, history.reading)
+        ):
+            message += f" Its restart is not brought forward: {why}."
+        histories[name] = replace(history, verdict=replace(history.verdict, message=message))
     return frozenset(free)
 
 

@@ -6,8 +6,7 @@ from datetime import datetime
 
 from repair.detect import blind, health, vm_status
 from repair.detect.assess import Facts
-from repair.failover import rules as failover_rules
-from repair.failover import silence, watch
+from repair.failover import early_restart, silence, watch
 from repair.guards import caps, checks
 from shared.alerts.troubles import isolated, tell_of_error
 from shared.model.errors import Unavailable, Unreadable
@@ -96,6 +95,7 @@ def gather(
         facts = replace(
             facts, histories=histories | _read_vms(services, cluster_id, cluster, facts)
         )
+    facts = _with_early_restarts(facts)
     if facts.dead or any(
         history.fault and history.fault.due <= now for history in histories.values()
     ):
@@ -145,7 +145,7 @@ def _histories(
 
 
 def _with_dead_nodes(services: Services, cluster: ClusterId, facts: Facts) -> Facts:
-    """Reads the pods of quiet nodes, and brings forward a restart that would free some of them."""
+    """Watches the quiet nodes for signs of life, and reads the pods of those that are dead."""
     histories = dict(facts.histories)
     nodes = [
         node
@@ -158,18 +158,27 @@ def _with_dead_nodes(services: Services, cluster: ClusterId, facts: Facts) -> Fa
     dead = {}
 
     def read(node: Node) -> None:
-        history, rules = histories[node.name], facts.rules(node.pool)
+        history = histories[node.name]
         with isolated(services, cluster, "failover", node.name):
             quiet, found = watch.look_at(services, cluster, node, history, facts.spells)
-            histories[node.name] = history = replace(history, silence=quiet)
-            if found and history.fault:
+            histories[node.name] = replace(history, silence=quiet)
+            if found:
                 dead[node.name] = found
-                fault = failover_rules.brought_forward(history.fault, found, rules, facts.now)
-                histories[node.name] = replace(history, fault=fault)
 
     with Threads(PARALLEL_READS) as pool:
         list(pool.map(read, nodes))
     return replace(facts, histories=histories, dead=dict(sorted(dead.items())))
+
+
+def _with_early_restarts(facts: Facts) -> Facts:
+    """Brings forward each restart that would free a dead node's pods."""
+    histories = dict(facts.histories)
+    for name, dead in facts.dead.items():
+        if (history := histories[name]).fault:
+            rules = facts.rules(dead.node.pool)
+            fault = early_restart.brought_forward(history.fault, dead, history.reading, rules)
+            histories[name] = replace(history, fault=fault)
+    return replace(facts, histories=histories)
 
 
 def _unjoined(inventory: Inventory, nodes: list[Node]) -> list[Node]:
@@ -238,7 +247,9 @@ def _is_stale(reading: VmStatus | None, due: datetime, node: Node, facts: Facts)
     # A repair is opened only on what was read since it fell due, and since the last one ended.
     machine = node.machine.key if node.machine else ""
     ends = (item.ended for item in facts.ledger.repairs if item.machine == machine and item.ended)
-    outdated = reading.at < due <= facts.now or any(reading.at < end for end in ends)
+    dues = (due, facts.dead[node.name].due) if node.name in facts.dead else (due,)
+    outdated = any(reading.at < each <= facts.now for each in dues)
+    outdated = outdated or any(reading.at < end for end in ends)
     every = facts.rules(node.pool).guards.vm_recheck
     # Nothing on its VM holds it, so news can only add a hold, which the repair would find itself.
     if reading.at >= due + every and _is_plain(reading) and not _is_failing_over(node, facts):

@@ -1,8 +1,11 @@
-"""Reads the pods of dead nodes, for a scan."""
+"""Reads the workloads of a dead node's pods."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 
+from repair.failover import early_restart
+from repair.failover.plan import concerns_failover
 from repair.failover.rules import DeadNode
 from shared.adapters.protocols import Kube
 from shared.model.models import Node, Pod
@@ -13,7 +16,15 @@ from shared.workloads.known import Workloads
 def dead_node(
     kube: Kube, node: Node, pods: Sequence[Pod], since: datetime, due: datetime
 ) -> DeadNode:
-    pods = [pod for pod in pods if not pod.stays]
-    around = workload_reads.with_volumes(kube, Workloads(), pods)
-    around = workload_reads.with_controllers(kube, around, (p for p in pods if not p.terminating))
-    return DeadNode(node=node, since=since, due=due, pods=pods, around=around)
+    """Reads the controllers and the volumes, which the plan for each pod goes by."""
+    pods = list(filter(concerns_failover, pods))
+    known = workload_reads.with_controllers(kube, Workloads(), pods)
+    known = workload_reads.with_volumes(kube, known, pods)
+    return DeadNode(node=node, since=since, due=due, pods=pods, known=known)
+
+
+def with_budgets(kube: Kube, dead: DeadNode) -> DeadNode:
+    """Adds the budgets and their pods, if there is an early restart to judge by them."""
+    if not early_restart.would_help(dead):
+        return dead
+    return replace(dead, known=workload_reads.read(kube, dead.pods))

@@ -1,82 +1,80 @@
-"""Which pods of a dead node are freed, and when. Pure."""
+"""Decides when a dead node's pods are freed, with which taint, and when that is over. Pure."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cached_property
 
-from repair.detect import blind, health
+from repair.detect import health
 from repair.failover import silence
-from repair.workflow import ladder
+from repair.failover.plan import Do, PodAction, Why, action_for
 from shared.model.incidents import Failover
-from shared.model.models import Node, Pod, Taint
-from shared.model.records import Fault, NodeHistory, Spell
-from shared.model.steps import STEPS
-from shared.policy.schema import Rules
-from shared.workloads.copies import why_not_twice
+from shared.model.models import OUT_OF_SERVICE, Node, Pod, Taint
+from shared.model.records import Fault, NodeHistory
 from shared.workloads.known import Workloads
 
-OUT_OF_SERVICE = Taint("node.kubernetes.io/out-of-service", "NoExecute", "nodeshutdown")
-#: Our annotation on a node, which says that the taint is ours. AKS adds the same one.
+#: Our annotation on a node, which says that the taint is ours. AKS adds the same taint.
 OURS = "nodemend/out-of-service"
-#: From a node's last heartbeat until Kubernetes says that it is Unknown.
-_GRACE = timedelta(seconds=50)
+#: With this effect the taint deletes no pod. Kubernetes still forces out those that are
+#: terminating, and detaches their disks.
+_SPARING = "NoSchedule"
 #: For a node that is back to stop its old pods and let go of their disks.
 _TO_CLEAN_UP = timedelta(minutes=5)
 #: For the freed pods to become Ready elsewhere, so that the end of their downtime is recorded.
 _TO_START_ELSEWHERE = timedelta(minutes=10)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class DeadNode:
     node: Node
     since: datetime
-    #: When workloads.failover_after has passed, in our sight.
+    #: When workloads.failover_after has passed in our sight, and it is no longer expected back.
     due: datetime
-    #: Without those that stay on a node.
     pods: Sequence[Pod]
-    around: Workloads
+    known: Workloads
+
+    @cached_property
+    def plan(self) -> list[PodAction]:
+        return [action_for(pod, self.known) for pod in self.pods]
+
+    def to(self, *dos: Do) -> list[Pod]:
+        """Gives the pods for which the plan has one of these."""
+        return [action.pod for action in self.plan if action.do in dos]
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.to(Do.REPLACE, Do.FREE))
 
     @property
     def is_emptied(self) -> bool:
-        """Says whether all of its pods are going, and nothing waits for them to have gone."""
-        return not any(not p.terminating or p.kind != "Deployment" or p.claims for p in self.pods)
-
-    def movable(self, now: datetime) -> list[Pod]:
-        """A pod stays for as long as its author chose to tolerate an unreachable node."""
-        dead_for = (now - self.since - _GRACE).total_seconds()
-        return [
-            p for p in self.pods if p.chosen_toleration is None or dead_for >= p.chosen_toleration
-        ]
-
-    def at_most_one(self, now: datetime) -> list[Pod]:
-        """Those that Kubernetes will not start elsewhere while the node is there."""
-        return [
-            p for p in self.movable(now) if p.kind == "StatefulSet" or self.around.has_own_disk(p)
-        ]
+        """Says whether no pod is left that could come to need failing over."""
+        return all(action.why in (Why.GOING, Why.DAEMON) for action in self.plan)
 
     def replaceable(self, now: datetime) -> list[Pod]:
-        """Those that may run twice, should the node only be cut off."""
-        waiting = (
-            pod for pod in self.pods if pod.chosen_toleration is None and not pod.terminating
-        )
-        return [pod for pod in waiting if now >= self.due and not why_not_twice(pod, self.around)]
+        return self.to(Do.REPLACE) if now >= self.due else []
 
-    def needs_taint(self, now: datetime) -> list[Pod]:
-        if now < self.due or self.node.has_taint(OUT_OF_SERVICE.key):
-            return []
-        stuck = self.at_most_one(now)
-        return [pod for pod in self.movable(now) if pod in stuck or not pod.terminating]
+    def needs_proof(self, now: datetime) -> bool:
+        """Says whether anything would be done now, were its pods proved not to be running."""
+        if now < self.due or not self.has_work:
+            return False
+        if not self.node.has_taint(OUT_OF_SERVICE.key):
+            return True
+        return sparing_taint(self.node) is not None and bool(self.to_remove_one_by_one())
 
-    def in_words(self, pod: Pod, now: datetime) -> str:
-        """What would be done with it, for observe mode."""
-        if pod in self.replaceable(now):
-            return "have it replaced now"
-        if pod in self.at_most_one(now):
-            return "restart the VM, and free it once that proves it off"
-        if pod.chosen_toleration is not None:
-            return "leave it for as long as its toleration says"
-        why = why_not_twice(pod, self.around) or "it is terminating"
-        return f"leave it to Kubernetes, since {why}"
+    def taint(self, now: datetime) -> Taint:
+        """Gives the usual taint, unless that would delete a pod that must stay or miss another."""
+        tolerated = any(pod.tolerates_out_of_service for pod in self.to_remove_one_by_one())
+        if tolerated or any(action.is_kept for action in self.plan):
+            return Taint(OUT_OF_SERVICE.key, _SPARING, OUT_OF_SERVICE.value, _stamp(now))
+        return OUT_OF_SERVICE
+
+    def to_remove_one_by_one(self) -> list[Pod]:
+        """Gives the pods that we must evict ourselves, under a taint that deletes none."""
+        return [pod for pod in self.to(Do.REPLACE, Do.FREE) if not pod.terminating]
+
+
+def _stamp(time: datetime) -> str:
+    return time.isoformat(timespec="seconds")
 
 
 def dead_since(node: Node, fault: Fault | None) -> datetime | None:
@@ -84,26 +82,28 @@ def dead_since(node: Node, fault: Fault | None) -> datetime | None:
     return silence.last_heartbeat(node, fault) if fault and fault.confirmed else None
 
 
-def due(since: datetime, spells: Sequence[Spell], rules: Rules) -> datetime:
-    return blind.seen_for(since, rules.workloads.failover_after, spells)
-
-
-def brought_forward(fault: Fault, dead: DeadNode, rules: Rules, now: datetime) -> Fault:
-    """Only a restart is: its end proves that the pods are off, and it destroys nothing."""
-    first = next(iter(ladder.steps(rules, fault, dead.node, None)), None)
-    if (
-        first is None
-        or STEPS[first].wipes_disk
-        or dead.due >= fault.due
-        or not dead.at_most_one(now)
-    ):
-        return fault
-    return replace(fault, due=dead.due, wipe_due=fault.due)
-
-
 def is_back(node: Node, history: NodeHistory | None) -> bool:
     """Says whether the node reports again. No time that it gives itself is asked."""
     return not (node.problem or health.is_quiet(node, history.sightings if history else ()))
+
+
+def sparing_taint(node: Node) -> Taint | None:
+    """Gives our taint, if it is the one that deletes no pod."""
+    taints = (each for each in node.taints if each.key == OUT_OF_SERVICE.key)
+    return next((t for t in taints if t.effect == _SPARING and OURS in node.annotations), None)
+
+
+def has_outlived_its_proof(node: Node, history: NodeHistory | None) -> bool:
+    """Says whether pods that our taint spared may be running again, so that it must go at once.
+
+    Otherwise Kubernetes would force them out with no proof, should the node go quiet once more.
+    """
+    if not (taint := sparing_taint(node)):
+        return False
+    quiet = history.silence if history else None
+    if not (quiet and taint.time_added and silence.is_unbroken(quiet, node, ())):
+        return True
+    return quiet.seen.replace(microsecond=0) > datetime.fromisoformat(taint.time_added)
 
 
 def is_clean(node: Node, pods: Sequence[Pod], back_for: timedelta) -> bool:

@@ -1,7 +1,7 @@
 """A scan's share of failing over: every dead node, and every node that we took out of service."""
 
 from repair.detect.assess import Assessment, Facts
-from repair.failover import rules, run
+from repair.failover import rules, run, taint
 from repair.failover.rules import OURS, DeadNode
 from repair.guards import checks
 from shared.alerts.troubles import isolated
@@ -39,13 +39,14 @@ def fail_over(services: Services, cluster: ClusterId, facts: Facts, found: Asses
 
 
 def _lift_taint(services: Services, cluster: ClusterId, node: Node, facts: Facts) -> bool:
-    if _is_cancelled(node, facts):
-        return run.lift_taint(services, cluster, node, None)
-    if not rules.is_back(node, facts.histories.get(node.name)):
+    history = facts.histories.get(node.name)
+    if _is_cancelled(node, facts) or rules.has_outlived_its_proof(node, history):
+        return taint.lift(services, cluster, node, None)
+    if not rules.is_back(node, history):
         return False
     if not (failover := facts.failovers.get(node.machine.key if node.machine else "")):
-        return run.lift_taint(services, cluster, node, None)  # it ended when the pods had gone
-    return run.lift_taint(services, cluster, node, facts.now - (failover.back_since or facts.now))
+        return taint.lift(services, cluster, node, None)  # it ended when the pods had gone
+    return taint.lift(services, cluster, node, facts.now - (failover.back_since or facts.now))
 
 
 def _is_idle(node: Node, facts: Facts) -> bool:
@@ -55,6 +56,8 @@ def _is_idle(node: Node, facts: Facts) -> bool:
         return False
     if not facts.rules(node.pool).workloads.failover:
         return True
+    if dead := facts.dead.get(node.name):
+        return not dead.has_work
     return history.silence is not None and history.silence.emptied
 
 
@@ -73,14 +76,14 @@ def _free(
     node, history = dead.node, found.histories.get(dead.node.name)
     owned = node.machine and facts.cluster and facts.cluster.owns(node.machine)
     if not (
-        history and history.fault and owned and run.may_be_fenced(node, found.snapshot.duplicates)
+        history and history.fault and owned and taint.may_be_fenced(node, found.snapshot.duplicates)
     ):
         return
     if facts.rules(node.pool).mode == "observe":
         if node.name in found.may_fail_over:
-            run.observe(services, cluster, dead)
+            run.observe(services, cluster, dead, history.fault)
         return
     if node.name in found.may_fail_over:
         with isolated(services, cluster, "failover", node.name):
             run.replace_pods(services, cluster, dead, history.fault)
-    run.fence(services, cluster, dead, history, facts.spells)
+    taint.fence(services, cluster, dead, history, facts.spells)

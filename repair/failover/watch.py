@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from repair.detect import blind
-from repair.failover import reads, rules, silence
+from repair.failover import reads, silence
 from repair.failover.proof import Operations, Proof, expected_back_by, our_reboot, proof
 from repair.failover.rules import DeadNode
 from repair.guards import checks
@@ -33,9 +33,11 @@ def look_at(
     if not (quiet.confirmed and history.fault and history.fault.confirmed):
         return quiet, None
     done = _operations(services, cluster, node)
-    due = rules.due(quiet.heard, spells, policy)
+    due = blind.seen_for(quiet.heard, policy.workloads.failover_after, spells)
     expected = expected_back_by(quiet, done, policy.repair.recover_within, now)
     dead = reads.dead_node(kube, node, pods, quiet.heard, max(due, expected or due))
+    if dead.due <= now < history.fault.due:
+        dead = reads.with_budgets(kube, dead)
     rebooted = our_reboot(quiet, done.attempts)
     return replace(quiet, rebooted=rebooted, emptied=dead.is_emptied), dead
 

@@ -294,12 +294,39 @@ class Drain(Incident):
         return f"{self.machine.key}|{self.event}"
 
 
+#: evicting, deleting: the intent is stored. deleted: after its eviction was refused.
+#: at_risk: it is left to Kubernetes, and loses something if that deletes it. lost: it has.
+PodState = Literal["evicting", "deleting", "evicted", "deleted", "refused", "at_risk", "lost"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PodFate:
+    """What has become of one pod of a dead node."""
+
+    pod: str
+    uid: str
+    state: PodState
+    at: datetime
+    #: Why it is deleted rather than evicted, or what it loses.
+    detail: str = ""
+    #: The first answer that kept it on the node.
+    refusal: str = ""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Failover(Incident):
     """The freeing of a dead node's pods. Scans carry it on, so it has no run."""
 
     #: Why its pods could not be running, when the out-of-service taint was added.
     proof: str | None = None
+    #: The same, stored before the taint is sent. It becomes `proof` when the taint is on the node.
+    proving: str | None = None
+    pods: tuple[PodFate, ...] = ()
+    #: Whether a person has been told that the taint, or the read of a controller, was refused.
+    taint_refused: bool = False
+    read_refused: bool = False
+    #: Whether observe mode has said what would be done.
+    observed: bool = False
     #: Since when, by our clock, the node has reported again.
     back_since: datetime | None = None
     #: Since when its VM has been off, with no pod left to free.

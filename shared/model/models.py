@@ -56,6 +56,9 @@ class Taint(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
     time_added: str | None = None
 
 
+OUT_OF_SERVICE = Taint("node.kubernetes.io/out-of-service", "NoExecute", "nodeshutdown")
+
+
 class MarkedEvent(Struct, frozen=True, omit_defaults=True):
     """What a drain is for. While the table is down, this is its only record."""
 
@@ -210,6 +213,7 @@ class Pod:
     never_twice: bool = False
     #: In seconds, how long its author lets it stay on an unreachable node. None: the default.
     chosen_toleration: float | None = None
+    tolerates_out_of_service: bool = False
     #: Our mark. It stays on a pod that was given back, until its ReplicaSet has adopted it.
     released: Released | None = None
     #: Whether it is released and has not been given back.

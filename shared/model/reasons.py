@@ -106,7 +106,7 @@ class Outcome(StrEnum):
     PARTIAL = "partial"
     MISSED = "missed"
     # Of a failover.
-    FAILED_OVER = "failed_over"
+    FAILED_OVER = "failed_over"  # or PARTIAL, if anything was refused
     # Of any incident.
     CANCELLED = "cancelled"
     # Of a repair or a drain, in observe mode.
@@ -151,6 +151,7 @@ class Reason(StrEnum):
     POD_LEFT_RELEASED = "PodLeftReleased"
     DISKS_STILL_ATTACHED = "DisksStillAttached"
     PODS_FAILED_OVER = "PodsFailedOver"
+    PODS_LOST = "PodsLost"
     FAILOVER_REFUSED = "FailoverRefused"
     FAILOVER_OBSERVED = "FailoverObserved"
     NODE_OUT_OF_SERVICE = "NodeOutOfService"

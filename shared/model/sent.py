@@ -1,7 +1,6 @@
 """What an incident has done that no cancellation takes back."""
 
 from shared.model.incidents import Failover, Incident, Repair
-from shared.model.reasons import Reason
 from shared.model.text import counted, listing
 
 NOTHING = "Nothing had been sent."
@@ -18,8 +17,9 @@ def already_sent(incident: Incident) -> list[str]:
     if isinstance(incident, Repair):
         sent += [f"the {attempt}" for attempt in incident.tried]
     if isinstance(incident, Failover):
-        if incident.has_noted(Reason.PODS_FAILED_OVER):
-            sent.append("the eviction of pods that may run twice")
+        removals = ("evicting", "evicted", "deleting", "deleted")
+        if asked := sum(fate.state in removals for fate in incident.pods):
+            sent.append(f"the removal of {counted(asked, 'pod')} from the dead node")
         if incident.proof:
             sent.append("the out-of-service taint, for which Kubernetes deletes the pods")
     return sent

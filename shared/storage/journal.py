@@ -59,6 +59,7 @@ TITLES: dict[str, str] = {
     Reason.REPLACEMENT_FAILED: "A replacement cannot start",
     Reason.POD_LEFT_RELEASED: "A released pod is left over",
     Reason.PODS_FAILED_OVER: "Pods failed over",
+    Reason.PODS_LOST: "Pods lost with their node",
     Reason.FAILOVER_REFUSED: "Pods cannot be failed over",
     Reason.FAILOVER_OBSERVED: "Would fail over (observe mode)",
     Reason.NODE_OUT_OF_SERVICE: "Node taken out of service",

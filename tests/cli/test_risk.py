@@ -66,7 +66,7 @@ VARIED = {
     "with-share": ("down down", "ok down", "one replica"),
     "racked": ("down stuck", "down stuck", "taint gpu"),
     "too-big": ("down stuck", "down stuck", "enough cpu"),
-    "patient": ("down stuck", "ok down", "for ever"),
+    "patient": ("down stuck", "ok stuck", "for ever"),
     "rooted": ("down stuck", "ok stuck", "for ever"),
     "apart": ("ok stuck", "ok stuck", "anti-affinity"),
     "db": ("down stuck", "down down", "only once"),

@@ -5,11 +5,11 @@ from datetime import datetime
 
 import pytest
 
-from repair.failover.rules import OURS, OUT_OF_SERVICE
+from repair.failover.rules import OURS
 from sandbox.kube import apps
 from sandbox.kube.paths import item
 from sandbox.kube.pods import START_SECONDS
-from shared.model.models import NO_LOAD_BALANCERS, RELEASED
+from shared.model.models import NO_LOAD_BALANCERS, OUT_OF_SERVICE, RELEASED
 from tests.flows.director import flow
 from tests.flows.scene import AMPLE, said
 

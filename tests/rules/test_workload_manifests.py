@@ -54,6 +54,10 @@ def test_whether_a_volume_may_be_on_two_nodes(modes, shareable):
         ([UNREACHABLE | {"tolerationSeconds": 300}], None),
         ([UNREACHABLE | {"tolerationSeconds": 30}], 30),
         ([UNREACHABLE], math.inf),
+        # Kubernetes goes by the first that matches, not by the longest.
+        ([UNREACHABLE | {"tolerationSeconds": 30}, {"operator": "Exists"}], 30),
+        ([UNREACHABLE | {"tolerationSeconds": 300}, UNREACHABLE], None),
+        ([UNREACHABLE | {"operator": "Equal", "value": "other"}], None),
         ([{"operator": "Exists"}], math.inf),
         ([{"operator": "Exists", "effect": "NoSchedule"}], None),
     ],

@@ -90,11 +90,11 @@ WORKLOAD_MUTATIONS = {
         must.ONE_COPY,
         {
             "shared.workloads.surge.why_not_twice": only_deployments_run_twice,
-            "repair.failover.rules.why_not_twice": only_deployments_run_twice,
+            "shared.workloads.copies.why_not_twice": only_deployments_run_twice,
         },
     ),
     "no settling of released pods": (must.NO_STRAYS, {"shared.nodes.surge._settle": left_alone}),
-    "no lifting of the taint": (must.NO_STRAYS, {"repair.failover.run.lift_taint": nothing}),
+    "no lifting of the taint": (must.NO_STRAYS, {"repair.failover.taint.lift": nothing}),
 }
 
 

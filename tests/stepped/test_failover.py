@@ -255,3 +255,28 @@ def test_without_the_right_to_delete_a_person_is_told(world, shop, vm):
     world.run("5m")
     (alert,) = world.alerts("FailoverRefused")
     assert "NODEMEND_ALLOW_DELETE_PODS" in alert.advice
+
+
+# The price, in docs/failover.md and policy.yaml. The offset is that of the blip from a scan.
+
+
+@pytest.mark.parametrize(
+    ("blip", "downtimes"),
+    [
+        (75, [75, 75, 75]),
+        (85, [85, 180, 85]),
+        (100, [190, 180, 100]),
+        (120, [190, 180, 199]),
+        (180, [190, 180, 199]),
+    ],
+)
+@pytest.mark.parametrize(("case", "offset"), [(0, 0), (1, 10), (2, 11)])
+def test_a_blip_that_lasts_until_the_early_restart_costs_a_stateful_set_180_to_199_s(
+    world, shop, vm, blip, downtimes, case, offset
+):
+    db = shop.stateful_set("db", on=vm)
+    world.run(offset)
+    vm.fail("cut_off", fixed_by="nothing")
+    world.clock.after(blip, vm.mend)
+    world.run("6m")
+    assert db.downtime == span(downtimes[case])

@@ -55,7 +55,10 @@ class Workload:
 
     @property
     def pods(self):
-        return [pod for pod in self.controllers.pods.all() if pod.model.workload == self.title]
+        pods = self.controllers.pods.all()
+        if self.kind == "Pod":
+            return [pod for pod in pods if pod.model.name == f"{self.name}-0"]
+        return [pod for pod in pods if pod.model.workload == self.title]
 
     @property
     def downtime(self):
@@ -156,8 +159,12 @@ class Controllers:
         """It has a replica on each of the machines. `strategy` says why it may not surge."""
         return self._add(kind, name, on, {"one_at_a_time": strategy, **dict(spec)}, **options)
 
-    def stateful_set(self, name, *, on, **options):
-        return self._add("StatefulSet", name, [on], {}, disk="once", **options)
+    def stateful_set(self, name, *, on, kind="StatefulSet", spec=(), disk="once", **options):
+        """Another `kind` is any controller that waits for its old pod. A disk may be "local"."""
+        return self._add(kind, name, [on], dict(spec), disk=disk, **options)
+
+    def bare_pod(self, name, *, on, **options):
+        return self._add("Pod", name, [on], {}, workload=None, owner=None, **options)
 
     @property
     def strays(self):
@@ -203,9 +210,13 @@ class Controllers:
             claim = f"shop/{name}"
             fields["claims"] = (claim,)
             self.pods.volumes[claim] = Volume(
-                name=claim, claim=claim, shareable=disk == "many", attached_as=claim
+                name=claim,
+                claim=claim,
+                shareable=disk == "many",
+                attached_as=claim,
+                pinned_to=frozenset(machine.name for machine in machines if disk == "local"),
             )
-        single = kind == "StatefulSet" or disk == "once"
+        single = kind not in HASH_LABELS or disk == "once"
         workload = Workload(
             self,
             kind,
@@ -259,17 +270,16 @@ class Controllers:
             name = f"{workload.name}-{next(self._numbers)}"
         fields |= {"labels": labels, "ready": False, "phase": "Pending", **workload.fields}
         budgets = (workload,) * workload.has_budget
-        pod = self.pods.add(
-            node, name, workload=workload.title, owner=owner, budgets=budgets, **fields
-        )
+        fields = {"workload": workload.title, "owner": owner, **fields}
+        pod = self.pods.add(node, name, budgets=budgets, **fields)
         workload.made.append(self.clock.now)
         self._mine.setdefault(workload, []).append(pod)
         return pod
 
     def _scale(self, workload):
         wanted, pods = workload.replicas or 0, workload.pods
-        if workload.kind == "StatefulSet":
-            if wanted and not pods:
+        if not workload.hash_label:
+            if wanted and not pods and workload.kind != "Pod":
                 self._make(workload)
             return
         for pod in pods:
@@ -302,6 +312,10 @@ class Controllers:
         if pod.node or pod.model.terminating:
             return
         nodes = [node for node in self._kube.objects.values() if takes_it(node) and not self.full]
+        for volume in (self.pods.volumes[claim] for claim in pod.model.claims):
+            nodes = [
+                node for node in nodes if not volume.pinned_to or node.name in volume.pinned_to
+            ]
         if node := min(nodes, key=lambda node: len(self.pods.on(node.name)), default=None):
             pod.node = node.name
             self.pods.edit(pod, node=node.name, unschedulable=None)
@@ -313,15 +327,16 @@ class Controllers:
         if node is None:
             pod.gone = bool(pod.node) or pod.model.terminating
             return
-        fenced = any(taint.key == OUT_OF_SERVICE for taint in node.taints)
+        effects = {taint.effect for taint in node.taints if taint.key == OUT_OF_SERVICE}
+        expelled = "NoExecute" in effects and not pod.model.tolerates_out_of_service
         if not node.ready and pod.model.ready:
             self.pods.edit(pod, ready=False)
         seconds = pod.model.chosen_toleration or TOLERATION
         since = node.conditions["Ready"].last_transition_time if node.conditions else self.clock.now
         expired = not node.ready and seconds < 10**6 and self._by(since + span(seconds))
-        if (fenced or expired) and not pod.model.terminating:
+        if (expelled or expired) and not pod.model.terminating:
             self.pods.terminate(pod, 30)
-        if fenced and not node.ready:
+        if effects and pod.model.terminating and not node.ready:
             now = self.clock.now
             tick = now + span(-now.timestamp() % COLLECT_EVERY)
             pod.gone = self._by(tick)

@@ -9,13 +9,22 @@ import msgspec
 from msgspec import Raw, field
 
 from shared.adapters.kube.manifests import IDENTITY, Metadata, Wire, cut_to
-from shared.model.models import ARGO_CD_OPTIONS, RELEASED, Condition, Pod, Released, Taint, Time
+from shared.model.models import (
+    ARGO_CD_OPTIONS,
+    OUT_OF_SERVICE,
+    RELEASED,
+    Condition,
+    Pod,
+    Released,
+    Taint,
+    Time,
+)
 from shared.model.text import plain
 from shared.policy.units import parse_duration
 from shared.workloads import names, storage
 
 _CORDON = "node.kubernetes.io/unschedulable"
-_UNREACHABLE = "node.kubernetes.io/unreachable"
+_UNREACHABLE = Taint("node.kubernetes.io/unreachable", "NoExecute")
 #: What the API server gives a pod that says nothing.
 _DEFAULT_TOLERATION = 300
 #: The priority of system-cluster-critical. No class of a user's comes near.
@@ -140,6 +149,9 @@ class PodManifest(Wire):
                 each.covers(_CORDON, "NoSchedule") for each in self.spec.tolerations
             ),
             chosen_toleration=self._chosen_toleration(),
+            tolerates_out_of_service=any(
+                each.tolerates(OUT_OF_SERVICE) for each in self.spec.tolerations
+            ),
             # The scheduler's binding is not recorded there, so a pod's creator has set the field.
             pinned=b'"f:nodeName"' in bytes(meta.managed_fields),
             unschedulable=plain(scheduled.message or scheduled.reason, 200)
@@ -177,12 +189,11 @@ class PodManifest(Wire):
         )
 
     def _chosen_toleration(self) -> float | None:
-        lengths = [
-            math.inf if each.toleration_seconds is None else each.toleration_seconds
-            for each in self.spec.tolerations
-            if each.covers(_UNREACHABLE, "NoExecute")
-        ]
-        return max((each for each in lengths if each != _DEFAULT_TOLERATION), default=None)
+        """Gives the length of the first toleration that matches, which Kubernetes goes by."""
+        first = next((each for each in self.spec.tolerations if each.tolerates(_UNREACHABLE)), None)
+        if first is None or first.toleration_seconds == _DEFAULT_TOLERATION:
+            return None
+        return math.inf if first.toleration_seconds is None else first.toleration_seconds
 
     def _released(self) -> Released | None:
         labels, text = self.metadata.labels or {}, (self.metadata.annotations or {}).get(RELEASED)

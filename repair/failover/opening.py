@@ -1,0 +1,45 @@
+"""Opens the incident of a dead node, and checks that the node is still the one that was judged."""
+
+from repair.failover import record, rules
+from repair.failover.rules import DeadNode
+from repair.guards import checks
+from shared.model.ids import ClusterId
+from shared.model.incidents import FAILOVERS, Failover, incident_id
+from shared.model.models import Node
+from shared.model.records import Fault
+from shared.nodes import aftercare, downtime
+from shared.nodes.eviction_rules import workloads
+from shared.policy.units import moment
+from shared.services import Services
+from shared.storage.store import Transaction
+
+
+def open_failover(
+    services: Services, cluster: ClusterId, dead: DeadNode
+) -> tuple[Transaction, Failover | None, Failover]:
+    """Gives a transaction, the failover as it is stored if it is, and the one to go on with."""
+    node, tx, now = dead.node, services.begin(cluster), services.now()
+    assert node.machine
+    if stored := tx.get(FAILOVERS, node.machine.key):
+        return tx, stored, stored
+    failover = Failover(
+        id=incident_id("failover", cluster, node.name, now),
+        cluster=str(cluster),
+        node=node.name,
+        pool=node.pool,
+        machine=node.machine,
+        opened=now,
+        cause=f"The node has sent no heartbeat since {moment(dead.since)}.",
+        workloads=workloads(dead.pods),
+        downtimes=downtime.stopped(downtime.with_pods((), dead.pods), dead.since),
+    )
+    failover = record.with_pods_at_risk(failover, dead.pods, now)
+    return tx, None, aftercare.count_downtime(services, failover)
+
+
+def is_unchanged(node: Node | None, dead: DeadNode, fault: Fault) -> bool:
+    """Says whether a Node that was just read is still dead, and has not been marked to be left."""
+    same = node and (node.uid, node.lease_renewed) == (dead.node.uid, dead.node.lease_renewed)
+    return bool(
+        node and same and rules.dead_since(node, fault) and not node.is_flagged(checks.SKIP)
+    )

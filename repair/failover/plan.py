@@ -1,0 +1,82 @@
+"""Decides what failover does with each pod of a dead node. Pure.
+
+Kubernetes keeps such a pod for as long as it tolerates the unreachable node, in case the node comes
+back. Failover cuts that short only for a pod that loses nothing by it, and can start elsewhere.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from shared.model.models import Pod
+from shared.workloads import copies
+from shared.workloads.known import Workloads
+from shared.workloads.storage import Loss
+
+
+class Do(Enum):
+    #: Evict it now. If the node is only cut off, two copies run for a while.
+    REPLACE = auto()
+    #: Remove it, but only with proof that it is not running.
+    FREE = auto()
+    #: Leave it to Kubernetes.
+    LEAVE = auto()
+
+
+class Why(Enum):
+    MAY_RUN_TWICE = auto()
+    #: No new pod can run until it has gone, which without help is never.
+    AWAITED = auto()
+    NOT_TWICE = auto()
+    #: It is terminating, and nothing waits for it.
+    GOING = auto()
+    DAEMON = auto()
+    #: Its volume or its spec ties it to this node.
+    CANNOT_MOVE = auto()
+    #: It has its own toleration of the unreachable node.
+    TOLERATES_NODE = auto()
+    TOLERATES_TAINT = auto()
+    NO_CONTROLLER = auto()
+    EMPTY_DIR = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class PodAction:
+    pod: Pod
+    do: Do
+    why: Why
+
+    @property
+    def is_kept(self) -> bool:
+        """Says whether the pod must outlast the taint, to run again if its node comes back."""
+        return self.do is Do.LEAVE and not self.pod.terminating
+
+
+def action_for(pod: Pod, known: Workloads) -> PodAction:
+    if why := _why_left(pod, known):
+        return PodAction(pod, Do.LEAVE, why)
+    if not (pod.terminating or copies.why_not_twice(pod, known)):
+        return PodAction(pod, Do.REPLACE, Why.MAY_RUN_TWICE)
+    if pod.tolerates_out_of_service and not pod.terminating:
+        return PodAction(pod, Do.LEAVE, Why.TOLERATES_TAINT)
+    awaited = copies.waits_for_old_pod(pod, known)
+    return PodAction(pod, Do.FREE, Why.AWAITED if awaited else Why.NOT_TWICE)
+
+
+def _why_left(pod: Pod, known: Workloads) -> Why | None:
+    losses = known.losses(pod)
+    if pod.daemon:
+        return Why.DAEMON
+    if Loss.LOCAL_VOLUME in losses or (pod.pinned and pod.workload):
+        return Why.CANNOT_MOVE
+    if pod.terminating:  # Kubernetes has given it up, so there is nothing left to keep
+        return None if copies.waits_for_old_pod(pod, known) else Why.GOING
+    if pod.chosen_toleration is not None:
+        return Why.TOLERATES_NODE
+    if Loss.NO_CONTROLLER in losses:
+        return Why.NO_CONTROLLER
+    return Why.EMPTY_DIR if Loss.EMPTY_DIR in losses else None
+
+
+def concerns_failover(pod: Pod) -> bool:
+    """Says whether a pod may need freeing, or has something that the taint could destroy."""
+    return not pod.stays or (pod.daemon and pod.empty_dir and not pod.finished)

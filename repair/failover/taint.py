@@ -1,0 +1,125 @@
+"""Puts the out-of-service taint on a node whose pods are proved off, and takes it off again."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from repair.detect import vm_status
+from repair.failover import evictions, record, rules, silence, watch, words
+from repair.failover.opening import is_unchanged, open_failover
+from repair.failover.plan import Do, concerns_failover
+from repair.failover.rules import OURS, DeadNode
+from repair.guards import checks
+from repair.workflow.ladder import FRESH
+from shared.model.errors import Conflict, Gone, NotSent, Refused, Throttled
+from shared.model.ids import ClusterId
+from shared.model.incidents import Failover
+from shared.model.models import OUT_OF_SERVICE, Node
+from shared.model.records import Fault, NodeHistory, Silence, Spell
+from shared.services import Services
+from shared.storage import journal
+from shared.storage.store import Transaction
+
+
+def may_be_fenced(node: Node, duplicates: Sequence[str]) -> bool:
+    """Says whether it is certain which VM the node is, since a proof is about a VM."""
+    return bool(
+        node.machine and node.machine.key not in duplicates and not node.is_flagged(checks.SKIP)
+    )
+
+
+def fence(
+    services: Services,
+    cluster: ClusterId,
+    dead: DeadNode,
+    history: NodeHistory,
+    spells: Sequence[Spell],
+) -> None:
+    """Frees the node's pods, if they are proved off. No hold on repairs stops this."""
+    fault, quiet = history.fault, history.silence
+    if not (dead.needs_proof(services.now()) and fault and quiet):
+        return
+    if not watch.find_proof(services, cluster, dead.node, quiet, history.reading):
+        return
+    tx, stored, failover = open_failover(services, cluster, dead)
+    if failover.cancelled:
+        return
+    if not (proved := _prove_again(services, cluster, dead, fault, quiet, spells)):
+        return
+    dead, why, asked = proved
+    sparing = rules.sparing_taint(dead.node) is not None
+    if not dead.node.has_taint(OUT_OF_SERVICE.key):
+        intent = journal.record(services, tx, stored, replace(failover, proving=why))
+        if services.now() - asked > FRESH or not (tainted := _add(services, tx, intent, dead)):
+            return
+        stored = failover = tainted
+        sparing = dead.taint(asked) != OUT_OF_SERVICE
+    # If that took long, the next scan makes the proof afresh and goes on from here.
+    if sparing and (pods := dead.to_remove_one_by_one()) and services.now() - asked <= FRESH:
+        evictions.remove(services, tx, stored, failover, pods, proved_off=True)
+
+
+def _prove_again(
+    services: Services,
+    cluster: ClusterId,
+    dead: DeadNode,
+    fault: Fault,
+    quiet: Silence,
+    spells: Sequence[Spell],
+) -> tuple[DeadNode, str, datetime] | None:
+    """Makes the proof from fresh reads, since what a scan knows may be minutes old.
+
+    It gives the node and its pods as they are now, the proof, and when the reading began.
+    """
+    assert dead.node.machine
+    kube, policy = services.kube(cluster), services.policy.rules(cluster, dead.node.pool)
+    audible = watch.would_be_heard(services, cluster, dead.node, spells)
+    asked = services.now()
+    reading = vm_status.read(services, cluster, dead.node.machine, policy, fault)
+    found = watch.find_proof(services, cluster, dead.node, quiet, reading)
+    if not found or (found.rests_on_silence and not audible):
+        return None
+    pods = kube.pods(dead.node.name)
+    node = kube.node(dead.node.name, lease=True)
+    if not (node and is_unchanged(node, dead, fault) and silence.is_unbroken(quiet, node, pods)):
+        return None
+    dead = replace(dead, node=node, pods=list(filter(concerns_failover, pods)))
+    return (dead, found.why, asked) if dead.needs_proof(services.now()) else None
+
+
+def _add(services: Services, tx: Transaction, intent: Failover, dead: DeadNode) -> Failover | None:
+    """Adds the taint and records it. It gives None if the taint was refused."""
+    node, taint = dead.node, dead.taint(services.now())
+    try:
+        services.kube(intent.cluster_id).patch_node(
+            node, {OURS: intent.id}, {"taints": [*node.taints, taint]}
+        )
+    except (Conflict, Gone, NotSent, Throttled):
+        raise  # the next scan tries again
+    except Refused as error:
+        refused = words.with_refused_taint(intent, str(error), services.now())
+        journal.record(services, tx, intent, refused)
+        return None
+    done = (
+        record.without_refusals(intent, dead.to(Do.REPLACE, Do.FREE))
+        if taint == OUT_OF_SERVICE
+        else intent
+    )
+    return journal.record(services, tx, intent, words.with_taint(done, dead, taint, services.now()))
+
+
+def lift(services: Services, cluster: ClusterId, node: Node, back_for: timedelta | None) -> bool:
+    """Takes our taint off a node that is back and clean, or with `back_for` of None at once.
+
+    Azure's cloud provider may have done it already, and then only our annotation is left.
+    """
+    kube, tainted = services.kube(cluster), node.has_taint(OUT_OF_SERVICE.key)
+    if (
+        tainted
+        and back_for is not None
+        and not rules.is_clean(node, kube.pods(node.name), back_for)
+    ):
+        return False
+    taints = [taint for taint in node.taints if taint.key != OUT_OF_SERVICE.key]
+    kube.patch_node(node, {OURS: None}, {"taints": taints} if tainted else {})
+    return True
