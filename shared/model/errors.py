@@ -20,6 +20,10 @@ class Forbidden(Refused):
     """Only a person can cure this. The message names the fix."""
 
 
+class Denied(Refused):
+    """A cluster's admission control refused the request. No role would change that."""
+
+
 class Throttled(Refused):
     def __init__(self, message: str, retry_after: timedelta | None) -> None:
         super().__init__(message)

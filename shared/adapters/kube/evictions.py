@@ -1,23 +1,27 @@
-"""Parallel evictions for one cluster: bounded, by deadline, and obedient to 429s."""
+"""Sends one cluster's evictions in parallel, and says what each answer means."""
 
 import math
+import re
 import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import datetime
-from functools import partial
-from itertools import count
-from queue import PriorityQueue
 
+from shared.adapters.kube.eviction_queue import THROTTLED, EvictionQueue, Job
 from shared.adapters.kube.http import Api, KubeHttp, Refusal
+from shared.adapters.kube.pages import pages
+from shared.adapters.kube.workload_manifests import BudgetManifest
 from shared.model.errors import Unavailable
 from shared.model.models import Eviction, Pod
 from shared.model.text import plain
 
-# Short, so that a pod whose eviction hangs gives its place to the next.
-_TIMEOUT = 5.0
-_THROTTLED = "the API server is throttling requests"
+# The API server retries conflicts on a budget for up to 11 s. If we hang up before that, it may
+# still charge the pod to the budget, but no longer deletes it.
+_TIMEOUT = 12.0
+#: How often, in seconds, the queue is checked for pauses that have ended and jobs that expired.
+_TICK = 0.1
+_OTHER_UID = re.compile(r"UID in (the )?precondition")
 
 
 def delete_options(pod: Pod, grace: int) -> dict[str, object]:
@@ -28,12 +32,11 @@ def delete_options(pod: Pod, grace: int) -> dict[str, object]:
 class Evictor:
     def __init__(self, http: KubeHttp, parallel: int) -> None:
         self._http = http
-        self._pool = ThreadPoolExecutor(parallel, thread_name_prefix="evict")
+        self._senders = ThreadPoolExecutor(parallel, thread_name_prefix="evict")
+        readers = ThreadPoolExecutor(4, thread_name_prefix="budgets")
         self._lock = threading.Lock()
-        self._queued: dict[tuple[str, bool], Future[Eviction]] = {}
-        self._line: PriorityQueue[tuple[float, int, Future[Eviction], Callable[[], Eviction]]]
-        self._line, self._tickets = PriorityQueue(), count()
-        self._quiet_until = 0.0
+        self._queue = EvictionQueue(parallel, lambda name: readers.submit(self._read_budgets, name))
+        self._next_tick = 0.0
 
     def evict(
         self,
@@ -43,48 +46,62 @@ class Evictor:
         *,
         dry_run: bool = False,
     ) -> list[Eviction]:
-        end, due = time.monotonic() + within, deadline.timestamp() if deadline else math.inf
+        """Returns an answer for each pod, after at most `within` seconds."""
+        now = time.monotonic()
+        left = deadline.timestamp() - time.time() if deadline else 0
         # A pod whose deadline has passed has probably gone with its VM, so it waits for the rest.
-        rank = due if due > time.time() else math.inf
+        due, end = now + left if left > 0 else math.inf, now + within
+        jobs = (
+            Job(pod=pod, grace=grace, dry_run=dry_run, deadline=due, expires=end)
+            for pod, grace in pods
+        )
         with self._lock:
-            futures = [self._submit(pod, grace, end, rank, dry_run) for pod, grace in pods]
-        wait(futures, timeout=within)
+            futures = [self._queue.add(job).answer for job in jobs]
+            self._send_next()
+        while now < end and wait(futures, timeout=min(_TICK, end - now)).not_done:
+            now = time.monotonic()
+            self._tick(now, last=now >= end)
         unanswered = Eviction("error", "the API server did not answer in time")
         return [future.result() if future.done() else unanswered for future in futures]
 
-    def _submit(
-        self, pod: Pod, grace: int, end: float, rank: float, dry_run: bool
-    ) -> Future[Eviction]:
-        """The trigger and the orchestration may both ask for a pod; it is sent once."""
-        key = (pod.uid, dry_run)
-        if not (future := self._queued.get(key)):
-            future = self._queued[key] = Future()
-            future.add_done_callback(lambda _: self._queued.pop(key, None))
-            work = partial(self._evict, pod, grace, end, dry_run)
-            self._line.put((rank, next(self._tickets), future, work))
-            self._pool.submit(self._serve_next)
-        return future
+    def _tick(self, now: float, *, last: bool) -> None:
+        """Every caller that waits does this, so that the queue needs no thread of its own."""
+        with self._lock:
+            if last or now >= self._next_tick:
+                self._next_tick = now + _TICK
+                self._queue.expire(now)
+                self._send_next()
 
-    def _serve_next(self) -> None:
-        *_, future, work = self._line.get()
+    def _send_next(self) -> None:
+        for job in self._queue.start(time.monotonic()):
+            self._senders.submit(self._serve, job)
+
+    def _serve(self, job: Job) -> None:
+        answer: Eviction | Exception
         try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
+            answer = self._send(job.pod, job.grace, job.dry_run)
+        except Exception as error:  # a bug, which its caller is to raise
+            answer = error
+        with self._lock:
+            self._queue.finish(job, answer, time.monotonic())
+            self._send_next()
 
-    def _evict(self, pod: Pod, grace: int, end: float, dry_run: bool) -> Eviction:
-        while True:
-            now = time.monotonic()
-            pause = max(0, self._quiet_until - now)
-            # What is not sent by `end` is dropped: the drain may have been cancelled since.
-            if now + pause >= end:
-                return Eviction("throttled", _THROTTLED if pause else "waiting its turn", pause)
-            if pause:
-                time.sleep(pause)
-            answer = self._send(pod, grace, dry_run)
-            if answer.outcome != "throttled":
-                return answer
-            self._quiet_until = time.monotonic() + (answer.retry_after or 1)
+    def _read_budgets(self, namespace: str) -> None:
+        """Tells the queue which budget each pod has. If they cannot be read, it has none."""
+        budgets: list[BudgetManifest] = []
+
+        def budget_of(pod: Pod) -> str | None:
+            selectors = ((each.metadata.name, each.spec.selector) for each in budgets)
+            return next((name for name, s in selectors if s and s.matches(pod.labels)), None)
+
+        request = Api.list_namespaced_pod_disruption_budget
+        try:
+            for page in pages(self._http, BudgetManifest, request, namespace, resource_version="0"):
+                budgets += page.items or ()
+        finally:
+            with self._lock:
+                self._queue.learn_budgets(namespace, budget_of)
+                self._send_next()
 
     def _send(self, pod: Pod, grace: int, dry_run: bool) -> Eviction:
         body = {
@@ -108,17 +125,18 @@ class Evictor:
 
 
 def _refused(answer: Refusal) -> Eviction:
-    if answer.code in (404, 409):
-        return Eviction("gone")
+    # This comes first because a webhook chooses its own status code: KubeVirt's answers 429.
+    if answer.denial:
+        return Eviction("denied", plain(answer.denial, 300), answer.retry_after)
     message = answer.status.message
+    # Any other 409 is a conflict on the pod or on its budget, and the pod is still there.
+    if answer.code == 404 or (answer.code == 409 and _OTHER_UID.search(message)):
+        return Eviction("gone")
     causes = {cause.reason: cause.message for cause in answer.status.details.causes}
     if "DisruptionBudget" in causes:
         return Eviction("budget", plain(causes["DisruptionBudget"], 160), answer.retry_after)
-    # A webhook may deny one pod with 429, as KubeVirt's does while it migrates the pod's VM.
-    if answer.code == 429 and "admission webhook" in message:
-        return Eviction("error", plain(message, 160), answer.retry_after)
     if answer.code == 429:
-        return Eviction("throttled", _THROTTLED, answer.retry_after)
+        return Eviction("throttled", THROTTLED, answer.retry_after)
     if "more than one PodDisruptionBudget" in message:
         return Eviction("several_budgets")
     return Eviction("error", plain(str(answer.error()), 160))

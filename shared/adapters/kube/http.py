@@ -4,6 +4,7 @@ Answers are taken raw and decoded with msgspec: the package's models would cost 
 time and memory.
 """
 
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -16,10 +17,18 @@ from kubernetes import client
 from kubernetes.client.exceptions import ApiException
 
 from shared.adapters.kube.access import Access
-from shared.model.errors import Conflict, Forbidden, Gone, Refused, Throttled, Unavailable
+from shared.model.errors import Conflict, Denied, Forbidden, Gone, Refused, Throttled, Unavailable
 
 TIMEOUT = 15.0
 _WATCHES = 4
+#: How the API server words a denial. A webhook that it could not call is "failed calling webhook".
+_DENIAL = re.compile(
+    r"""(admission webhook "[^"]*" denied the request"""
+    r"|ValidatingAdmissionPolicy '[^']*' (with binding '[^']*' )?denied request).*",
+    re.DOTALL,
+)
+#: The name of the safeguards' rule for nodes, its message in both spellings, and their link.
+_SAFEGUARDS = re.compile("restrictednodeedits|labell?ing individual nodes|deployment-safeguards")
 
 #: A method of `Api`.
 type Request = Callable[..., Any]
@@ -60,7 +69,21 @@ class Refusal(msgspec.Struct):
     status: Status
     retry_after: int
 
+    @property
+    def denial(self) -> str | None:
+        """Returns admission control's own words, if it is what refused the request."""
+        message = self.status.message
+        if found := _DENIAL.search(message):
+            return found[0]
+        # Built-in admission, such as Pod Security, answers 403 too. Authorization names the user.
+        _, forbidden, why = message.partition(" is forbidden: ")
+        return message if self.code == 403 and forbidden and not why.startswith("User ") else None
+
     def error(self) -> Unavailable:
+        if self.denial:
+            by_aks = _SAFEGUARDS.search(self.denial)
+            who = "AKS's deployment safeguards" if by_aks else "The cluster's admission rules"
+            return Denied(f"{who} do not allow it: {self.denial}")
         message = f"The API server answered {self.code}: {self.status.message}"
         if self.code in (401, 403):
             fix = "Run `azd provision` to apply nodemend's ClusterRole, then `nodemend doctor`."

@@ -1,0 +1,141 @@
+"""Decides which of a cluster's evictions are sent next. It does no I/O and reads no clock.
+
+Each eviction under a PodDisruptionBudget rewrites that budget's status. The API server retries one
+that conflicts 20 times, 0.5 s apart, and all that time it takes up one of our places. So only a few
+are in flight for one budget, and the other places serve other pods.
+
+Nothing waits to learn the budgets. A namespace counts as one budget at first, and its budgets are
+read, beside the first evictions, only if that would keep a pod waiting.
+"""
+
+import math
+from bisect import insort
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from shared.model.models import Eviction, Pod
+
+THROTTLED = "the API server is throttling requests"
+#: Fewer would be slower, because the disruption controller's own writes conflict with each too.
+PER_BUDGET = 4
+#: If a namespace's budgets have not been read after this many seconds, its pods go without them.
+_READ_WAIT = 0.5
+#: The shortest pause after a 429, and the longest for the other pods that have a deadline.
+_SHORT_PAUSE = 1.0
+_UNKNOWN = "?"
+
+
+@dataclass(eq=False, kw_only=True)
+class Job:
+    """One pod's eviction. Its times are those of a monotonic clock."""
+
+    pod: Pod
+    grace: int
+    dry_run: bool
+    #: When its VM goes. It is infinite if there is no such time, or if that time has passed.
+    deadline: float
+    #: It is not sent after its callers have stopped waiting: the drain may be cancelled by then.
+    expires: float
+    not_before: float = -math.inf
+    #: The name of its PodDisruptionBudget, or None if it has none.
+    budget: str | None = _UNKNOWN
+    answer: Future[Eviction] = field(default_factory=Future)
+
+
+class EvictionQueue:
+    """Holds the evictions that wait or are in flight. Its caller must hold a lock."""
+
+    def __init__(self, parallel: int, read_budgets: Callable[[str], object]) -> None:
+        """`read_budgets` starts to read a namespace's budgets, and returns at once."""
+        self._parallel, self._read_budgets = parallel, read_budgets
+        self._jobs: dict[tuple[str, bool], Job] = {}
+        #: The nearest deadline is first.
+        self.waiting: list[Job] = []
+        self._in_flight: set[Job] = set()
+        #: When the reading of each namespace's budgets began, until it ends.
+        self._reading: dict[str, float] = {}
+        self._throttled_at = self._throttled_until = -math.inf
+
+    def add(self, job: Job) -> Job:
+        """Returns the job that will answer. A pod that two callers ask for is sent once."""
+        queued = self._jobs.setdefault((job.pod.uid, job.dry_run), job)
+        if queued is job:
+            self._wait(job)
+        queued.expires = max(queued.expires, job.expires)
+        return queued
+
+    def start(self, now: float) -> list[Job]:
+        """Returns the jobs that are to be sent now, and counts them as in flight."""
+        busy = Counter((job.pod.namespace, job.budget) for job in self._in_flight)
+        started: list[Job] = []
+        for job in self.waiting:
+            if len(self._in_flight) >= self._parallel:
+                break
+            lane = job.pod.namespace, job.budget
+            if not self._ready_at(job) <= now < job.expires:
+                continue
+            if busy[lane] < PER_BUDGET or not self._must_take_turns(job, now):
+                busy[lane] += 1
+                self._in_flight.add(job)
+                started.append(job)
+        for job in started:
+            self.waiting.remove(job)
+        return started
+
+    def finish(self, job: Job, answer: Eviction | Exception, now: float) -> None:
+        """Gives the job its answer, or queues it again if the API server throttled it."""
+        self._in_flight.remove(job)
+        if isinstance(answer, Exception) or answer.outcome != "throttled":
+            self._answer(job, answer)
+            return
+        self._throttled_at = now
+        self._throttled_until = max(self._throttled_until, now + answer.retry_after)
+        # However long the server asks us to wait, the pod is tried again before its VM goes.
+        pause = min(answer.retry_after, (job.deadline - now) / 2)
+        job.not_before = now + max(_SHORT_PAUSE, pause)
+        self._wait(job)
+
+    def expire(self, now: float) -> None:
+        """Answers the jobs that cannot be sent before their callers stop waiting."""
+        waiting, self.waiting = self.waiting, []
+        for job in waiting:
+            pause = max(0, self._ready_at(job) - now)
+            if now + pause < job.expires:
+                self.waiting.append(job)
+            else:
+                why = THROTTLED if pause else "waiting its turn"
+                self._answer(job, Eviction("throttled", why, pause))
+
+    def learn_budgets(self, namespace: str, budget_of: Callable[[Pod], str | None]) -> None:
+        """Ends the reading of a namespace's budgets, and gives each of its jobs its own."""
+        del self._reading[namespace]
+        for job in self._jobs.values():
+            if job.pod.namespace == namespace and job.budget == _UNKNOWN:
+                job.budget = budget_of(job.pod)
+
+    def _must_take_turns(self, job: Job, now: float) -> bool:
+        if job.dry_run or job.budget is None:  # neither writes to a budget
+            return False
+        if job.budget != _UNKNOWN:
+            return True
+        if (namespace := job.pod.namespace) not in self._reading:
+            self._reading[namespace] = now
+            self._read_budgets(namespace)
+        return now < self._reading[namespace] + _READ_WAIT
+
+    def _ready_at(self, job: Job) -> float:
+        """A 429 pauses every pod, but only one without a deadline for all of its Retry-After."""
+        obeyed = self._throttled_until if job.deadline == math.inf else -math.inf
+        return max(job.not_before, self._throttled_at + _SHORT_PAUSE, obeyed)
+
+    def _wait(self, job: Job) -> None:
+        insort(self.waiting, job, key=lambda each: each.deadline)
+
+    def _answer(self, job: Job, answer: Eviction | Exception) -> None:
+        del self._jobs[job.pod.uid, job.dry_run]
+        if isinstance(answer, Exception):
+            job.answer.set_exception(answer)
+        else:
+            job.answer.set_result(answer)
