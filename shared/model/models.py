@@ -72,6 +72,10 @@ class MarkedEvent(Struct, frozen=True, omit_defaults=True):
     condition: str | None = None
 
 
+#: What we may put on a node beside the cordon.
+type Extra = Literal["taint", "label"]
+
+
 class Mark(Struct, frozen=True, omit_defaults=True):
     """Our annotation on a node: which incidents need it cordoned, and what we added for that."""
 
@@ -81,6 +85,9 @@ class Mark(Struct, frozen=True, omit_defaults=True):
     events: tuple[MarkedEvent, ...] = ()
     #: Whether the label that keeps it out of load balancers is ours.
     label: bool = False
+    #: What the last cordon had to do without, and the refusal that it met.
+    left_out: tuple[Extra, ...] = ()
+    refusal: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

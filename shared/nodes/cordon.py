@@ -1,11 +1,17 @@
-"""Cordoning a node, and uncordoning it. A patch that meets a changed node is made anew."""
+"""Cordons a node, and uncordons it. A patch that meets a changed node is made anew.
 
-import msgspec
+Admission control may refuse our taint or our label, as AKS's deployment safeguards do. The cordon
+matters more than either, so it is set, and lifted, without them.
+"""
+
+from collections.abc import Callable
+from functools import partial
 
 from shared.adapters.protocols import Kube
-from shared.model.errors import Conflict, Gone, Refused
-from shared.model.models import MARK, Mark, MarkedEvent, Node
+from shared.model.errors import Conflict, Denied, Gone, Refused
+from shared.model.models import Extra, MarkedEvent, Node
 from shared.nodes import marks
+from shared.nodes.marks import Patch
 
 _TRIES = 5
 
@@ -20,38 +26,63 @@ def cordon(
     label: bool = False,
     for_its_health: bool = False,
 ) -> Node:
+    """Cordons the node for the incident. Its mark then says what had to be left out, and why."""
     judged = _health(node)
     for _ in range(_TRIES):
-        if not (patch := marks.cordon_patch(node, incident, taint=taint, event=event, label=label)):
-            return node
+        make = partial(marks.cordon_patch, node, incident, taint=taint, event=event, label=label)
         try:
-            return kube.patch_node(node, patch[0], patch[1], labels=patch[2])
+            return _send_what_is_allowed(kube, node, make)[0]
         except Conflict:
             node = _again(kube, node)
             if for_its_health and _health(node) != judged:
                 raise  # it may be well by now, which is for a new decision to say
-        except Refused:
-            if "taints" not in patch[1]:
-                raise
-            taint = False  # an admission rule may guard AKS's key; the cordon matters more
     raise Conflict(f"Node {node.name} kept changing while it was being cordoned.")
 
 
 def release(kube: Kube, node: Node, incident: str) -> Node:
+    """Lifts what the incident put on the node.
+
+    If the taint or the label may not be removed, it lifts the rest and raises Denied. The mark
+    stays on the node then, so that the sweep tries again.
+    """
+
+    def make(left_out: tuple[Extra, ...] = (), refusal: str = "") -> Patch | None:
+        if left_out:
+            return marks.partial_release_patch(node, incident, left_out)
+        return marks.release_patch(node, incident)
+
     for _ in range(_TRIES):
-        if not (patch := marks.release_patch(node, incident)):
-            return node
         try:
-            return kube.patch_node(node, patch[0], patch[1], labels=patch[2])
+            released, kept, refusal = _send_what_is_allowed(kube, node, make)
         except Conflict:
             node = _again(kube, node)
-        except Refused:
-            if node.mark and patch[1].keys() == {"taints", "unschedulable"}:
-                # Lift at least the cordon. The mark stays, so that the sweep tries the taint again.
-                rest = msgspec.json.encode(Mark(node.mark.holders, False, True)).decode()
-                kube.patch_node(node, {MARK: rest}, {"unschedulable": None}, labels=patch[2])
-            raise
+            continue
+        if kept:
+            raise Denied(f"Lifted all but {marks.in_words(kept)}. {refusal}")
+        return released
     raise Conflict(f"Node {node.name} kept changing while it was being uncordoned.")
+
+
+def _send_what_is_allowed(
+    kube: Kube, node: Node, make: Callable[..., Patch | None]
+) -> tuple[Node, tuple[Extra, ...], str]:
+    """Sends the patch that `make` gives, with as little left out as the cluster allows.
+
+    It returns the node, what was left out, and the refusal of the whole patch.
+    """
+    whole, refusal = make(), ""
+    choices = marks.ways_to_leave_out(whole) if whole else []
+    for left_out in choices:
+        if not (patch := make(left_out=left_out, refusal=refusal)):
+            return node, left_out, refusal
+        try:
+            return kube.patch_node(node, patch[0], patch[1], labels=patch[2]), left_out, refusal
+        except Refused as error:
+            # Its other subclasses, such as Throttled and Forbidden, would meet any patch.
+            if type(error) not in (Refused, Denied) or left_out == choices[-1]:
+                raise
+            refusal = refusal or str(error)
+    return node, (), ""
 
 
 def _health(node: Node) -> object:

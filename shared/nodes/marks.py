@@ -1,5 +1,6 @@
 """The patches that cordon and uncordon a node. We undo only what our mark says we did. Pure."""
 
+from itertools import combinations
 from typing import Any
 
 import msgspec
@@ -8,14 +9,20 @@ from shared.model.models import (
     MARK,
     NO_LOAD_BALANCERS,
     REMEDIATOR_TAINT,
+    Extra,
     Mark,
     MarkedEvent,
     Node,
     Taint,
 )
 from shared.model.reasons import Reason
+from shared.model.text import plain
 
 OUR_TAINT = Taint(REMEDIATOR_TAINT, "NoSchedule", "nodemend")
+_WORDS: dict[Extra, str] = {
+    "taint": f"the taint {REMEDIATOR_TAINT}",
+    "label": f"the label {NO_LOAD_BALANCERS}",
+}
 
 #: Annotations, spec and labels.
 type Patch = tuple[dict[str, str | None], dict[str, Any], dict[str, str | None]]
@@ -26,10 +33,19 @@ def holds(node: Node, incident: str) -> bool:
 
 
 def cordon_patch(
-    node: Node, incident: str, *, taint: bool, event: MarkedEvent | None = None, label: bool = False
+    node: Node,
+    incident: str,
+    *,
+    taint: bool,
+    event: MarkedEvent | None = None,
+    label: bool = False,
+    left_out: tuple[Extra, ...] = (),
+    refusal: str = "",
 ) -> Patch | None:
+    """Returns None if the incident holds the cordon already."""
     if holds(node, incident):
         return None
+    taint, label = taint and "taint" not in left_out, label and "label" not in left_out
     mark = node.mark or Mark((), cordon=False, taint=False)
     spec: dict[str, Any] = {}
     if not node.unschedulable:
@@ -47,6 +63,8 @@ def cordon_patch(
         mark.taint or "taints" in spec,
         (*_events_of(mark, others), *([event] if event else [])),
         mark.label or bool(labels),
+        left_out,
+        refusal,
     )
     return {MARK: msgspec.json.encode(ours).decode()}, spec, labels
 
@@ -75,6 +93,36 @@ def release_patch(node: Node, incident: str) -> Patch | None:
         spec["taints"] = [taint for taint in node.taints if taint != OUR_TAINT]
     ours = node.mark.label and node.labels.get(NO_LOAD_BALANCERS) == "nodemend"
     return {MARK: None}, spec, {NO_LOAD_BALANCERS: None} if ours else {}
+
+
+def partial_release_patch(node: Node, incident: str, kept: tuple[Extra, ...]) -> Patch | None:
+    """Lifts all but `kept`, which the mark goes on recording. Returns None if that is done."""
+    if not (node.mark and (whole := release_patch(node, incident))):
+        return None
+    spec = {key: value for key, value in whole[1].items() if key != "taints" or "taint" not in kept}
+    labels = {} if "label" in kept else whole[2]
+    rest = Mark(node.mark.holders, cordon=False, taint="taint" in kept, label="label" in kept)
+    if rest == node.mark:
+        return None
+    return {MARK: msgspec.json.encode(rest).decode()}, spec, labels
+
+
+def ways_to_leave_out(patch: Patch) -> list[tuple[Extra, ...]]:
+    """Lists each choice of the patch's taint and label, from neither to all that it has."""
+    changed: dict[Extra, bool] = {"taint": "taints" in patch[1], "label": bool(patch[2])}
+    extras = [extra for extra in changed if changed[extra]]
+    return [choice for size in range(len(extras) + 1) for choice in combinations(extras, size)]
+
+
+def in_words(extras: tuple[Extra, ...]) -> str:
+    return " and ".join(_WORDS[extra] for extra in extras)
+
+
+def left_out_note(node: Node) -> str | None:
+    """Says what our cordon had to do without, and who refused it."""
+    if not (node.mark and node.mark.left_out):
+        return None
+    return f"Left out {in_words(node.mark.left_out)}. {plain(node.mark.refusal, 600)}"
 
 
 def release_note(before: Node, after: Node) -> tuple[Reason, str]:
