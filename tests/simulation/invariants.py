@@ -190,7 +190,7 @@ class Witness:
             for event in machine.events
             if not event.ours and actions.get(event.type.lower()) != "ignore"
         )
-        return ailed or announced or self._flaps(own)
+        return ailed or announced or self._flaps(own) or own.awaits_our_step
 
     def _after_commit(self, changes):
         for change in changes:

@@ -22,7 +22,8 @@ class WellVms:
         ours = spec.get("unschedulable") and '"cordon":true' in annotations.get(MARK, "")
         if ours and run.startswith("repair-"):
             for machine in self._site.machines:
-                if machine.node and machine.name == node.name:
+                # A step that ARM holds cannot be called back, so the node is drained for it.
+                if machine.node and machine.name == node.name and not machine.awaits_our_step:
                     self._check(machine, "a repair's cordon")
 
     def _check(self, machine, what, step=None):

@@ -65,6 +65,11 @@ class Machine:
         return [call.step for call in self.calls]
 
     @property
+    def awaits_our_step(self):
+        """Says whether ARM has accepted a step of the app's, and has not yet ended it."""
+        return any(call.state == "running" for call in self.calls)
+
+    @property
     def kind(self):
         return self.ailment.kind if self.ailment else None
 
