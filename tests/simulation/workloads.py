@@ -143,7 +143,9 @@ def _judge(world, shop, effect, tally):
     ):
         for model, _ in effect.args[0]:
             tally["workloads: replaced"] += 1
-            require(model.name.startswith("web"), ONE_COPY, f"{model.label} was replaced")
+            runs = world.kube.workloads.find(model) in shop.running_on(model.node, unheard=True)
+            may_go = model.name.startswith("web") or not runs
+            require(may_go, ONE_COPY, f"{model.label} was replaced while it ran")
 
 
 def _is_fenced(taints):
