@@ -20,9 +20,12 @@ pytestmark = pytest.mark.sandbox
 
 APP, COLLEAGUE = "55555555-5555-5555-5555-555555555555", "colleague"
 HASH, MARK = "pod-template-hash", "nodemend/released"
+ROLLOUT_HASH = "rollouts-pod-template-hash"
+SYNC, COMPARE = "argocd.argoproj.io/sync-options", "argocd.argoproj.io/compare-options"
+OURS = {SYNC: "Prune=false", COMPARE: "IgnoreExtraneous"}
 RECORD = {
     "hash": "7d4b9",
-    "workload": "default/web",
+    "workload": "Deployment default/web",
     "incident": 'drain "1"',
     "cluster": "aks-shop",
     "at": "2027-01-01T00:00:00Z",
@@ -31,15 +34,20 @@ IMAGE = {"spec": {"containers": [{"name": "web", "image": "other"}]}}
 _names = itertools.count()
 
 
-def marks(hash_, label, annotation):
-    return {"metadata": {"labels": {HASH: hash_, MARK: label}, "annotations": {MARK: annotation}}}
+def metadata(labels=None, annotations=None):
+    return {"metadata": {"labels": labels or {}, "annotations": annotations or {}}}
+
+
+def recording(text):
+    return metadata({HASH: None, MARK: "true"}, {MARK: text} | OURS)
 
 
 def release(**changes):
-    return marks(None, "true", json.dumps(RECORD | changes))
+    return recording(json.dumps(RECORD | changes))
 
 
-UNDO = marks(RECORD["hash"], None, None)
+GIVE_BACK = metadata({HASH: RECORD["hash"]})
+UNMARK = metadata({MARK: None}, dict.fromkeys((MARK, *OURS)))
 
 
 def both(patch, extra):
@@ -55,14 +63,14 @@ class Server:
         ca = base64.b64decode(cluster["certificate-authority-data"]).decode()
         self._http = urllib3.connection_from_url(cluster["server"], ca_cert_data=ca)
 
-    def pod(self, owner="ReplicaSet", **metadata):
+    def pod(self, owner="ReplicaSet", **fields):
         usual = {"labels": {"app": "web", HASH: RECORD["hash"]}, "annotations": {"team": "shop"}}
         reference = {"apiVersion": "apps/v1", "kind": owner, "name": "web", "uid": "1"}
         usual["ownerReferences"] = [reference | {"controller": True}] if owner else []
         pod = {
             "apiVersion": "v1",
             "kind": "Pod",
-            "metadata": {"name": f"web-{next(_names)}"} | usual | metadata,
+            "metadata": {"name": f"web-{next(_names)}"} | usual | fields,
             "spec": {
                 "containers": [{"name": "web", "image": "web", "resources": {"limits": {"cpu": 1}}}]
             },
@@ -113,23 +121,60 @@ def server(tmp_path_factory):
             yield server
 
 
+def after(server, *patches, **options):
+    """Returns a new pod that the app has sent these patches for."""
+    pod = server.pod(**options)
+    assert [server.refusal(pod, patch) for patch in patches] == [""] * len(patches)
+    return pod
+
+
+def is_refused(server, pod, patch):
+    return "nodemend may" in server.refusal(pod, patch)
+
+
+@pytest.mark.parametrize(("kind", "label"), [("Deployment", HASH), ("Rollout", ROLLOUT_HASH)])
 @pytest.mark.parametrize("let_go", [False, True])
-@pytest.mark.parametrize("annotations", [{}, {"team": "shop"}])
-def test_a_pod_can_be_released_and_given_back_and_each_patch_repeated(server, let_go, annotations):
-    pod = server.pod(annotations=annotations, finalizers=["example.com/keep"])
-    before = server.box.kube.get(pod)["metadata"]
-    assert [server.refusal(pod, release()) for _ in range(2)] == ["", ""]
-    assert server.box.kube.get(pod)["metadata"]["labels"] == {"app": "web", MARK: "true"}
+@pytest.mark.parametrize(
+    "own", [{}, {"team": "shop", SYNC: "Delete=false", COMPARE: ""}, OURS], ids=len
+)
+def test_a_pod_comes_through_the_three_patches_as_it_was_and_each_may_be_repeated(
+    server, kind, label, let_go, own
+):
+    labels = {"app": "web", label: RECORD["hash"]}
+    pod = server.pod(labels=labels, annotations=own, finalizers=["example.com/keep"])
+    owners = server.box.kube.get(pod)["metadata"]["ownerReferences"]
+    record = json.dumps(RECORD | {"workload": f"{kind} default/web"})
+    extended = {key: f"{own[key]},{ours}" if key in own else ours for key, ours in OURS.items()}
+
+    def send_twice(patch):
+        assert [server.refusal(pod, patch) for _ in range(2)] == ["", ""]
+        found = server.box.kube.get(pod)["metadata"]
+        return found["labels"], found.get("annotations", {})
+
+    released = send_twice(metadata({label: None, MARK: "true"}, {MARK: record} | extended))
+    assert released == ({"app": "web", MARK: "true"}, own | extended | {MARK: record})
     if let_go:
         server.box.kube.patch(pod, {"metadata": {"ownerReferences": None}})
-    assert [server.refusal(pod, UNDO) for _ in range(2)] == ["", ""]
-    after = server.box.kube.get(pod)["metadata"]
-    assert (after["labels"], after.get("annotations", {})) == (before["labels"], annotations)
+    assert send_twice(metadata({label: RECORD["hash"]})) == (labels | {MARK: "true"}, released[1])
+    server.box.kube.patch(pod, {"metadata": {"ownerReferences": owners}})
+    unmark = metadata({MARK: None}, {key: own.get(key) for key in (MARK, *OURS)})
+    assert send_twice(unmark) == (labels, own)
+
+
+@pytest.mark.parametrize("own", [{}, {SYNC: "Prune=false,Delete=false", COMPARE: "Other"}], ids=len)
+def test_argo_cd_options_that_do_not_end_with_ours_stay_when_the_mark_goes(server, own):
+    """An earlier release added none, and a person may have edited them since."""
+    pod = server.pod(annotations=own)
+    server.box.kube.patch(pod, metadata({HASH: None, MARK: "true"}, {MARK: json.dumps(RECORD)}))
+    assert server.refusal(pod, GIVE_BACK) == ""
+    unmark = metadata({MARK: None}, {MARK: None})
+    assert is_refused(server, pod, both(unmark, metadata(None, {SYNC: "Delete=false"})))
+    assert server.refusal(pod, unmark) == ""
 
 
 @pytest.mark.parametrize("layout", [{"separators": (",", ":"), "sort_keys": True}, {"indent": 1}])
 def test_the_records_layout_is_free(server, layout):
-    assert server.refusal(server.pod(), marks(None, "true", json.dumps(RECORD, **layout))) == ""
+    assert server.refusal(server.pod(), recording(json.dumps(RECORD, **layout))) == ""
 
 
 @pytest.mark.parametrize(
@@ -140,6 +185,7 @@ def test_the_records_layout_is_free(server, layout):
         ({"metadata": {"labels": {"app": "other"}}}, "no label"),
         ({"metadata": {"labels": {"app": None}}}, "no label"),
         ({"metadata": {"labels": {"new": ""}}}, "no label"),
+        ({"metadata": {"labels": {ROLLOUT_HASH: RECORD["hash"]}}}, "no label"),
         ({"metadata": {"annotations": {"team": None}}}, "no annotation"),
         ({"metadata": {"annotations": {"new": "1"}}}, "no annotation"),
         ({"metadata": {"ownerReferences": None}}, "owners"),
@@ -147,12 +193,12 @@ def test_the_records_layout_is_free(server, layout):
         ({"metadata": {"generateName": "other-"}}, "generateName"),
     ],
 )
-def test_nothing_else_may_change_alone_or_beside_either_patch(server, extra, named):
+def test_nothing_else_may_change_alone_or_beside_any_patch(server, extra, named):
     pod = server.pod()
     assert named in server.refusal(pod, extra)
-    assert named in server.refusal(pod, both(release(), extra))
-    assert server.refusal(pod, release()) == ""
-    assert named in server.refusal(pod, both(UNDO, extra))
+    for patch in (release(), GIVE_BACK, UNMARK):
+        assert named in server.refusal(pod, both(patch, extra))
+        assert server.refusal(pod, patch) == ""
 
 
 @pytest.mark.parametrize("owner", ["StatefulSet", "DaemonSet", None])
@@ -166,40 +212,86 @@ def test_only_a_replica_sets_pod_may_be_released(server, owner):
         release(hash="other"),
         release(more="1"),
         release(incident="x" * 3000),
-        marks(None, "true", json.dumps(RECORD).replace('"at"', '"on"')),
-        marks(None, "true", json.dumps(RECORD)[:-1] + ","),
-        marks(None, "true", json.dumps(RECORD).replace('", "at"', '"} "at"')),
-        marks(None, "true", None),
-        marks(None, "false", json.dumps(RECORD)),
-        marks(None, None, json.dumps(RECORD)),
-        marks(RECORD["hash"], "true", json.dumps(RECORD)),
-        marks("other", None, None),
+        release(workload="Rollout default/web"),
+        release(workload="StatefulSet default/web"),
+        recording(json.dumps(RECORD).replace('"at"', '"on"')),
+        recording(json.dumps(RECORD)[:-1] + ","),
+        recording(json.dumps(RECORD).replace('", "at"', '"} "at"')),
+        recording(None),
+        both(release(), metadata({MARK: "false"})),
+        both(release(), metadata({MARK: None})),
+        both(release(), GIVE_BACK),
+        both(release(), metadata(None, {SYNC: None})),
+        both(release(), metadata(None, {COMPARE: None})),
+        both(release(), metadata(None, {SYNC: "Replace=true,Prune=false"})),
+        metadata({HASH: "other"}),
+        metadata(None, OURS),
     ],
 )
 def test_a_release_must_be_whole_and_record_the_true_hash(server, patch):
-    assert "only release" in server.refusal(server.pod(), patch)
+    assert is_refused(server, server.pod(), patch)
+
+
+def test_a_release_may_not_drop_a_pods_own_argo_cd_options(server):
+    assert is_refused(server, server.pod(annotations={SYNC: "Delete=false"}), release())
+
+
+def test_a_pod_that_still_has_its_mark_is_not_released_again(server):
+    twice = metadata(None, {key: f"{ours},{ours}" for key, ours in OURS.items()})
+    assert is_refused(server, after(server, release(), GIVE_BACK), both(release(), twice))
 
 
 @pytest.mark.parametrize(
     "patch",
     [
-        marks("other", None, None),
-        marks(None, None, None),
-        marks(RECORD["hash"], "true", None),
-        marks(RECORD["hash"], None, json.dumps(RECORD)),
+        metadata({HASH: "other"}),
+        metadata({ROLLOUT_HASH: RECORD["hash"]}),
+        both(GIVE_BACK, UNMARK),
+        both(GIVE_BACK, metadata({MARK: None})),
+        both(GIVE_BACK, metadata(None, {SYNC: None})),
+        both(release(hash="other"), metadata({HASH: "other"})),
         release(hash="other"),
+        UNMARK,
     ],
 )
-def test_an_undo_must_be_whole_and_restore_the_recorded_hash(server, patch):
-    pod = server.pod()
-    assert server.refusal(pod, release()) == ""
-    assert "only release" in server.refusal(pod, patch)
+def test_a_released_pod_may_get_its_recorded_hash_back_and_nothing_else(server, patch):
+    assert is_refused(server, after(server, release()), patch)
 
 
-def test_a_pod_that_another_kind_of_controller_has_adopted_is_not_given_back(server):
+@pytest.mark.parametrize(
+    "extra",
+    [
+        metadata({HASH: None}),
+        metadata({HASH: "other"}),
+        metadata({MARK: "true"}),
+        metadata(None, {MARK: json.dumps(RECORD)}),
+        metadata(None, {SYNC: OURS[SYNC]}),
+        metadata(None, {COMPARE: ""}),
+    ],
+)
+def test_the_mark_must_go_whole_and_the_hash_must_stay(server, extra):
+    assert is_refused(server, after(server, release(), GIVE_BACK), both(UNMARK, extra))
+
+
+def test_only_our_argo_cd_option_goes_with_the_mark(server):
+    extended = both(release(), metadata(None, {SYNC: "Delete=false,Prune=false"}))
+    pod = after(server, extended, GIVE_BACK, annotations={SYNC: "Delete=false"})
+    for left in (None, "Replace=true", "Delete=false,Prune=false"):
+        assert is_refused(server, pod, both(UNMARK, metadata(None, {SYNC: left})))
+
+
+def test_the_mark_stays_until_a_replica_set_has_adopted_the_pod(server):
+    pod = after(server, release(), GIVE_BACK)
+    server.box.kube.patch(pod, {"metadata": {"ownerReferences": None}})
+    assert is_refused(server, pod, UNMARK)
+
+
+def test_a_pod_that_another_kind_of_controller_has_adopted_is_left_as_it_is(server):
     pod = server.pod("StatefulSet")
     server.box.kube.patch(pod, release())
-    assert "only release" in server.refusal(pod, UNDO)
+    assert is_refused(server, pod, GIVE_BACK)
+    server.box.kube.patch(pod, GIVE_BACK)
+    assert is_refused(server, pod, UNMARK)
 
 
 def test_nobody_elses_requests_are_touched(server):
