@@ -3,7 +3,7 @@
 from sandbox.box import Sandbox
 from sandbox.client import Client, wait_for
 from sandbox.errors import SandboxError, SandboxFailure
-from sandbox.layout import DEFAULT_POOLS, Cluster, Pool
+from sandbox.layout import DEFAULT_POOLS, Cluster, Pace, Pool
 from sandbox.plan import Flex
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "Client",
     "Cluster",
     "Flex",
+    "Pace",
     "Pool",
     "Sandbox",
     "SandboxError",

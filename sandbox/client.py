@@ -116,8 +116,10 @@ class Client:
         nodes: Sequence[str] | None = None,
         after: float = 3,
         rounds: int = 3,
+        every: float = 0.25,
     ) -> None:
-        habits = {"nodes": nodes, "after": after, "rounds": rounds}
+        """It looks at `nodes` every `every` seconds, and repairs a fault that is `after` old."""
+        habits = {"nodes": nodes, "after": after, "rounds": rounds, "every": every}
         self._call("aks_remediator", habits=habits if on else None)
 
     # Pools, VMs and pods
@@ -278,7 +280,10 @@ class Client:
         return found
 
     def pod_runs(self) -> list[Json]:
-        """When pods really ran: cluster, node, namespace, name, uid, disks, started, stopped."""
+        """When pods really ran: cluster, node, namespace, name, uid, disks, started, stopped.
+
+        `with_vm` says that the pod stopped because its VM did.
+        """
         return pod_runs.runs(self.folder.pod_runs.read())
 
     def running_pods(self, node: str | None = None) -> list[Json]:

@@ -60,6 +60,8 @@ class Pool:
     pod_seconds: float = 0.3
     #: Between Lease renewals. None writes the Lease once, for a cluster without controllers.
     lease_seconds: float | None = 1.0
+    #: Whether its Nodes list 50 images, as real ones do. Without them they cost far less to write.
+    images: bool = True
     #: The digits in the scale set's name; by default a hash of the pool's name.
     digits: str = ""
     os_disk: Literal["Ephemeral", "Managed"] = "Ephemeral"
@@ -111,6 +113,19 @@ DEFAULT_POOLS = (
 
 
 @dataclass(frozen=True)
+class Pace:
+    """How many seconds a cluster takes over things that take minutes on Azure."""
+
+    #: A VM is away for this long when it reboots.
+    boot: float = 1
+    #: A node turns Unknown this long after its heartbeats stop.
+    unknown_after: float = 2
+    #: Pods with Kubernetes' default toleration are deleted this long after their node has turned
+    #: Unknown. None leaves that to the real controller, which takes 300 s.
+    toleration: float | None = None
+
+
+@dataclass(frozen=True)
 class Cluster:
     name: str = "aks-shop"
     group: str = "rg-shop"
@@ -126,6 +141,9 @@ class Cluster:
     automatic: bool = False
     #: Created before the controllers start. See sandbox/replica.
     objects: tuple[dict[str, Any], ...] = ()
+    #: Whether the stand-ins of sandbox/operators run. They need the controllers.
+    operators: bool = False
+    pace: Pace = Pace()
 
     @property
     def id(self) -> str:

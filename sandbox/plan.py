@@ -47,6 +47,8 @@ class Plan:
             raise SandboxError("The first cluster needs an API server of its own.")
         if len({cluster.name for cluster in self.clusters}) < len(self.clusters):
             raise SandboxError("Each cluster needs a name of its own.")
+        if any(cluster.operators and not cluster.controllers for cluster in self.clusters):
+            raise SandboxError("A cluster with operators needs its controllers too.")
 
 
 def merged_policy(overrides: PolicySource) -> str:

@@ -9,10 +9,15 @@ def runs(lines: list[Json]) -> list[Json]:
     for line in lines:
         if line["event"] == "start":
             run = {key: value for key, value in line.items() if key not in ("event", "time")}
-            running[line["uid"]] = run | {"started": line["time"], "stopped": None}
+            running[line["uid"]] = run | {
+                "started": line["time"],
+                "stopped": None,
+                "with_vm": False,
+            }
             found.append(running[line["uid"]])
         else:
-            running.pop(line["uid"])["stopped"] = line["time"]
+            ended = running.pop(line["uid"])
+            ended.update(stopped=line["time"], with_vm=line.get("with_vm", False))
     return found
 
 

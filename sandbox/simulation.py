@@ -27,6 +27,7 @@ from sandbox.cloud.teams import Teams
 from sandbox.folder import Folder
 from sandbox.kube import rights
 from sandbox.layout import Service
+from sandbox.operators.drain_cleaner import DrainCleaner
 from sandbox.outages.relays import Relays
 from sandbox.outages.schedule import Outages
 from sandbox.plan import may_replace
@@ -36,7 +37,7 @@ from sandbox.processes import LOOPBACK, listen, port_of
 class Simulation:
     def __init__(self, folder: Folder, topics: SystemTopics, serial_log: bool) -> None:
         self._secure, self._plain = listen(), listen()
-        #: ARM, Blob Storage, all that takes alerts, and token reviews.
+        #: ARM, Blob Storage, all that takes alerts, token reviews and admission webhooks.
         self.url = f"https://{LOOPBACK}:{port_of(self._secure)}"
         #: The managed identity endpoint, which is plain HTTP in Azure too, and the controls.
         self.local_url = f"http://{LOOPBACK}:{port_of(self._plain)}"
@@ -50,6 +51,7 @@ class Simulation:
         self.faults = Faults(self.fleet, topics)
         self.maintenance = Maintenance(self.fleet, self.faults, topics)
         self.remediator = Remediator(self.fleet, self.maintenance)
+        self.drain_cleaner = DrainCleaner(self.fleet, self.url, self.authority.pem)
         self.teams = Teams(folder)
         self.receivers = Receivers(folder, self.teams)
         self.access = Access(self.fleet)
@@ -69,6 +71,7 @@ class Simulation:
             *self.receivers.routes(),
             web.post("/api/events", self._topic.publish),
             web.post("/review/{cluster}", self.entra.review),
+            web.post("/drainer/{cluster}", self.drain_cleaner.review),
         ]
         await _serve(stack, azure, self._secure, self.authority.server_context())
         await _serve(stack, [web.get("/msi/token", self.entra.issue), controls], self._plain, None)

@@ -32,6 +32,7 @@ from sandbox.folder import Folder, Json
 from sandbox.kube import workloads
 from sandbox.kube.control_plane import PROGRAMS, ControlPlane, start_etcd
 from sandbox.layout import Service
+from sandbox.operators import install as operators
 from sandbox.plan import Plan
 from sandbox.processes import LOOPBACK, NO_PROXY, ProcessGroup, Services, listen, port_of
 from sandbox.replica import building
@@ -154,7 +155,7 @@ class Startup:
         own: list[ManagedCluster] = []
         for layout in self._plan.clusters:
             if layout.api == "own":
-                plane = ControlPlane(layout.name, self._services, self._programs.bin, self._folder)
+                plane = ControlPlane(layout, self._services, self._programs.bin, self._folder)
                 stack.push_async_callback(plane.api.close)
                 review = f"{self._world.url}/review/{layout.name}"
                 plane.start_api_server(etcd, review, self._world.authority.pem)
@@ -172,9 +173,14 @@ class Startup:
     async def _populate(self, cluster: ManagedCluster) -> None:
         await tasks.until(cluster.plane.api.is_ready)
         layout, api, fleet = cluster.layout, cluster.plane.api, self._world.fleet
+        if layout.operators:  # first, since the controllers look for new kinds only every 30 s
+            await operators.define_kinds(api)
         if layout.controllers and not layout.objects:
             cluster.plane.start_controllers()
         await fleet.populate(cluster)
+        if layout.operators:
+            operators.start(cluster.plane, fleet.pods[cluster].informer)
+            await self._world.drain_cleaner.register(cluster)
         if layout.objects:
             pods = await building.create(api, layout.objects)
             cluster.plane.start_controllers()

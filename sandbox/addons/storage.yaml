@@ -19,3 +19,9 @@ metadata: {name: managed-csi}
 provisioner: disk.csi.azure.com
 parameters: {skuname: StandardSSD_ZRS}
 volumeBindingMode: WaitForFirstConsumer
+---
+# Azure Files needs no attaching. Nothing provisions a share: write its PersistentVolume yourself.
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata: {name: file.csi.azure.com}
+spec: {attachRequired: false}

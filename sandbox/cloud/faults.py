@@ -14,8 +14,6 @@ SHUTDOWN_TAINT = "node.cloudprovider.kubernetes.io/shutdown"
 _STRENGTH = ("restart", "reimage", "redeploy", "nothing")
 # Not `hung`: a guest that is stuck may go on, and its pods with it.
 _ENDS_PODS = ("host-failure", "never-joined", "stopped")
-_BOOT_SECONDS = 1.0
-_UNKNOWN_AFTER = 2.0
 # Longer than the sandbox's scan interval, and shorter than the time after which a node is due.
 _FLAP_SECONDS = 2.5
 
@@ -70,7 +68,7 @@ class Faults:
             self._fleet.containers.stop_all(vm)
             if was_ready:
                 await kubelet.report_shutdown()
-            await asyncio.sleep(_BOOT_SECONDS)
+            await asyncio.sleep(vm.pool.cluster.layout.pace.boot)
             vm.booted, vm.boot_id = True, new_id()
             cures = vm.fault and _STRENGTH.index(step) >= _STRENGTH.index(vm.fault.fixed_by)
             if cures and vm.power == "running":
@@ -93,9 +91,17 @@ class Faults:
             await self._fleet.kubelets[vm].report()
 
     async def _notice_silence(self, vm: Machine, fault: Fault) -> None:
-        await asyncio.sleep(_UNKNOWN_AFTER)
-        if vm.fault is fault and not vm.removed.is_set():
+        cluster = vm.pool.cluster
+
+        async def lasts_for(seconds: float) -> bool:
+            await asyncio.sleep(seconds)
+            return vm.fault is fault and not vm.removed.is_set()
+
+        if await lasts_for(cluster.layout.pace.unknown_after):
             await self._fleet.kubelets[vm].mark_unknown()
+            toleration = cluster.layout.pace.toleration
+            if toleration is not None and await lasts_for(toleration):
+                await self._fleet.pods[cluster].end_default_toleration(vm.name)
 
     async def _taint(self, vm: Machine, *, stopped: bool) -> None:
         def change(spec: Json) -> Json:

@@ -27,6 +27,8 @@ class Habits:
     #: A little under the 5 s of the sandbox's policy, so that AKS gets there first.
     after: float = 3
     rounds: int = 3
+    #: Seconds between two looks at the nodes.
+    every: float = 0.25
 
 
 class Remediator:
@@ -41,7 +43,7 @@ class Remediator:
 
     async def run(self) -> None:
         while True:
-            await asyncio.sleep(0.25)
+            await asyncio.sleep((self.habits or Habits()).every)
             if not (habits := self.habits):
                 continue
             for vm in self._fleet.machines.values():

@@ -44,6 +44,10 @@ class Api:
     async def patch(self, path: str, body: Json) -> Json | None:
         return await self._queued("PATCH", path, body)
 
+    async def replace(self, path: str, body: Json) -> Json | None:
+        """A custom resource takes no strategic merge patch, so it is written whole."""
+        return await self._queued("PUT", path, body)
+
     async def delete(self, path: str, options: Json | None = None) -> Json | None:
         return await self._queued("DELETE", path, options)
 

@@ -35,6 +35,15 @@ def budget(namespace: str, app: str, limit: Json) -> Json:
     return _selecting("policy/v1", "PodDisruptionBudget", namespace, app, limit)
 
 
+def apart(labels: dict[str, str], *, required: bool, by: str = "kubernetes.io/hostname") -> Json:
+    """Returns the affinity that keeps the pods with these labels away from each other."""
+    term = {"labelSelector": {"matchLabels": labels}, "topologyKey": by}
+    if required:
+        return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    wish = {"weight": 100, "podAffinityTerm": term}
+    return {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [wish]}}
+
+
 def claim(namespace: str, name: str) -> Json:
     return {
         "apiVersion": "v1",

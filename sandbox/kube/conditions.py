@@ -83,6 +83,11 @@ def shows_ready(node_or_pod: Json) -> bool:
     return any(c["type"] == "Ready" and c["status"] == "True" for c in shown)
 
 
+def is_serving(pod: Json) -> bool:
+    """Says whether a Service would send traffic to the pod."""
+    return shows_ready(pod) and "deletionTimestamp" not in pod["metadata"]
+
+
 def _headline(event: ScheduledEvent) -> str:
     when = event.not_before_text
     return f"{event.type} {event.status}{f': {when}' if when else ''}."

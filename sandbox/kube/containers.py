@@ -34,10 +34,10 @@ class Containers:
         self._journal.add(event="start", cluster=cluster, node=vm.name, **names, disks=disks)
         return run
 
-    def stop(self, vm: Machine, uid: str) -> None:
+    def stop(self, vm: Machine, uid: str, *, with_vm: bool = False) -> None:
         if self._runs[vm].pop(uid, None):
-            self._journal.add(event="stop", node=vm.name, uid=uid)
+            self._journal.add(event="stop", node=vm.name, uid=uid, with_vm=with_vm)
 
     def stop_all(self, vm: Machine) -> None:
         for uid in list(self._runs[vm]):
-            self.stop(vm, uid)
+            self.stop(vm, uid, with_vm=True)

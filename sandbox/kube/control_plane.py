@@ -14,6 +14,7 @@ import yaml
 from sandbox.certificates import Authority
 from sandbox.folder import Folder, Json
 from sandbox.kube.api import Api
+from sandbox.layout import Cluster
 from sandbox.processes import LOOPBACK, Services, free_port
 from sandbox.tasks import spawn
 
@@ -76,8 +77,9 @@ def kubeconfig(name: str, url: str, ca: bytes, user: Json) -> str:
 
 
 class ControlPlane:
-    def __init__(self, name: str, services: Services, programs: Path, folder: Folder) -> None:
-        self.name = name
+    def __init__(self, layout: Cluster, services: Services, programs: Path, folder: Folder) -> None:
+        self.name = name = layout.name
+        self._pace = layout.pace
         self._services = services
         self._programs = programs
         self._folder = folder
@@ -143,6 +145,9 @@ class ControlPlane:
             # Fifty missed renewals, so that a loaded machine never fails a healthy node.
             "node-monitor-grace-period": "50s",
         }
+        if self._pace.toleration is not None:
+            # By default one node of a zone gets its NoExecute taint every 10 s.
+            controllers["node-eviction-rate"] = "100"
         self._controllers = [
             self._start("controller-manager", common | controllers),
             self._start("scheduler", common),

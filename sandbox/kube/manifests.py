@@ -58,7 +58,7 @@ def node(vm: Machine, conditions: list[Json]) -> Json:
             "capacity": resources,
             "allocatable": resources,
             "conditions": conditions,
-            "images": _IMAGES,
+            "images": _IMAGES if vm.pool.layout.images else [],
             "nodeInfo": {
                 "architecture": "amd64",
                 "bootID": vm.boot_id,

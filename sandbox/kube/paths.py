@@ -5,7 +5,8 @@ from sandbox.folder import Json
 _CLUSTER_WIDE = {
     "ClusterRole", "ClusterRoleBinding", "CSIDriver", "CSINode", "Namespace", "Node",
     "PersistentVolume", "PriorityClass", "StorageClass", "ValidatingAdmissionPolicy",
-    "ValidatingAdmissionPolicyBinding", "VolumeAttachment",
+    "ValidatingAdmissionPolicyBinding", "VolumeAttachment", "CustomResourceDefinition",
+    "ValidatingWebhookConfiguration",
 }  # fmt: skip
 
 
@@ -21,3 +22,8 @@ def collection(manifest: Json) -> str:
 
 def item(manifest: Json) -> str:
     return f"{collection(manifest)}/{manifest['metadata']['name']}"
+
+
+def pod_path(pod: Json) -> str:
+    """The pods of a list have no `kind`, so `item` cannot place them."""
+    return "/api/v1/namespaces/{namespace}/pods/{name}".format_map(pod["metadata"])

@@ -14,6 +14,7 @@ from sandbox.kube.conditions import shows_ready
 from sandbox.kube.containers import Containers, Run
 from sandbox.kube.control_plane import ControlPlane
 from sandbox.kube.informer import Informer
+from sandbox.kube.paths import pod_path
 from sandbox.kube.reconciler import Reconciler
 from sandbox.kube.volumes import Volumes, claims_of
 from sandbox.tasks import spawn
@@ -25,6 +26,12 @@ STOP_SECONDS = "nodemend/sandbox-stop-seconds"
 READY = "nodemend/sandbox-ready"
 # A kubelet leaves even a pod that was deleted by force this long.
 _LEAST_GRACE = 2
+_DEFAULT_TOLERATION = {
+    "key": "node.kubernetes.io/unreachable",
+    "operator": "Exists",
+    "effect": "NoExecute",
+    "tolerationSeconds": 300,
+}
 
 type Move = Callable[[Machine, Json], Awaitable[None]]
 
@@ -48,16 +55,16 @@ class Pods:
         #: A late event of the watch must not start one of these again.
         self._gone: set[str] = set()
         self._stopping_since: dict[str, float] = {}
+        self.informer = Informer(self._api, "/api/v1/pods")
+        self.informer.on_change.append(self._note)
+        self.informer.on_delete.append(self._forget)
         if volumes:
             self._in_use = Reconciler(volumes.nodes, plane.serving, self._mount)
             volumes.claims.on_change.append(self._in_use.queue_all)
             volumes.volumes.on_change.append(self._in_use.queue_all)
 
     async def run(self) -> None:
-        informer = Informer(self._api, "/api/v1/pods")
-        informer.on_change.append(self._note)
-        informer.on_delete.append(self._forget)
-        await informer.run()
+        await self.informer.run()
 
     def review(self, vm: Machine) -> None:
         self._nudge_all(vm)
@@ -78,6 +85,16 @@ class Pods:
     async def collect(self, node: str) -> None:
         """What the pod garbage collector does 40 s after a Node has gone."""
         await asyncio.gather(*map(self._delete, list(self._by_node[node].values())))
+
+    async def end_default_toleration(self, node: str) -> None:
+        """Deletes the pods that the taint-eviction controller would after 300 s, with their grace.
+
+        A shorter `tolerationSeconds` would not do: nodemend takes that for the user's own choice.
+        """
+        for pod in list(self._by_node[node].values()):
+            if _DEFAULT_TOLERATION in pod["spec"].get("tolerations", ()):
+                options = {"preconditions": {"uid": pod["metadata"]["uid"]}}
+                await self._api.delete(pod_path(pod), options)
 
     def _note(self, pod: Json) -> None:
         if (node := pod["spec"].get("nodeName")) and pod["metadata"]["uid"] not in self._gone:
@@ -167,7 +184,7 @@ class Pods:
         status = manifests.pod_status(vm, pod, ready=_should_be_ready(vm, pod, run))
         # The version keeps this from reviving a pod that has finished, or a namesake.
         version = {"resourceVersion": pod["metadata"]["resourceVersion"]}
-        path = _path(pod)
+        path = pod_path(pod)
         latest = await self._api.patch(f"{path}/status", {"metadata": version, "status": status})
         latest = latest or await self._api.get(path)
         if not latest or latest["metadata"]["uid"] != pod["metadata"]["uid"]:
@@ -196,13 +213,14 @@ class Pods:
         self._changed(pod)
 
     async def _delete(self, pod: Json) -> None:
-        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}
-        await self._api.delete(_path(pod), options)
+        same_pod = {"uid": pod["metadata"]["uid"]}
+        if pod["metadata"].get("finalizers") and not _has_ended(pod):
+            # A Job keeps its pod until the phase says that it has stopped.
+            failed = {"metadata": same_pod, "status": {"phase": "Failed"}}
+            await self._api.patch(f"{pod_path(pod)}/status", failed)
+        options = {"gracePeriodSeconds": 0, "preconditions": same_pod}
+        await self._api.delete(pod_path(pod), options)
         self._forget(pod)
-
-
-def _path(pod: Json) -> str:
-    return "/api/v1/namespaces/{namespace}/pods/{name}".format_map(pod["metadata"])
 
 
 def _version(pod: Json) -> int:

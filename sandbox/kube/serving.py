@@ -11,12 +11,7 @@ from sandbox.client import wait_for
 from sandbox.errors import SandboxFailure
 from sandbox.folder import Json
 from sandbox.kube.admin import Admin
-from sandbox.kube.conditions import shows_ready
-
-
-def is_serving(pod: Json) -> bool:
-    """As a Service sees it."""
-    return shows_ready(pod) and "deletionTimestamp" not in pod["metadata"]
+from sandbox.kube.conditions import is_serving as is_serving
 
 
 class Tally:
