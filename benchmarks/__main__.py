@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks import cold_start, cordon, cost, downtime, fleet, preempt, risk, scan, storms
 from benchmarks.figures import Target
+from benchmarks.workloads import part as workloads
 
 BENCHMARKS = {
     "downtime": downtime.run,
@@ -28,15 +29,17 @@ BENCHMARKS = {
 def main() -> int:
     parser = argparse.ArgumentParser(prog="./dev bench", description="Run it on an idle machine.")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the figures")
-    parser.add_argument("--only", action="append", choices=BENCHMARKS, help="may be repeated")
+    names = ["workloads", *BENCHMARKS]
+    parser.add_argument("--only", action="append", choices=names, help="may be repeated")
+    workloads.add_options(parser)
     options = parser.parse_args()
     if options.json and not options.json.parent.is_dir():
         parser.error(f"{options.json.parent} is not a directory")
     targets: list[Target] = []
-    for name in options.only or BENCHMARKS:
+    for name in options.only or names:
         print(f"{name} ...", flush=True)
-        for result in BENCHMARKS[name]():
-            print(f"  {result}", flush=True)
+        for result in workloads.run(options) if name == "workloads" else BENCHMARKS[name]():
+            print(f"\n{result}\n" if isinstance(result, str) else f"  {result}", flush=True)
             if isinstance(result, Target):
                 targets.append(result)
         if options.json:

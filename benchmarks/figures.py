@@ -36,4 +36,5 @@ class Target:
         return f"{'met   ' if self.met else 'MISSED'} {self.name}: {self.value:.3g} ({bound})"
 
 
-type Results = list[Series | Target]
+#: A text, such as a table, is printed as it is.
+type Results = list[Series | Target | str]

@@ -1,0 +1,1 @@
+"""Compares what real workloads suffer with nodemend and with AKS alone."""

@@ -1,0 +1,106 @@
+"""`./dev bench --only workloads`: runs the cells side by side, and judges them."""
+
+import argparse
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.figures import Results, Target
+from benchmarks.workloads import table, verdict
+from benchmarks.workloads.arena import open_arena
+from benchmarks.workloads.catalogue import SHAPES
+from benchmarks.workloads.cells import Cell, Event, Outcome, Way
+from benchmarks.workloads.shape import Shape
+from benchmarks.workloads.times import Times
+from benchmarks.workloads.trial import run_cell
+from benchmarks.workloads.verdict import Comparison
+
+#: Only failover acts on a blip, and it restarts a VM only under a pod that must not run twice.
+_BLIP_SHAPES = ("disk",)
+#: With more noise than this, "no worse" would mean little. Then the machine is too busy.
+_MOST_NOISE = 10
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the part `workloads`")
+    group.add_argument(
+        "--shape", action="append", choices=SHAPES, metavar="NAME", help="may be repeated"
+    )
+    group.add_argument("--event", action="append", type=Event, choices=Event, help="the same")
+    group.add_argument(
+        "--every",
+        type=float,
+        default=0.9,
+        metavar="SECONDS",
+        help="the time between the starts of two cells; raise it on a slow machine",
+    )
+    group.add_argument(
+        "--keep", type=Path, metavar="DIR", help="keep the sandbox's logs and each cell's timeline"
+    )
+
+
+def run(options: argparse.Namespace) -> Results:
+    times = Times()
+    shapes = [SHAPES[name] for name in dict.fromkeys(options.shape or SHAPES)]
+    pairs = [
+        (shape, event)
+        for shape in shapes
+        for event in Event
+        if event in (options.event or Event)
+        if event is not Event.BLIP or shape.name in _BLIP_SHAPES or options.event == [event]
+    ]
+    with TemporaryDirectory(prefix="nodemend-bench-") as scratch:
+        folder = options.keep or Path(scratch)
+        comparisons = _compare(pairs, folder, times, options.every)
+        stories = (_story(each, way) for each in comparisons for way in Way)
+        (folder / "timelines.txt").write_text("\n\n".join(stories) + "\n")
+    return [table.catalogue(shapes), *_judge(comparisons, times)]
+
+
+def _compare(
+    pairs: Sequence[tuple[Shape, Event]], folder: Path, times: Times, every: float
+) -> list[Comparison]:
+    """The ways of one comparison start one after another, so a busy moment hits them alike."""
+    running: list[dict[Way, Future[Outcome]]] = []
+    # The arena closes first, which ends the cells' waits if one of them fails.
+    with ThreadPoolExecutor(len(pairs) * len(Way)) as threads, open_arena(folder, times) as arena:
+        for shape, event in pairs:
+            running.append({})
+            for way in Way:
+                running[-1][way] = threads.submit(run_cell, arena, Cell(shape, event, way))
+                time.sleep(every)
+            for future in (f for futures in running for f in futures.values() if f.done()):
+                future.result()  # a cell that has failed ends the run now
+        return [
+            Comparison(shape, event, {way: future.result() for way, future in futures.items()})
+            for (shape, event), futures in zip(pairs, running, strict=True)
+        ]
+
+
+def _judge(comparisons: list[Comparison], times: Times) -> Results:
+    worse = verdict.worse_than_aks(comparisons, times)
+    not_zero = verdict.down_in_spite_of_surge(comparisons, times)
+    results: Results = [table.results(comparisons, worse + not_zero)]
+    by_cell = {(each.shape.name, each.event): each for each in comparisons}
+    for miss in worse + not_zero:
+        comparison = by_cell[miss.cell.shape.name, miss.cell.event]
+        results.append(f"MISSED {miss.why}, in {_story(comparison, miss.cell.way)}")
+    could_surge = sum(verdict.could_surge(each, times) for each in comparisons)
+    results.append(f"{len(comparisons)} comparisons, with room and time to surge in {could_surge}.")
+    for event in dict.fromkeys(each.event for each in comparisons):
+        noise = verdict.noise(comparisons, event, times)
+        results.append(Target(f"workloads_{event}_noise_seconds", noise, _MOST_NOISE))
+    return [
+        *results,
+        Target("workloads_cells_worse_than_aks_alone", len(worse), 0),
+        Target("workloads_cells_down_in_spite_of_surge", len(not_zero), 0),
+    ]
+
+
+def _story(comparison: Comparison, way: Way) -> str:
+    outcome = comparison.outcomes[way]
+    figures = f"{outcome.down:.1f} s down, {outcome.below_budget:.1f} s below budget"
+    heading = f"{Cell(comparison.shape, comparison.event, way)}: {figures}, {outcome.ending}"
+    return "\n".join([heading, *outcome.story])

@@ -1,0 +1,1 @@
+"""Tests of the comparison with AKS alone, and a slice of it."""
