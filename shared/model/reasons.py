@@ -170,5 +170,6 @@ class Reason(StrEnum):
     NODE_LEFT_CORDONED = "NodeLeftCordoned"
     UNCORDON_FAILED = "UncordonFailed"
     STORED_LATE = "StoredLate"
+    CORDON_INCOMPLETE = "CordonIncomplete"
     NODE_CORDONED_AGAIN = "NodeCordonedAgain"
     RUN_RESUMED = "RunResumed"

@@ -38,6 +38,8 @@ def cordon_and_evict[I: Incident](
         label=terms.load_balancer_wait is not None,
         for_its_health=isinstance(incident, Repair),
     )
+    if node.mark and "label" in node.mark.left_out:  # it stays in its load balancers
+        terms = replace(terms, load_balancer_wait=None)
     rush.after_cordon(services, incident.cluster_id, incident.machine)
     on_node = pass_reads.pods_on(kube, node, progress, terms, services.now())
     pods = to_evict(on_node, progress, node.uid)
@@ -65,7 +67,7 @@ def cordon_and_evict[I: Incident](
     done = services.now()
     unwarned = known is None and pass_reads.warns(work.planner)
     after = pass_notes.passed(incident, node, plan, left, progress, now, warn=unwarned)
-    refusals = (str(error) for error in failed.values() if surge.is_lasting(error))
+    refusals = (error for error in failed.values() if surge.is_lasting(error))
     denied = next(refusals, known.refusal if known and terms.surge else None)
     after = pass_notes.surged(after, plan, failed, denied, done)
     doomed = [pod for pod in pods if is_last_moment(pod, left[pod.uid], terms, done)]

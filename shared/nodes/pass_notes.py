@@ -5,11 +5,12 @@ from dataclasses import replace
 from datetime import datetime
 from itertools import batched
 
+from shared.model.errors import Denied, Unavailable
 from shared.model.incidents import MAX_PODS, DrainProgress, Incident, PodLeft
 from shared.model.models import Node, Pod
 from shared.model.reasons import Reason, Severity
 from shared.model.text import counted, listing
-from shared.nodes import downtime
+from shared.nodes import downtime, marks
 from shared.nodes.actions import Do, Plan, pods_to
 from shared.nodes.eviction_rules import Terms, name_left, workloads
 from shared.workloads.known import is_working
@@ -23,6 +24,7 @@ _NEWS = {
     ),
 }
 _PODS_PER_ENTRY = 8
+_ADMIT = "Have that rule allow the patch. If it is nodemend-surge, update it to this release."
 _EASE = "Add a replica to each workload named, or ease its budget."
 _ROOM = "Check that these workloads come back. For the next drain, leave room for one more pod."
 
@@ -100,7 +102,11 @@ def passed[I: Incident](
 
 
 def surged[I: Incident](
-    incident: I, plan: Plan, failed: Container[str], refusal: str | None, now: datetime
+    incident: I,
+    plan: Plan,
+    failed: Container[str],
+    refusal: Unavailable | str | None,
+    now: datetime,
 ) -> I:
     """Notes which pods were surged, and once for each of the others why it was not."""
     assert incident.emptying
@@ -111,6 +117,8 @@ def surged[I: Incident](
     if refusal and not progress.surge_refused:
         message = f"Pods are evicted without waiting for a replacement. {refusal}"
         advice = "Run `azd env set NODEMEND_ALLOW_SURGE true`, then `azd provision`."
+        if isinstance(refusal, Denied):
+            advice = _ADMIT
         incident = incident.noted(now, Reason.REPLACEMENT_REFUSED, message, "warning", advice)
     # A pod that was surged after all, and then given up on, is told of again.
     told = [uid for uid in progress.not_surged if uid in plan and plan[uid].do is not Do.RELEASE]
@@ -171,6 +179,8 @@ def _started[I: Incident](
     closed += ", and tainted it" if mark and mark.taint else ""
     closed += ". Took it out of its load balancers" if mark and mark.label else ""
     message = f"{closed}. Draining {counted(pods, 'pod')} {terms.why}.{risk}"
+    if left_out := marks.left_out_note(node):
+        incident = incident.noted(now, Reason.CORDON_INCOMPLETE, left_out)
     stop = f"To stop it: `nodemend cancel {incident.id}`."
     advice = f"{_EASE} {stop}" if risk else f"Nothing. {stop}"
     routine: Severity | None = "info" if incident.kind == "drain" else None

@@ -158,7 +158,10 @@ def test_other_refusals_are_errors_unless_the_pod_has_gone(serve, code, message,
 
 def test_pods_with_no_budget_use_the_places_that_one_budgets_pods_may_not(serve, monkeypatch):
     monkeypatch.setattr(eviction_queue, "_READ_WAIT", 60)
-    budget = {"metadata": {"name": "db"}, "spec": {"selector": {"matchLabels": {"app": "db"}}}}
+    budget = {
+        "metadata": {"namespace": "shop", "name": "db"},
+        "spec": {"selector": {"matchLabels": {"app": "db"}}},
+    }
     wanted = [(replace(pod, labels={"app": "db"}), 30) for pod, _ in pods(20)] + pods(24)[20:]
     together, guarded_in_flight = threading.Barrier(4, timeout=60), []
     others_done = threading.Event()

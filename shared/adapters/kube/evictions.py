@@ -15,6 +15,7 @@ from shared.adapters.kube.workload_manifests import BudgetManifest
 from shared.model.errors import Unavailable
 from shared.model.models import Eviction, Pod
 from shared.model.text import plain
+from shared.workloads.budgets import Budget
 
 # The API server retries conflicts on a budget for up to 11 s. If we hang up before that, it may
 # still charge the pod to the budget, but no longer deletes it.
@@ -88,16 +89,15 @@ class Evictor:
 
     def _read_budgets(self, namespace: str) -> None:
         """Tells the queue which budget each pod has. If they cannot be read, it has none."""
-        budgets: list[BudgetManifest] = []
+        budgets: list[Budget] = []
 
         def budget_of(pod: Pod) -> str | None:
-            selectors = ((each.metadata.name, each.spec.selector) for each in budgets)
-            return next((name for name, s in selectors if s and s.matches(pod.labels)), None)
+            return next((each.name for each in budgets if each.covers(pod)), None)
 
         request = Api.list_namespaced_pod_disruption_budget
         try:
             for page in pages(self._http, BudgetManifest, request, namespace, resource_version="0"):
-                budgets += page.items or ()
+                budgets += (each.model() for each in page.items or ())
         finally:
             with self._lock:
                 self._queue.learn_budgets(namespace, budget_of)
