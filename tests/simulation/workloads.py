@@ -36,7 +36,7 @@ class WorkloadTroubles(Troubles):
 
     def roll_out(self, machine):
         # Or Kubernetes itself may start a second copy, on the node that has the disk.
-        if not (deployment := self._dice.choice(self._deployments)).at_most_one:
+        if (deployment := self._dice.choice(self._deployments)).disk != "once":
             deployment.change(hash=f"v{self._clock.now.timestamp()}")
 
     def delete_deployment(self, machine):

@@ -174,7 +174,7 @@ def test_argo_cd_is_told_not_to_prune_a_released_pod_and_that_is_undone(world, s
 
 def test_finished_pods_under_the_budget_do_not_switch_surge_off(world, shop, apps, vm):
     web = shop.deployment("web", on=apps[:2], min_available=2)
-    old = {"labels": {"app": "web"}, "phase": "Failed", "ready": False, "budgets": [web]}
+    old = {"labels": {"app": "web"}, "phase": "Failed", "ready": False, "budgets": web.budgets}
     apps[2].add_pod("old", workload="Job shop/migrate", **old)
     vm.schedule("Redeploy")
     assert (world.finish(vm).outcome, len(releases(world))) == ("drained", 1)

@@ -50,6 +50,8 @@ class Machine:
         self.well_times = []
         #: How often it has really gone to down from well, or from ailing but Ready.
         self.lapses = 0
+        #: How often its disk has been wiped.
+        self.wipes = 0
         self._downs, self._has_to_register = 0, False
 
     def __repr__(self):
@@ -82,6 +84,10 @@ class Machine:
         """None unless it runs, has no fault, and has a Node or is about to register one."""
         began, ended = self.well_times[-1] if self.well_times else (None, None)
         return None if ended else began
+
+    def has_disk(self, wipes):
+        """Says whether it still has the disk that it had after so many wipes."""
+        return self.exists and self.wipes == wipes
 
     def unwell_since(self, at_least):
         """The end of the last time in which it was well for so long."""
@@ -143,6 +149,7 @@ class Machine:
 
     def reboot(self, step, lasts):
         """Takes the VM down now and starts it after that long."""
+        self.wipes += step != "restart"
         self.go_down()
         self.clock.after(span(lasts) + span(self.takes["boot"]), self._boot, step, self._downs)
 

@@ -57,8 +57,16 @@ class PodObject:
     #: The grace that it was given.
     grace: int | None = None
     gone: bool = False
-    #: For one that a controller made: the machine that runs it, and on which boot.
+    #: The rest is the truth about a pod that `Controllers` runs.
+    workload: object = None
+    #: The machine that runs it and on which boot, and when it last started.
     runs_on: tuple | None = None
+    started: datetime | None = None
+    #: The machine on which it first started, and how often that had been wiped by then.
+    first_disk: tuple | None = None
+    has_empty_dir_data: bool = False
+    #: When an eviction that was denied made its operator set about deleting it.
+    condemned: datetime | None = None
 
     @property
     def label(self):
@@ -67,6 +75,36 @@ class PodObject:
     @property
     def untouched(self):
         return not (self.asked or self.deleted)
+
+    @property
+    def runs(self):
+        """Says whether its containers really run, whatever the API server shows."""
+        machine, boot = self.runs_on or (None, None)
+        alive = machine is not None and machine.exists and machine.up and machine.boot_id == boot
+        return alive and not (self.gone and machine.heard)
+
+    @property
+    def serves(self):
+        """Says whether a Service sends it traffic, and it really answers."""
+        return self.model.serving and self.runs and self.runs_on[0].heard
+
+    @property
+    def is_precious(self):
+        """Says whether deleting it destroys something: emptyDir data, or a bare pod."""
+        return self.has_empty_dir_data or self.model.workload is None
+
+    @property
+    def keeps_something(self):
+        """Says whether it is precious, and what makes it so has not been lost yet."""
+        if self.gone or self.model.terminating or not self.first_disk:
+            return False
+        machine, wipes = self.first_disk
+        return self.model.workload is None or (self.has_empty_dir_data and machine.has_disk(wipes))
+
+    def stop_if_heard(self):
+        """Stops a pod that was deleted, if its kubelet can learn of that."""
+        if self.gone and self.runs_on and self.runs_on[0].heard:
+            self.runs_on = None
 
 
 class Pods:
@@ -128,10 +166,12 @@ class Pods:
         argo_cd = {key: value for key, value in annotations.items() if value}
         self.edit(pod, labels=labels, released=mark, let_go=let_go, argo_cd=argo_cd)
 
-    def judge(self, pod):
-        """The answer to its eviction."""
+    def judge(self, pod, *, dry_run=True):
+        """Gives the answer to its eviction. A webhook answers before any budget is asked."""
         if pod.answer or pod.gone:
             return pod.answer or Eviction("gone")
+        if pod.workload and (denial := pod.workload.admit(pod, dry_run=dry_run)):
+            return denial
         if not pod.model.terminating and pod.model.phase == "Running":
             if len(pod.budgets) > 1:
                 return Eviction("several_budgets")
@@ -146,7 +186,7 @@ class Pods:
     def evict(self, model, grace):
         pod = self.find(model)
         pod.asked += (self._clock.now,)
-        if (answer := self.judge(pod)).outcome != "accepted" or pod.answer:
+        if (answer := self.judge(pod, dry_run=False)).outcome != "accepted" or pod.answer:
             return answer
         if not pod.model.terminating and pod.model.phase == "Running":
             for budget in pod.budgets:
