@@ -249,6 +249,26 @@ def test_a_database_leaves_a_hung_node_only_after_its_restart_and_never_runs_twi
 
 
 @failover
+@flow(rules={"repair": {"ladder": ["restart"]}})
+def test_a_database_and_its_disk_leave_a_dead_node_whose_patient_pod_stays(scene):
+    patient = {"key": "node.kubernetes.io/unreachable", "operator": "Exists", "effect": "NoExecute"}
+    node, spare = node_and_spare(scene)
+    scene.workloads.deployment("patient", tolerations=[patient])
+    scene.workloads.stateful_set("db")
+    uncordon(scene, spare)
+    before = scene.workloads.running(app="patient")
+
+    scene.box.break_node(node, kind="hung", fixed_by="nothing")
+
+    scene.until(lambda: scene.workloads.serving(spare) == ["db"])
+    scene.box.heal(node)
+
+    scene.until(lambda: scene.workloads.serving(node) == ["patient"])
+    scene.until(lambda: OURS not in scene.kube.node(node)["metadata"]["annotations"])
+    assert (scene.workloads.running(app="patient"), ran_twice(scene)) == (before, [])
+
+
+@failover
 @flow(rules={"repair": {"ladder": ["restart"], "attempts": 1}})
 def test_a_restart_that_failed_is_no_proof_but_a_stopped_vm_is(scene):
     with scene.paused():
