@@ -7,6 +7,7 @@ from cli import unreadable
 from cli.deployment import Deployment, for_each
 from cli.errors import Unusable
 from cli.output import Json
+from cli.past.outages import gaps_as_json
 from shared.alerts.cards import run_url
 from shared.alerts.commands import cluster_name
 from shared.model import phases
@@ -102,15 +103,6 @@ def as_json(deployment: Deployment, incident: Incident) -> Json:
             {"step": attempt.step, "state": attempt.state, "at": attempt.at, "error": attempt.error}
             for attempt in (repair.tried if repair else ())
         ],
-        "downtime": [
-            {
-                "workload": each.workload,
-                "since": each.since,
-                "until": each.until,
-                "seconds": round(each.seconds(end), 1),
-            }
-            for each in incident.downtimes
-            if each.was_down
-        ],
+        **gaps_as_json(incident.downtimes, end),
         "url": run_url(dashboard, incident.run) if dashboard and incident.has_run else None,
     }

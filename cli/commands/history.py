@@ -122,6 +122,8 @@ def _entries(incident: Incident, now: datetime) -> Iterator[Line]:
     for each in incident.downtimes:
         if each.was_down:
             yield Line(f"No Ready pod: {each.describe(incident.closed or now)}.", 2, "yellow")
+        for line in each.describe_shortfalls(incident.closed or now):
+            yield Line(f"Below budget: {line}.", 2, "yellow")
 
 
 def _summary_lines(summary: Json) -> Iterator[Line]:

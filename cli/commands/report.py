@@ -10,6 +10,7 @@ from cli.past import figures, outages, rows, sections
 from cli.past.period import Period, periods
 from cli.past.scorecard import scorecard
 from shared.model.ids import ClusterId
+from shared.model.outages import MOST_DOWNTIMES
 from shared.model.records import SNAPSHOT
 from shared.model.text import counted, listing
 from shared.policy.units import moment
@@ -40,7 +41,7 @@ def report(
         "worst": figures.worst(past, period, before),
         "scorecard": scorecard(past, period, deployment.policy, observing=observing),
     }
-    data["notes"] = list(_notes(deployment, data, now))
+    data["notes"] = [*_notes(deployment, data, now), *_cut_short(past, period)]
     return Report(data, list(_lines(data)))
 
 
@@ -73,6 +74,15 @@ def _notes(deployment: Deployment, data: Json, now: datetime) -> Iterator[str]:
         yield f"Workload downtime may be higher: no pods were read for {counted(unread, 'outage')}."
     if bad := len(deployment.services.caches.unreadable):
         yield f"Left out: {counted(bad, 'stored row')} that could not be read."
+
+
+def _cut_short(past: rows.Past, period: Period) -> Iterator[str]:
+    """Says where the workloads of a node were not all followed."""
+    met = (down.outage for down in past.outages)
+    records = [each.downtimes or () for each in met if period.meets(each.began, each.ended)]
+    records += [each.downtimes for each in past.incidents if each.opened in period]
+    if any(len(each) >= MOST_DOWNTIMES for each in records):
+        yield f"Workload downtime may be higher: only {MOST_DOWNTIMES} are followed for each node."
 
 
 def _lines(data: Json) -> Iterator[Line]:

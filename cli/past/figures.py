@@ -15,6 +15,7 @@ from shared.model.incidents import Incident, Repair
 from shared.model.outages import Downtime
 from shared.model.reasons import Outcome
 from shared.model.steps import Step
+from shared.workloads import names
 
 MOST_WORST = 5
 #: For an outage that still lasts, where a key cannot be null.
@@ -48,6 +49,7 @@ def totals(past: Past, period: Period) -> Json:
         "outages": len(outages),
         "node_downtime_seconds": _sum(period.seconds_of(o.began, o.ended) for o in outages),
         "workload_downtime_seconds": _sum(workload_seconds(past, period).values()),
+        "below_budget_seconds": _sum(budget_seconds(past, period).values()),
         "time_to_recover": lengths([outage.seconds(period.end) for outage in back]),
         "ended_by": endings,
         "handovers": sum(repair.outcome == Outcome.HANDED_OVER for repair in repairs),
@@ -86,6 +88,20 @@ def workload_seconds(past: Past, period: Period) -> dict[tuple[ClusterId, str], 
     for cluster, each, last in _downtimes(past):
         if each.was_down and each.since:
             spells[cluster, each.workload].append((each.since, each.until or last or period.end))
+    return _each_once(spells, period)
+
+
+def budget_seconds(past: Past, period: Period) -> dict[tuple[ClusterId, str], float]:
+    """Gives the time below each budget, which counts once however many workloads share it."""
+    spells: dict[tuple[ClusterId, str], list[Spell]] = defaultdict(list)
+    for cluster, each, last in _downtimes(past):
+        for short in each.shortfalls or ():
+            name = f"{names.parts(each.workload)[1]}/{short.budget}"
+            spells[cluster, name].append((short.since, short.until or last or period.end))
+    return _each_once(spells, period)
+
+
+def _each_once[K](spells: dict[K, list[Spell]], period: Period) -> dict[K, float]:
     found = {
         key: sum(period.seconds_of(*spell) for spell in merged(own)) for key, own in spells.items()
     }
@@ -119,12 +135,16 @@ def worst(past: Past, period: Period, before: Period) -> Json:
             for name in _top(seconds)
         ]
 
-    workloads, earlier = workload_seconds(past, period), workload_seconds(past, before)
+    def most(count: Callable[[Past, Period], dict[tuple[ClusterId, str], float]]) -> list[Json]:
+        seconds, earlier = count(past, period), count(past, before)
+        return [_entry(key, seconds[key], earlier.get(key, 0)) for key in _top(seconds)]
+
     return {
         "pools": by(lambda down: (down.cluster, down.outage.pool)),
         "nodes": by(lambda down: (down.cluster, down.outage.node)),
         "causes": by(lambda down: (None, down.outage.cause)),
-        "workloads": [_entry(key, workloads[key], earlier.get(key, 0)) for key in _top(workloads)],
+        "workloads": most(workload_seconds),
+        "budgets": most(budget_seconds),
     }
 
 

@@ -8,7 +8,7 @@ from cli.output import Json
 from cli.past.rows import Down, Past, newest_first
 from shared.model.ids import ClusterId
 from shared.model.incidents import Repair
-from shared.model.outages import EndedBy, Outage
+from shared.model.outages import Downtime, Downtimes, EndedBy, Outage, Shortfall
 from shared.model.reasons import Outcome
 
 #: In the order in which they are shown. None is an outage that still lasts.
@@ -98,18 +98,26 @@ def _inferred(repair: Repair) -> Down | None:
     return Down(repair.cluster_id, outage, inferred=True)
 
 
+def gaps_as_json(downtimes: Downtimes | None, end: datetime) -> Json:
+    """Gives what a node's workloads suffered, up to `end` at most. None stands for not read."""
+    if downtimes is None:
+        return {"downtime": None, "below_budget": None}
+
+    def times(gap: Downtime | Shortfall) -> Json:
+        return {"since": gap.since, "until": gap.until, "seconds": round(gap.seconds(end), 1)}
+
+    return {
+        "downtime": [{"workload": e.workload, **times(e)} for e in downtimes if e.was_down],
+        "below_budget": [
+            {"workload": each.workload, "budget": short.budget, **times(short)}
+            for each in downtimes
+            for short in each.shortfalls or ()
+        ],
+    }
+
+
 def as_json(down: Down, now: datetime) -> Json:
     outage = down.outage
-    workloads = [
-        {
-            "workload": each.workload,
-            "since": each.since,
-            "until": each.until,
-            "seconds": round(each.seconds(now), 1),
-        }
-        for each in outage.downtimes or ()
-        if each.was_down
-    ]
     return {
         "cluster": down.cluster.name,
         "pool": outage.pool,
@@ -125,6 +133,6 @@ def as_json(down: Down, now: datetime) -> Json:
         "repair_at": outage.repair_at,
         "incident": outage.incident or None,
         "holds": list(outage.holds),
-        "downtime": None if outage.downtimes is None else workloads,
+        **gaps_as_json(outage.downtimes, now),
         "estimated": down.inferred,
     }

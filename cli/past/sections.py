@@ -66,6 +66,7 @@ def headlines(data: Json) -> list[Headline]:
         of("Outages", lambda each: each["outages"], str),
         of("Node downtime", lambda each: each["node_downtime_seconds"], length),
         of("Workload downtime", lambda each: each["workload_downtime_seconds"], length),
+        of("Time below budget", lambda each: each["below_budget_seconds"], length),
         of(
             "Median time to recover", lambda each: each["time_to_recover"]["median_seconds"], length
         ),
@@ -109,9 +110,9 @@ def counts(by_name: dict[str, int]) -> str:
 
 
 def worst(data: Json, kind: str) -> Section:
-    """Of `pools`, `nodes`, `causes` or `workloads`."""
+    """Of `pools`, `nodes`, `causes`, `workloads` or `budgets`."""
     entries = data["worst"][kind]
-    of_nodes = kind != "workloads"
+    of_nodes = kind not in ("workloads", "budgets")
     rows: Rows = [
         (
             name_of(data, kind, each),
@@ -121,7 +122,8 @@ def worst(data: Json, kind: str) -> Section:
         )
         for each in entries
     ]
-    header = (kind[:-1].capitalize(), *["Outages"] * of_nodes, "Downtime", "Before")
+    measure = "Time below" if kind == "budgets" else "Downtime"
+    header = (kind[:-1].capitalize(), *["Outages"] * of_nodes, measure, "Before")
     return Section(f"Worst {kind}", _headed(header, rows))
 
 

@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 
 from cli.output import Json
 from shared.model.text import plain
+from shared.workloads import names
 
 COLUMNS = (
     *("cluster", "pool", "node", "began", "ended", "seconds", "ended_by", "step", "cause"),
     *("planned", "mode", "repair_at", "incident", "holds", "workloads_down", "workload_seconds"),
-    "estimated",
+    *("estimated", "workloads_below_budget", "below_budget_seconds"),
 )
 #: A spreadsheet takes a cell that starts so for a formula, in full width too.
 _FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
@@ -23,13 +24,21 @@ def sheet(data: Json) -> str:
     writer = csv.writer(out, quoting=csv.QUOTE_STRINGS)
     out.write(",".join(COLUMNS) + writer.dialect.lineterminator)
     for outage in data["outages"]:
-        down = outage["downtime"]
+        down, short = outage["downtime"], outage["below_budget"]
         row = outage | {
             "workloads_down": [each["workload"] for each in down or ()],
             "workload_seconds": None if down is None else round(sum(d["seconds"] for d in down), 1),
+            "workloads_below_budget": list(dict.fromkeys(e["workload"] for e in short or ())),
+            "below_budget_seconds": None if short is None else _seconds_below(short),
         }
         writer.writerow(_cell(row[column]) for column in COLUMNS)
     return out.getvalue()
+
+
+def _seconds_below(shortfalls: list[Json]) -> float:
+    """Adds up the time below each budget, which is listed once for each workload under it."""
+    once = {(names.parts(e["workload"])[1], e["budget"]): e["seconds"] for e in shortfalls}
+    return round(float(sum(once.values())), 1)
 
 
 def _cell(value: object) -> object:

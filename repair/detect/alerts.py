@@ -108,7 +108,7 @@ def for_cluster(
         text += f"One of them: {unchecked[0]}"
         held = cluster_alert(cluster, now, "warning", Hold.UNREADABLE, "Repairs are on hold", text)
         alerts.append(replace(held, advice=DOCTOR))
-    alerts = [holds.with_workloads(alert, found.histories.values(), now) for alert in alerts]
+    alerts = [holds.with_workloads(alert, found.histories.values()) for alert in alerts]
     if old_breakers and not tripped:
         text = "Repairs resume after guards.settle_for, one at a time."
         alerts.append(

@@ -9,8 +9,10 @@ from typing import get_args
 from repair.detect.assess import Facts
 from repair.detect.hold_words import Words, words_for
 from repair.workflow.ladder import time_held
+from shared.alerts import harm
 from shared.model.ids import ClusterId, digest
 from shared.model.incidents import Repair
+from shared.model.outages import Downtime, Shortfall
 from shared.model.reasons import Finding, Hold, Reason, Severity
 from shared.model.records import WHOLE_CLUSTER, Alert, NodeHistory, Snapshot, cluster_alert
 from shared.model.text import counted, listing
@@ -22,7 +24,9 @@ MANY = 3
 HELD = "held"
 # In `NodeHistory.alerted`, beside the reasons.
 _TOLD, _IN_SUMMARY = "held", "held:summary"
-_MOST_NODES, _MOST_WORKLOADS, _MOST_LINES, _MOST_REASONS = 250, 50, 20, 4
+#: Also there: all that has been told of the node was less than critical.
+_NOT_PAGED = "held:not-paged"
+_MOST_NODES, _MOST_WORKLOADS, _MOST_REASONS = 250, 50, 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,14 +59,24 @@ class _Held:
         return "info" if planned and self.reason == Hold.VM_STOPPED else self.words.severity
 
     @property
+    def has_worsened(self) -> bool:
+        """Says whether a workload has gone down since the node was told of."""
+        return self.hurts and _NOT_PAGED in self.history.alerted
+
+    @property
     def is_news(self) -> bool:
         told = self.history.alerted
         # Earlier releases stored the bare key, for the holds that have a title of their own.
         again = f"{_TOLD}:{self.key}" in told or self.key in told
-        return not (again or (self.words.passes and _TOLD in told))
+        return self.has_worsened or not (again or (self.words.passes and _TOLD in told))
 
-    def told(self, *more: str) -> NodeHistory:
+    def told(self, *more: str, paged: bool = False) -> NodeHistory:
+        """Marks the hold as told. `paged` says that a critical alert on its pool speaks for it."""
         marks = (*self.history.alerted, _TOLD, f"{_TOLD}:{self.key}", *more)
+        if paged or self.severity == "critical" or self.reason == Hold.HANDED_OVER:
+            marks = tuple(each for each in marks if each != _NOT_PAGED)
+        elif _TOLD not in self.history.alerted:
+            marks += (_NOT_PAGED,)
         return replace(self.history, alerted=tuple(dict.fromkeys(marks)))
 
 
@@ -83,8 +97,8 @@ def tell(
     groups: dict[tuple[str, str], list[_Held]] = defaultdict(list)
     for name, history in sorted(histories.items()):
         if (held := _held(history, repairs.get(name), facts)) and held.is_news:
-            if held.said or _is_covered(held, snapshot, facts):
-                after[name] = held.told()
+            if not held.has_worsened and (held.said or _is_covered(held, snapshot, facts)):
+                after[name] = held.told(paged=not held.said and held.reason != Hold.UNREADABLE)
             else:
                 # A foreign VM must not be lost among nodes that wait for a window.
                 groups[_audience(history.pool, facts), held.words.title].append(held)
@@ -174,9 +188,8 @@ def _alert(held: _Held, cluster: ClusterId, now: datetime) -> Alert:
     history, words = held.history, held.words
     alert = cluster_alert(cluster, now, held.severity, held.reason, words.title, held.text)
     return replace(
-        with_workloads(alert, [history], now),
+        with_workloads(replace(alert, advice=words.advice), [history]),
         id=digest(alert.id + history.name),
-        advice=words.advice,
         node=history.name,
         pool=history.pool,
         machine=history.provider_id.removeprefix("azure://"),
@@ -199,30 +212,43 @@ def _summary(group: Sequence[_Held], cluster: ClusterId, now: datetime) -> Alert
         cluster, now, worst.severity, Finding.NODES_HELD, "Nodes are held back", " ".join(parts)
     )
     return replace(
-        with_workloads(alert, [held.history for held in group], now),
+        with_workloads(alert, [held.history for held in group]),
         advice="`nodemend status` lists them all.",
         pool=pools.pop() if len(pools) == 1 else "",
         nodes=tuple(held.history.name for held in gravest_first[:_MOST_NODES]),
     )
 
 
-def with_workloads(alert: Alert, histories: Iterable[NodeHistory], now: datetime) -> Alert:
+def with_workloads(alert: Alert, histories: Iterable[NodeHistory]) -> Alert:
     """Adds those of the nodes that are out, and says so if none is down or some are not known."""
     outages = [each.outage for each in histories if each.outage and not each.outage.ended]
-    down = {each.workload: each for outage in outages for each in outage.workloads_down}
-    named = {each.workload for outage in outages for each in outage.downtimes or ()}
+    records = [each for outage in outages for each in outage.downtimes or ()]
     text = alert.text
-    if unread := sum(outage.downtimes is None for outage in outages):
+    if unread := sum(not outage.is_fully_counted for outage in outages):
         whose = f"The pods of {counted(unread, 'node')}" if len(outages) > 1 else "Its pods"
-        text += f" {whose} were not read, so other workloads may be down."
-    elif outages and not down:
+        some = any(outage.downtimes for outage in outages if not outage.is_fully_counted)
+        text += f" {whose} were not {'all ' * some}read, so other workloads may be down."
+    elif outages and not any(each.was_down for each in records):
         text += " No workload has lost its last Ready pod."
-    return replace(
-        alert,
-        text=text,
-        workloads=tuple(sorted(named))[:_MOST_WORKLOADS],
-        downtime=tuple(down[name].describe(now) for name in sorted(down))[:_MOST_LINES],
-    )
+    named = sorted({each.workload for each in records})[:_MOST_WORKLOADS]
+    return harm.with_downtime(replace(alert, text=text, workloads=tuple(named)), _once(records))
+
+
+def _once(records: Iterable[Downtime]) -> list[Downtime]:
+    """Joins what several nodes have recorded of one workload, so that it is told of once."""
+    down: dict[str, Downtime] = {}
+    short: dict[str, dict[str, Shortfall]] = defaultdict(dict)
+    # The one that still lasts and began first comes last, and so is kept.
+    for each in sorted(records, key=lambda e: (e.was_down, e.is_down, -_began(e.since))):
+        down[each.workload] = each
+        for new in each.shortfalls or ():
+            old = short[each.workload].get(new.budget, new)
+            short[each.workload][new.budget] = min(old, new, key=lambda s: (bool(s.until), s.since))
+    return [replace(down[name], shortfalls=tuple(short[name].values())) for name in sorted(down)]
+
+
+def _began(since: datetime | None) -> float:
+    return since.timestamp() if since else 0
 
 
 def for_stopped_cluster(

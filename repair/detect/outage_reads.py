@@ -20,7 +20,7 @@ from shared.model.kinds import newest_first
 from shared.model.models import Node, NodeEvent
 from shared.model.outages import Outage
 from shared.model.records import VM_EVENTS, NodeHistory
-from shared.nodes import downtime, workload_reads
+from shared.nodes import downtime_reads
 from shared.services import Services
 from shared.threads import Threads, within
 
@@ -77,7 +77,7 @@ class _Scan:
         self._services, self._cluster, self._facts = services, cluster, facts
         self._histories, self._kube = found.histories, services.kube(cluster)
         self._nodes = {node.name: node for node in facts.nodes}
-        self._vm_reads = 0
+        self._quiet, self._vm_reads = found.snapshot.quiet, 0
 
     def carry(self, name: str, outage: Outage | None, before: NodeHistory | None) -> Outage | None:
         node, history, facts = self._nodes.get(name), self._histories.get(name), self._facts
@@ -100,7 +100,7 @@ class _Scan:
     def is_done(self, outage: Outage) -> bool:
         """Its workloads get a while to come back, which they do a little after their node."""
         patience = self._facts.rules(outage.pool).repair.recover_within
-        waits = downtime.unsettled(outage.downtimes or ())
+        waits = any(each.is_followed for each in outage.downtimes or ())
         return bool(outage.ended and (not waits or self._facts.now - outage.ended >= patience))
 
     def _recovered(self, outage: Outage, node: Node) -> Outage:
@@ -177,9 +177,8 @@ class _Scan:
                 pods = within(
                     _SECONDS, "The API server", lambda: self._kube.pods(outage.node, cached=True)
                 )
-                outage = replace(outage, downtimes=downtime.with_pods((), pods))
-            history = self._histories[outage.node]
-            return replace(outage, downtimes=outages.stopped_pods(outage, history))
+                return outages.with_pods(outage, self._histories[outage.node], pods)
+            return outage
 
         if not unread:
             return {}
@@ -187,27 +186,9 @@ class _Scan:
             return {outage.node: outage for outage in pool.map(read, unread)}
 
     def counted(self, followed: Mapping[str, Outage]) -> dict[str, Outage]:
-        waiting = {
-            name: labels
-            for name, outage in followed.items()
-            if (labels := downtime.unsettled(outage.downtimes or ()))
-        }
-        labels = {workload: label for own in waiting.values() for workload, label in own.items()}
-        if not labels:
-            return {}
-        pods = within(
-            _SECONDS, "The API server", lambda: workload_reads.members(self._kube, labels).pods
+        records = {name: each.downtimes for name, each in followed.items() if each.downtimes}
+        back = {name: each.ended for name, each in followed.items()}
+        counted = downtime_reads.count(
+            self._kube, records, self._facts.now, quiet=self._quiet, back=back
         )
-        # A pod on a dead node may still look Ready, when nobody is there to say otherwise.
-        dead = {
-            name
-            for name, history in self._histories.items()
-            if history.sightings.keys() & {"not_ready", "silent"}
-        }
-        serving = {key: [pod for pod in own if pod.node not in dead] for key, own in pods.items()}
-        return {
-            name: outages.with_counts(
-                followed[name], {key: serving[key] for key in own}, self._facts
-            )
-            for name, own in waiting.items()
-        }
+        return {name: replace(followed[name], downtimes=own) for name, own in counted.items()}

@@ -1,6 +1,6 @@
 """When did a node's outage begin and end, and what ended it? Pure."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
@@ -10,7 +10,7 @@ from repair.failover.rules import dead_since
 from repair.guards import checks
 from shared.model.incidents import Attempt, Repair
 from shared.model.models import Node, NodeEvent, Pod
-from shared.model.outages import Outage
+from shared.model.outages import Downtimes, Outage
 from shared.model.reasons import Finding, Hold, Outcome
 from shared.model.records import Fault, NodeHistory
 from shared.nodes import downtime
@@ -98,13 +98,23 @@ def _diagnosis(outage: Outage, history: NodeHistory) -> str | None:
     return outage.diagnosis or (None if outage.vm_id else history.diagnosis)
 
 
-def stopped_pods(outage: Outage, history: NodeHistory) -> downtime.Downtimes | None:
-    """The pods of a node that is not Ready are down."""
-    down = history.sightings.get("not_ready") or history.sightings.get("silent")
-    if not (outage.downtimes and down):
-        return outage.downtimes
-    at_once = outage.fault in ("not_ready", "silent")
-    return downtime.stopped(outage.downtimes, outage.began if at_once else down.since)
+def stopped_pods(outage: Outage, history: NodeHistory) -> Downtimes | None:
+    """Notes that the pods of a node that is not Ready are down."""
+    at = _pods_stopped(outage, history)
+    return downtime.stopped(outage.downtimes, at) if outage.downtimes and at else outage.downtimes
+
+
+def with_pods(outage: Outage, history: NodeHistory, pods: Sequence[Pod]) -> Outage:
+    """Begins to follow the workloads of the pods that are on the node."""
+    if at := _pods_stopped(outage, history):
+        return replace(outage, downtimes=downtime.lost(pods, at))
+    return replace(outage, downtimes=downtime.with_pods((), (p for p in pods if p.serving)))
+
+
+def _pods_stopped(outage: Outage, history: NodeHistory) -> datetime | None:
+    if not (down := history.sightings.get("not_ready") or history.sightings.get("silent")):
+        return None
+    return outage.began if outage.fault in ("not_ready", "silent") else down.since
 
 
 def _is_planned(node: Node, history: NodeHistory, repair: Repair | None, facts: Facts) -> bool:
@@ -201,25 +211,4 @@ def with_its_cluster(outage: Outage, now: datetime) -> Outage:
 
 def given_up(outage: Outage, now: datetime) -> Outage:
     """A workload that is still down when its node is done with is counted no further."""
-    counted = outage.downtimes and tuple(
-        replace(each, until=now) if each.since and not each.until else each
-        for each in outage.downtimes
-    )
-    return replace(outage, downtimes=counted)
-
-
-def with_counts(outage: Outage, pods: Mapping[str, Sequence[Pod]], facts: Facts) -> Outage:
-    """`pods`: by workload, those that are not on a dead node."""
-    if outage.ended:
-        # A pod that was never marked otherwise serves again from when its node does.
-        pods = {
-            workload: [
-                replace(pod, ready_since=max(pod.ready_since or outage.ended, outage.ended))
-                if pod.node == outage.node
-                else pod
-                for pod in own
-            ]
-            for workload, own in pods.items()
-        }
-    counted = downtime.counted(outage.downtimes or (), pods, outage.node, facts.now)
-    return replace(outage, downtimes=counted)
+    return replace(outage, downtimes=outage.downtimes and downtime.given_up(outage.downtimes, now))

@@ -7,6 +7,7 @@ from datetime import datetime
 from repair.detect import alerts, health, holds, observing, outage_reads, outages
 from repair.detect.assess import Assessment, Facts, assess
 from repair.detect.facts import Stopped, gather
+from repair.detect.quiet import with_quiet_nodes
 from repair.failover.scan import fail_over
 from repair.guards import caps
 from repair.workflow import starts
@@ -53,6 +54,7 @@ def scan(services: Services, client: Engine, cluster: ClusterId) -> None:
         _record_failure(services, tx, cluster, str(error))
         return
     found = assess(facts)
+    found = replace(found, snapshot=with_quiet_nodes(found.snapshot, found.histories, facts))
     with isolated(services, cluster, "address"):
         remember_address(services, cluster)
     # Losing a race with another scan only defers work to the next.

@@ -31,7 +31,7 @@ def open_failover(
         opened=now,
         cause=f"The node has sent no heartbeat since {moment(dead.since)}.",
         workloads=workloads(dead.pods),
-        downtimes=downtime.stopped(downtime.with_pods((), dead.pods), dead.since),
+        downtimes=downtime.lost(dead.pods, dead.since),
     )
     failover = record.with_pods_at_risk(failover, dead.pods, now)
     return tx, None, aftercare.count_downtime(services, failover)

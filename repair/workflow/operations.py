@@ -37,8 +37,8 @@ def send(
         pool_size=scale.wanted if scale else 0,
         vm_size=vm_size,
     )
-    stopped = downtime.stopped(repair.downtimes, attempt.at)
-    intent = replace(repair, attempts=(*repair.attempts, attempt), downtimes=stopped)
+    running = downtime.seen_up(repair.downtimes, attempt.at)
+    intent = replace(repair, attempts=(*repair.attempts, attempt), downtimes=running)
     # Conditional on the row as this activity read it: of two that get here, one goes on.
     known = tx.get(VM_EVENTS, repair.machine.key) or VmEvents()
     calls = (*known.calls[-9:], OwnCall(attempt.spec.raises, attempt.at))

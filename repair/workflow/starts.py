@@ -20,13 +20,12 @@ def started(services: Services, repair: Repair, node: Node, message: str) -> Rep
 
 
 def with_workloads(services: Services, repair: Repair, node: Node) -> Repair:
-    """For the card, and for counting their downtime. Pods of a node that is not Ready are down."""
+    """Adds the node's workloads, for the card and for counting their downtime."""
     with suppress(Unavailable):
         pods = services.kube(repair.cluster_id).pods(repair.node)
-        downtimes = downtime.with_pods((), pods)
         if repair.fault.kind in ("not_ready", "silent"):
-            downtimes = downtime.stopped(
-                downtimes, dead_since(node, repair.fault) or repair.fault.since
-            )
+            downtimes = downtime.lost(pods, dead_since(node, repair.fault) or repair.fault.since)
+        else:
+            downtimes = downtime.with_pods((), (pod for pod in pods if pod.serving))
         repair = replace(repair, workloads=workloads(pods), downtimes=downtimes)
     return aftercare.count_downtime(services, repair)

@@ -45,6 +45,7 @@ def card(alert: Alert, dashboard: str | None) -> bytes:
             "What happened": _text(alert.text, limit),
             "Likely cause": _text(alert.clue, limit, fontType="Monospace"),
             "No Ready pod": _lines(alert.downtime, limit),
+            "Below budget": _lines(alert.below_budget, limit),
             "Workloads": _text(listing(alert.workloads, 12), limit),
             "Tried": _numbered(alert.tried, limit),
             "What to do": _advice(alert.advice, limit),

@@ -96,6 +96,7 @@ def trigger(alert: Alert, key: str, dashboard: str | None) -> bytes:
         "what_happened": plain(alert.text, 4000),
         "likely_cause": plain(alert.clue, 1000),
         "no_ready_pod": [plain(line) for line in alert.downtime[:20]],
+        "below_budget": [plain(line) for line in alert.below_budget[:20]],
         "workloads": plain(listing(alert.workloads, 20), 4000),
         "tried": [plain(line) for line in alert.tried[-12:]],
         "what_to_do": plain(alert.advice, 4000),

@@ -6,7 +6,7 @@ from shared.model.records import Alert
 
 _FIELDS = (
     *("incident", "kind", "cluster", "pool", "node", "machine", "severity", "reason", "outcome"),
-    *("title", "text", "advice", "clue", "workloads", "downtime", "tried"),
+    *("title", "text", "advice", "clue", "workloads", "downtime", "below_budget", "tried"),
 )
 
 

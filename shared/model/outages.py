@@ -14,35 +14,86 @@ from shared.policy.units import span
 
 #: other: it came back on a new boot that neither we nor AKS's repair asked for.
 EndedBy = Literal["itself", "aks", "nodemend", "removed", "other"]
+#: For one node. This keeps its rows well under Table Storage's limit.
+MOST_DOWNTIMES = 120
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Shortfall:
+    """A time in which the pods under a PodDisruptionBudget had fewer Ready than it insists on."""
+
+    #: The budget's name, in its workload's namespace.
+    budget: str
+    #: How many Ready pods end it: fewer than the budget's own number, if it was short before.
+    needs: int
+    since: datetime
+    until: datetime | None = None
+
+    def seconds(self, now: datetime) -> float:
+        return max(((self.until or now) - self.since).total_seconds(), 0)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Downtime:
-    """One workload with a pod on the node, and whether it was left without a Ready one."""
+    """One workload with a pod on the node, and what the loss of that pod did to it."""
 
     workload: str
-    #: A label that its pods have, as KEY=VALUE, to list them by.
+    #: A label that its pods have, as KEY=VALUE, to list them by. With no key, all are listed.
     label: str
-    #: When its pods on the node stopped serving, and when it had a Ready pod again.
+    #: When it lost its last Ready pod, or else those on the node; and when it had one again.
     since: datetime | None = None
     until: datetime | None = None
     #: Whether its other pods have been checked, and none was Ready.
     was_down: bool = False
+    #: Whether the label is known to select all of its pods. At first it is a guess.
+    label_is_sure: bool = False
+    #: How many running pods it had on the node.
+    pods: int = 0
+    #: When those were last known to run, while a reboot of ours was still to come.
+    up_at: datetime | None = None
+    #: If it was not down, a node on which it had a Ready pod.
+    covered_on: str = ""
+    #: For an operator's workload, since when it has had no pod at all.
+    empty_since: datetime | None = None
+    #: None until its budgets have been read.
+    shortfalls: tuple[Shortfall, ...] | None = ()
+
+    @property
+    def is_down(self) -> bool:
+        return self.was_down and not self.until
+
+    @property
+    def is_short(self) -> bool:
+        return any(not each.until for each in self.shortfalls or ())
+
+    @property
+    def is_unchecked(self) -> bool:
+        """Says whether its pods on the node have stopped, and its others have not been read."""
+        return bool(self.since and not (self.until or self.was_down))
+
+    @property
+    def is_followed(self) -> bool:
+        """Says whether another count could change it."""
+        return bool(self.since and (not self.until or self.shortfalls is None or self.is_short))
 
     def seconds(self, now: datetime) -> float:
-        return (
-            ((self.until or now) - self.since).total_seconds()
-            if self.since and self.was_down
-            else 0
-        )
+        if not (self.since and self.was_down):
+            return 0
+        return max(((self.until or now) - self.since).total_seconds(), 0)
 
     def describe(self, now: datetime) -> str:
         length = span(timedelta(seconds=self.seconds(now)))
-        return (
-            f"{self.workload}: {length}"
-            if self.until
-            else f"{self.workload}: still down, after {length}"
-        )
+        return f"{self.workload}: {'' if self.until else 'still down, after '}{length}"
+
+    def describe_shortfalls(self, now: datetime) -> list[str]:
+        return [
+            f"{self.workload}: {'' if each.until else 'still below, after '}"
+            f"{span(timedelta(seconds=each.seconds(now)))} (budget {each.budget})"
+            for each in self.shortfalls or ()
+        ]
+
+
+type Downtimes = tuple[Downtime, ...]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -86,8 +137,15 @@ class Outage:
         return self.diagnosis or self.condition or self.fault
 
     @property
+    def is_fully_counted(self) -> bool:
+        """Says whether every workload with a pod on the node has been checked."""
+        known = self.downtimes
+        complete = known is not None and len(known) < MOST_DOWNTIMES
+        return complete and not any(each.is_unchecked for each in known or ())
+
+    @property
     def workloads_down(self) -> list[Downtime]:
-        return [each for each in self.downtimes or () if each.was_down and not each.until]
+        return [each for each in self.downtimes or () if each.is_down]
 
     def seconds(self, now: datetime) -> float:
         return max(((self.ended or now) - self.began).total_seconds(), 0)

@@ -183,6 +183,10 @@ class Snapshot:
     blind: tuple[Spell, ...] = ()
     #: A spell that was too short to tell of, unless a node goes soon after it.
     untold: Spell | None = None
+    #: The nodes that are down or silent, and since when. Their pods may still look Ready.
+    quiet: dict[str, datetime] = field(default_factory=dict)
+    #: For each Ready node whose Lease looks old, the time in it.
+    late_leases: dict[str, datetime] = field(default_factory=dict)
 
 
 WHOLE_CLUSTER = "*"
@@ -332,6 +336,8 @@ class Alert:
     workloads: tuple[str, ...] = ()
     #: A line for each workload that had no Ready pod.
     downtime: tuple[str, ...] = ()
+    #: A line for each time that a workload was below a PodDisruptionBudget.
+    below_budget: tuple[str, ...] = ()
     tried: tuple[str, ...] = ()
     clue: str = ""
     kind: str = ""

@@ -1,27 +1,70 @@
 """What is owed to a node and its workloads as an incident goes on, and when it ends."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 
 from shared.model.errors import Conflict, Gone, Refused, Unavailable
-from shared.model.incidents import Incident
+from shared.model.incidents import Failover, Incident, Repair
 from shared.model.models import Node
 from shared.model.reasons import Reason
+from shared.model.records import SNAPSHOT
 from shared.model.text import listing
-from shared.nodes import cordon, downtime, marks, surge, workload_reads
+from shared.nodes import cordon, downtime, downtime_reads, marks, surge
 from shared.services import Services
 from shared.threads import within
 
+_SECONDS = 3
+
 
 def count_downtime[I: Incident](services: Services, incident: I) -> I:
-    """Best effort: a later check finds the same times."""
-    if labels := downtime.unsettled(incident.downtimes):
-        kube = services.kube(incident.cluster_id)
-        with suppress(Unavailable):
-            pods = within(3, "The API server", lambda: workload_reads.members(kube, labels).pods)
-            counted = downtime.counted(incident.downtimes, pods, incident.node, services.now())
-            return replace(incident, downtimes=counted)
+    """Brings the record of its workloads up to date. If a read fails, a later check makes up."""
+    with suppress(Unavailable):
+        incident = _noting_reboot(services, incident)
+        records = {incident.node: incident.downtimes}
+        may_lose_cover = incident.kind != "drain" and any(e.covered_on for e in incident.downtimes)
+        if may_lose_cover or any(each.is_followed for each in incident.downtimes):
+            counted = downtime_reads.count(
+                services.kube(incident.cluster_id),
+                records,
+                services.now(),
+                quiet=_quiet_nodes(services, incident),
+                back={incident.node: _back_since(incident)},
+            )
+            return replace(incident, downtimes=counted[incident.node])
     return incident
+
+
+def _noting_reboot[I: Incident](services: Services, incident: I) -> I:
+    """Notes when the pods that stayed were stopped by our step, which Azure may hold for long."""
+    step = incident.tried[-1] if isinstance(incident, Repair) and incident.tried else None
+    if not step or step.state == "denied" or all(each.since for each in incident.downtimes):
+        return incident
+    kube, now = services.kube(incident.cluster_id), services.now()
+    node = within(_SECONDS, "The API server", lambda: kube.node(incident.node, lease=True))
+    downtimes = incident.downtimes
+    if node and node.boot_id == step.boot_id:
+        beat = min(node.lease_renewed or step.at, now)
+        downtimes = downtime.seen_up(downtimes, max(beat, step.at))
+        if node.ready:
+            return replace(incident, downtimes=downtimes)
+    return replace(incident, downtimes=downtime.rebooted(downtimes, step.at))
+
+
+def _quiet_nodes(services: Services, incident: Incident) -> Mapping[str, datetime]:
+    """Gives the nodes that the last scan found to be down or silent."""
+    with suppress(Unavailable):
+        tx = services.begin(incident.cluster_id)
+        if snapshot := within(1, "Table Storage", lambda: tx.get(SNAPSHOT)):
+            return snapshot.quiet
+    return {}
+
+
+def _back_since(incident: Incident) -> datetime | None:
+    if isinstance(incident, Repair):
+        return incident.well_since
+    return incident.back_since if isinstance(incident, Failover) else None
 
 
 def settle_pods[I: Incident](services: Services, incident: I) -> I:

@@ -1,60 +1,191 @@
-"""Counts the time in which a workload had no Ready pod, by Kubernetes' own times. Pure."""
+"""Keeps the record of which of a node's workloads it left down or below a budget. Pure."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from datetime import datetime
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 
 from shared.model.models import Pod
-from shared.model.outages import Downtime
-from shared.workloads.known import serves
+from shared.model.outages import MOST_DOWNTIMES, Downtime, Downtimes, Shortfall
+from shared.workloads import gaps
+from shared.workloads.budgets import Budget
+from shared.workloads.gaps import NodeLoss
+from shared.workloads.known import Workloads, serves
+from shared.workloads.operators import GROUP_LABELS
 
-_MOST = 120
+#: Labels that all the pods of a workload commonly share, across a rollout too.
+_NAMING_LABELS = ("app.kubernetes.io/name", "app", "k8s-app", "app.kubernetes.io/instance")
+_LABELS_THAT_DIFFER = ("hash", "pod-name", "pod-index")
+#: An operator makes a pod again within seconds. One that has made none for this long wants none.
+_TO_MAKE_A_POD = timedelta(minutes=2)
 
-type Downtimes = tuple[Downtime, ...]
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """What has just been read of the workloads that are being followed."""
+
+    known: Workloads
+    #: By workload, each of its budgets with all the pods that it covers. One that is missing is
+    #: not known.
+    budgets: Mapping[str, Mapping[Budget, Sequence[Pod]]] = field(default_factory=dict)
+    #: By workload, a label that has now been found to select all of its pods.
+    labels: Mapping[str, str] = field(default_factory=dict)
 
 
 def with_pods(known: Downtimes, pods: Iterable[Pod]) -> Downtimes:
-    """Adds the workloads of these pods."""
-    new = {pod.workload: "" for pod in pods if pod.workload and serves(pod)}
-    for each in known:
-        new.pop(each.workload, None)
-    return (*known, *(Downtime(workload=name, label=label) for name, label in sorted(new.items())))[
-        :_MOST
-    ]
+    """Adds the workloads of these pods, and once more any that has come back to the node."""
+    last = {each.workload: each for each in known}
+    new: dict[str, list[Pod]] = defaultdict(list)
+    for pod in filter(serves, pods):
+        assert pod.workload
+        if pod.workload not in last or _has_come_back(pod, last[pod.workload]):
+            new[pod.workload].append(pod)
+    return (*known, *(_begun(name, new[name]) for name in sorted(new)))[:MOST_DOWNTIMES]
+
+
+def lost(pods: Iterable[Pod], at: datetime) -> Downtimes:
+    """Begins the record of a node that went down at this time, with these pods on it."""
+    return stopped(with_pods((), (pod for pod in pods if not gaps.was_sick(pod, at))), at)
 
 
 def stopped(known: Downtimes, at: datetime, *, but: Iterable[str | None] = ()) -> Downtimes:
-    """The node's pods have stopped serving, but for those of the workloads named."""
+    """Notes that the node's pods have stopped serving, but for those of the workloads named."""
     serving = set(but)
     return tuple(
-        each if each.since or each.workload in serving else replace(each, since=at)
+        each
+        if each.since or each.workload in serving
+        else replace(each, since=max(at, each.up_at or at))
         for each in known
     )
 
 
-def unsettled(known: Downtimes) -> dict[str, str]:
-    return {each.workload: each.label for each in known if each.since and not each.until}
+def seen_up(known: Downtimes, at: datetime) -> Downtimes:
+    """Notes that the pods that are still on the node were running at this time."""
+    return tuple(
+        each if each.since else replace(each, up_at=max(at, each.up_at or at)) for each in known
+    )
+
+
+def rebooted(known: Downtimes, sent: datetime) -> Downtimes:
+    """Notes that the pods that were seen up since our step was `sent` have stopped with the VM."""
+    return tuple(
+        replace(each, since=each.up_at)
+        if not each.since and each.up_at and each.up_at >= sent
+        else each
+        for each in known
+    )
+
+
+def without_lost_cover(known: Downtimes, node: str, quiet: Mapping[str, datetime]) -> Downtimes:
+    """While the node is down, asks again about each workload whose cover has gone down too."""
+    return tuple(
+        replace(each, since=max(each.since, quiet[each.covered_on]), until=None, covered_on="")
+        if each.since and node in quiet and each.covered_on in quiet
+        else each
+        for each in known
+    )
+
+
+def given_up(known: Downtimes, now: datetime) -> Downtimes:
+    """Ends whatever still lasts, since it is followed no further."""
+    return tuple(_ended(each, now) if each.is_followed else each for each in known)
 
 
 def counted(
-    known: Downtimes, pods: Mapping[str, Sequence[Pod]], node: str, now: datetime
+    known: Downtimes, reading: Reading, loss_at: Callable[[datetime], NodeLoss]
 ) -> Downtimes:
+    """Brings the record of one node up to date."""
+    lost_under: dict[Budget, int] = defaultdict(int)
+    for each in known:
+        for budget in reading.budgets.get(each.workload, ()) if each.since else ():
+            lost_under[budget] += each.pods
     return tuple(
-        _counted(each, pods[each.workload], node, now) if each.workload in pods else each
+        _counted(each, reading, loss_at(each.since), lost_under)
+        if each.since and each.is_followed
+        else each
         for each in known
     )
 
 
-def _counted(downtime: Downtime, pods: Sequence[Pod], node: str, now: datetime) -> Downtime:
-    since = downtime.since
-    assert since
-    # A pod on the node itself may still look Ready, when nobody is there to say otherwise.
-    ready = [
-        pod.ready_since or since
-        for pod in pods
-        if pod.serving and (pod.node != node or (pod.ready_since and pod.ready_since > since))
-    ]
-    if not ready:
-        return replace(downtime, was_down=True)
-    until = min(max(min(ready), since), now)
-    return replace(downtime, until=until, was_down=downtime.was_down or until > since)
+def _begun(workload: str, pods: Sequence[Pod]) -> Downtime:
+    """Guesses a label to list the workload's pods by, since a drain has no time to read one."""
+    labels, group = pods[0].labels, GROUP_LABELS.get(pods[0].kind, "")
+    others = (key for key in sorted(labels) if not key.endswith(_LABELS_THAT_DIFFER))
+    key = next((key for key in (group, *_NAMING_LABELS, *others) if labels.get(key)), "")
+    return Downtime(
+        workload=workload,
+        label=f"{key}={labels.get(key, '')}",
+        label_is_sure=key in ("", group),
+        pods=sum(pod.phase == "Running" for pod in pods),
+        shortfalls=None,
+    )
+
+
+def _has_come_back(pod: Pod, last: Downtime) -> bool:
+    since = pod.ready_since if pod.serving else None
+    return bool(last.since and last.until and since and since > last.since)
+
+
+def _counted(
+    record: Downtime, reading: Reading, loss: NodeLoss, lost_under: Mapping[Budget, int]
+) -> Downtime:
+    name, known = record.workload, reading.known
+    if name in reading.labels:
+        record = replace(record, label=reading.labels[name], label_is_sure=True)
+    if gaps.is_unwanted(name, known):
+        return _ended(record, loss.now)
+    empty_since = (record.empty_since or loss.now) if gaps.may_be_unwanted(name, known) else None
+    if empty_since and loss.now - empty_since >= _TO_MAKE_A_POD:
+        return _ended(record, empty_since)
+    record = replace(record, empty_since=empty_since)
+    if name in reading.budgets:
+        record = replace(record, shortfalls=_shortfalls(record, reading, loss, lost_under))
+    return record if record.until else _with_gap(record, known.pods[name], loss)
+
+
+def _with_gap(record: Downtime, pods: Sequence[Pod], loss: NodeLoss) -> Downtime:
+    if record.was_down:
+        return replace(record, until=loss.end(pods, 1, loss.at))
+    if gap := loss.gap(pods, 1):
+        return replace(record, since=gap.since, until=gap.until, was_down=True)
+    cover = next(pod for pod in pods if loss.serving_since(pod))
+    return replace(record, until=loss.at, covered_on=cover.node)
+
+
+def _shortfalls(
+    record: Downtime, reading: Reading, loss: NodeLoss, lost_under: Mapping[Budget, int]
+) -> tuple[Shortfall, ...]:
+    budgets, found = reading.budgets[record.workload], list[Shortfall]()
+    if record.shortfalls is None:
+        for budget, pods in budgets.items():
+            # A budget that was short before is followed only until this node's pods are made good.
+            before = loss.left_serving(pods) + lost_under[budget]
+            needs = min(before, _needs(record.workload, budget, pods, reading.known))
+            if gap := loss.gap(pods, needs):
+                found += [
+                    Shortfall(budget=budget.name, needs=needs, since=gap.since, until=gap.until)
+                ]
+        return tuple(found)
+    by_name = {budget.name: budget for budget in budgets}
+    for each in record.shortfalls:
+        until = each.until or loss.now
+        if not each.until and (present := by_name.get(each.budget)):
+            pods = budgets[present]
+            needs = min(each.needs, _needs(record.workload, present, pods, reading.known))
+            found.append(replace(each, until=loss.end(pods, needs, each.since)))
+        else:
+            found.append(replace(each, until=until))
+    return tuple(found)
+
+
+def _needs(workload: str, budget: Budget, pods: Sequence[Pod], known: Workloads) -> int:
+    """Gives the Ready pods that a budget insists on, or fewer if no more are wanted."""
+    if not (controller := known.controllers.get(workload)):
+        return budget.desired
+    others = sum(pod.workload != workload and not pod.finished for pod in pods)
+    return min(budget.desired, controller.replicas + others)
+
+
+def _ended(record: Downtime, at: datetime) -> Downtime:
+    shortfalls = tuple(replace(each, until=each.until or at) for each in record.shortfalls or ())
+    return replace(record, until=record.until or at, shortfalls=shortfalls)

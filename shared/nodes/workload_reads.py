@@ -32,7 +32,7 @@ def read(kube: Kube, pods: Sequence[Pod]) -> Workloads:
     known = with_volumes(kube, with_controllers(kube, Workloads(), pods), pods)
     selected = _peer_selectors(known, [pod for pod in pods if serves(pod)])
     wanted = [(names.parts(workload)[1], selector) for workload, selector in selected.items()]
-    listed = _pods(kube, [*wanted, *((each.namespace, each.selector) for each in budgets)])
+    listed = pods_selected(kube, [*wanted, *((each.namespace, each.selector) for each in budgets)])
     # The listing is from the server's cache, which may know less of these pods than we do.
     listed |= {pod.uid: pod for pod in pods}
     return replace(
@@ -43,14 +43,10 @@ def read(kube: Kube, pods: Sequence[Pod]) -> Workloads:
     )
 
 
-def members(kube: Kube, workloads: Collection[str]) -> Workloads:
-    """Reads the controllers and the pods of workloads that are known only by name."""
-    known = _with_named(kube, Workloads(), workloads)
-    selected = {
-        name: each.selector if (each := known.controllers.get(name)) else None for name in workloads
-    }
-    listed = _pods(kube, [(names.parts(name)[1], selector) for name, selector in selected.items()])
-    return replace(known, pods=_by_workload(selected, listed.values()))
+def budgets_in(kube: Kube, namespaces: Collection[str]) -> dict[str, list[Budget]]:
+    """Lists the budgets of each namespace."""
+    ordered = sorted(namespaces)
+    return dict(zip(ordered, _each(kube.budgets, ordered), strict=True))
 
 
 def with_controllers(kube: Kube, known: Workloads, pods: Iterable[Pod]) -> Workloads:
@@ -59,7 +55,7 @@ def with_controllers(kube: Kube, known: Workloads, pods: Iterable[Pod]) -> Workl
     for pod in pods:
         wanted |= {pod.owner if pod.kind == "CronJob" else pod.workload}
         wanted |= {surge.replica_set(pod) if pod.released else None}
-    return _with_named(kube, known, filter(None, wanted))
+    return with_named(kube, known, filter(None, wanted))
 
 
 def with_volumes(kube: Kube, known: Workloads, pods: Iterable[Pod]) -> Workloads:
@@ -87,7 +83,9 @@ def with_scale_ups(kube: Kube, known: Workloads, pending: Sequence[Pod]) -> Work
     return replace(known, scale_ups={pod.uid: says for pod, says in answers if says is not None})
 
 
-def _with_named(kube: Kube, known: Workloads, wanted: Iterable[str]) -> Workloads:
+def with_named(kube: Kube, known: Workloads, wanted: Iterable[str]) -> Workloads:
+    """Adds the controllers with these names, as far as they are of kinds that may be read."""
+
     def read_one(name: str) -> Controller | Refused | None:
         try:
             return kube.controller(name)
@@ -114,7 +112,7 @@ def _peer_selectors(known: Workloads, pods: Iterable[Pod]) -> dict[str, Selector
     return found
 
 
-def _pods(kube: Kube, wanted: Sequence[tuple[str, Selector | None]]) -> dict[str, Pod]:
+def pods_selected(kube: Kube, wanted: Sequence[tuple[str, Selector | None]]) -> dict[str, Pod]:
     """Lists, by UID, at least the pods that these select. It takes one call for each label key."""
     values: dict[tuple[str, str], set[str]] = defaultdict(set)
     for namespace, selector in wanted:

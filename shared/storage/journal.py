@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from shared import telemetry
+from shared.alerts import harm
 from shared.model import phases
 from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId, digest
@@ -136,12 +137,13 @@ def _alert(before: Incident | None, after: Incident, entry: Entry) -> Alert:
     assert entry.severity
     aside = entry.reason in (Reason.EVENT_OVERDUE, Reason.UNCORDON_FAILED)
     ended = after.outcome != (before and before.outcome) and not aside
+    hurts = entry.reason == Reason.REPAIR_HELD and any(each.is_down for each in after.downtimes)
     started = entry.reason in (Reason.REPAIR_STARTED, Reason.DRAIN_STARTED)
     repair = after if isinstance(after, Repair) else None
-    return Alert(
+    alert = Alert(
         id=digest(f"{after.id}/{entry.reason}/{entry.time}"),
         time=entry.time,
-        severity=entry.severity,
+        severity="critical" if hurts else entry.severity,
         reason=entry.reason,
         title=TITLES[entry.reason],
         text=entry.message if after.cause in entry.message else f"{after.cause} {entry.message}",
@@ -151,7 +153,6 @@ def _alert(before: Incident | None, after: Incident, entry: Entry) -> Alert:
         node=after.node,
         machine=str(after.machine),
         workloads=after.workloads,
-        downtime=tuple(each.describe(entry.time) for each in after.downtimes if each.was_down)[:20],
         tried=tuple(map(str, repair.tried)) if repair else (),
         clue=repair.clue if repair else "",
         kind=after.kind,
@@ -161,6 +162,7 @@ def _alert(before: Incident | None, after: Incident, entry: Entry) -> Alert:
         outcome=after.outcome,
         incident_phase=phases.phase(after),
     )
+    return harm.with_downtime(alert, after.downtimes)
 
 
 def _measure(incident: Incident, about: dict[str, Any]) -> None:

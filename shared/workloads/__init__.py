@@ -6,5 +6,6 @@
 | May two copies run? Will a new one start beside it?     | `copies`, `surge`     |
 | What is lost if it is evicted?                          | `storage`             |
 | May it be disrupted now, together with these others?    | `budgets`             |
+| When did it have too few Ready pods?                    | `gaps`                |
 | Who moves it: we, or its operator?                      | `operators`           |
 """

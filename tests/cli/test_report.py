@@ -13,7 +13,7 @@ from cli import deployment
 from cli.errors import Unusable
 from cli.past.period import Period, periods
 from shared.model.incidents import CLOSED_REPAIRS, closed_key, incident_id
-from shared.model.outages import Downtime, Outage, place_of
+from shared.model.outages import Downtime, Outage, Shortfall, place_of
 from shared.storage.store import Transaction
 from tests.compatibility.fixtures import HERE, read_lines, store
 from tests.world.clock import START, at, span
@@ -355,3 +355,46 @@ def test_a_month_that_has_not_ended_is_set_against_as_many_days():
 def test_a_period_that_is_none_is_refused(since, month, said):
     with pytest.raises(Unusable, match=said):
         periods(since, month, START)
+
+
+def test_one_gap_counts_once_whichever_outages_repairs_and_failovers_saw_it(world, apps, ask):
+    world.configure("workloads: {failover: true}")
+    web = Controllers(world).deployment("web", on=apps[:2], min_available=1)
+    for machine in apps[:2]:
+        machine.fail("silent")
+    world.run("30m")
+    truth = pytest.approx(web.downtime.total_seconds(), abs=1)
+    report = ask("report")
+    assert web.downtime > span("10m")
+    assert report["summary"]["workload_downtime_seconds"] == truth
+    assert report["summary"]["below_budget_seconds"] == truth
+    assert [each["downtime"][0]["seconds"] for each in report["outages"]] == [truth, truth]
+
+
+def test_an_operators_workload_and_its_budget_are_in_the_report_and_history(world, apps, ask, run):
+    database = Controllers(world).stateful_set("pg", on=apps[0], kind="Cluster", min_available=1)
+    world.arm.hung_wait = "1ms"
+    apps[0].fail("hung")
+    world.finish(apps[0])
+    truth = pytest.approx(database.downtime.total_seconds(), abs=1)
+    worst = ask("report")["worst"]
+    assert [(e["name"], e["seconds"]) for e in worst["workloads"]] == [("Cluster shop/pg", truth)]
+    assert [(e["name"], e["seconds"]) for e in worst["budgets"]] == [("shop/pg", truth)]
+    (short,) = ask("history")["incidents"][0]["below_budget"]
+    assert (short["workload"], short["budget"], short["seconds"]) == (database.title, "pg", truth)
+    assert "Below budget: Cluster shop/pg: " in run("history")
+    assert "Worst budgets" in run("report", "-o", "html")
+    (row,) = csv.DictReader(io.StringIO(run("report", "-o", "csv")))
+    assert float(row["below_budget_seconds"]) == truth
+
+
+def test_a_budget_that_workloads_share_counts_once(world, ask):
+    began = START - span("1h")
+    short = Shortfall(budget="kafka", needs=3, since=began, until=began + span("1m"))
+    shared = tuple(
+        Downtime(workload=f"StrimziPodSet shop/{name}", label="", shortfalls=(short,))
+        for name in ("brokers", "controllers")
+    )
+    times = {"began": began, "ended": short.until, "ended_by": "itself"}
+    put(world, *(Outage(node=n, fault="not_ready", downtimes=shared, **times) for n in "ab"))
+    assert ask("report")["summary"]["below_budget_seconds"] == 60

@@ -53,8 +53,8 @@ def test_kubernetes_alone_takes_350_s_and_never_and_the_cards_say_so(world, shop
     world.finish(vm)
     assert (web.made[1], db.outages[-1][1], is_fenced(vm)) == (at(350), None, False)
     lines = world.alerts("RepairHandedOver")[0].downtime
-    assert lines[0] == "Deployment shop/web: 6m"
-    assert lines[1].startswith("StatefulSet shop/db: still down, after")
+    assert lines[1] == "Deployment shop/web: 6m"
+    assert lines[0].startswith("StatefulSet shop/db: still down, after")
 
 
 # What it must not do.

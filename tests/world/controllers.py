@@ -193,6 +193,7 @@ class Controllers:
         expelled = "NoExecute" in effects and not pod.model.tolerates_out_of_service
         if not ready and pod.model.ready:
             self.pods.edit(pod, ready=False)
+            self.pods.edit(pod, ready_since=self.clock.now.replace(microsecond=0))
         seconds = pod.model.chosen_toleration or TOLERATION
         since = node.conditions["Ready"].last_transition_time if node.conditions else self.clock.now
         expired = not ready and seconds < FOR_EVER and self.has_come(since + span(seconds))
