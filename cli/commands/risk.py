@@ -16,6 +16,7 @@ from cli.risk.cluster import Cluster
 from cli.risk.verdicts import ORDER, Verdict
 from cli.risk.workloads import Risk, judge
 from shared.model.text import counted, listing
+from shared.workloads import names
 
 #: With the heading and the last line, they fill 24 rows.
 _SHOWN = 5
@@ -57,8 +58,7 @@ def risk(
 
 
 def _parts(risk: Risk) -> tuple[str, str, str]:
-    kind, _, label = risk.workload.partition(" ")
-    namespace, _, name = label.partition("/")
+    kind, namespace, name = names.parts(risk.workload)
     return namespace, kind, name
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cli.dumps import documents
-from cli.dumps.objects import Object, objects_in
+from cli.dumps.objects import Object, is_namesake, objects_in
 from cli.errors import Unusable
 from shared.model.text import counted, listing, plain
 
@@ -38,8 +38,9 @@ class Dump:
         for total, (kind, item) in enumerate(objects_in(self._documents(), _EXPECTED)):
             if total == MAX_OBJECTS:
                 raise Unusable(f"it holds more than {MAX_OBJECTS:,} objects.")
-            self.counts[kind] += 1
-            yield kind, item
+            if not is_namesake(kind, item):
+                self.counts[kind] += 1
+                yield kind, item
         if "Node" not in self.counts:
             others = listing([counted(n, plain(kind, 40)) for kind, n in self.counts.items()])
             raise Unusable(f"it holds no Node{f', only {others}' * bool(others)}. {_EXPECTED}")

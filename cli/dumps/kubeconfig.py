@@ -12,11 +12,12 @@ from kubernetes import client, config
 
 from cli.dumps.node_list import LEASE_NAMESPACE
 from cli.errors import Unusable
-from shared.model.errors import Forbidden, Unavailable
+from shared.model.errors import Forbidden, Gone, Unavailable
 
 PAGE = 500
 #: Seconds to connect, and to wait for each page.
 TIMEOUT = (5, 30)
+_ROLLOUTS = ("argoproj.io", "v1alpha1", "rollouts")
 _OR_A_FILE = "Or give a FILE, from `{}`."
 
 
@@ -34,7 +35,7 @@ def read() -> tuple[list[Any], list[str]]:
 
 
 def read_cluster(command: str) -> Iterator[Any]:
-    """The pages of what `command` prints, without the lesser kinds that may not be listed."""
+    """Gives the pages of each kind that `risk` reads, but for lesser ones that cannot be listed."""
     instead = _OR_A_FILE.format(command)
     api = _connect(instead)
     core, apps, policy = client.CoreV1Api(api), client.AppsV1Api(api), client.PolicyV1Api(api)
@@ -47,9 +48,12 @@ def read_cluster(command: str) -> Iterator[Any]:
         "StatefulSets": apps.list_stateful_set_for_all_namespaces,
         "claims": core.list_persistent_volume_claim_for_all_namespaces,
         "volumes": core.list_persistent_volume,
+        "Services": core.list_service_for_all_namespaces,
+        "Jobs": client.BatchV1Api(api).list_job_for_all_namespaces,
+        "Rollouts": partial(client.CustomObjectsApi(api).list_cluster_custom_object, *_ROLLOUTS),
     }
     for what, call in lesser.items():
-        with suppress(Forbidden):
+        with suppress(Forbidden, Gone):  # most clusters do not have the kind Rollout
             yield from _pages(what, api, call, instead)
 
 
@@ -82,7 +86,7 @@ def _pages(what: str, api: Any, call: Callable[..., Any], instead: str) -> Itera
             page = json.loads(answer.data)
             token = page.get("metadata", {}).get("continue")
         except client.ApiException as error:
-            kind = Forbidden if error.status == 403 else Unavailable
+            kind = {403: Forbidden, 404: Gone}.get(error.status, Unavailable)
             refusal = f"{error.status or ''} {error.reason}"
             raise kind(f"{server} would not list {what}: {refusal}. {instead}") from None
         except (urllib3.exceptions.HTTPError, OSError) as error:

@@ -18,6 +18,7 @@ _KINDS = (
     *("PersistentVolumeClaim", "PersistentVolume"),
 )
 MEANINGFUL = {word.lower(): word for word in (*_KINDS, "Ready", *CONDITIONS)}
+_GROUPS = {"Rollout": "argoproj.io", "Job": "batch", "Service": ""}
 
 type Object = dict[str, Any]
 
@@ -71,6 +72,12 @@ def _kind(item: Object, default: str, what: str, expected: str) -> str:
         raise Unusable(f"{what} has no kind, such as Node or List. {expected}")
     check_spelling(kind, f"{what} has the kind")
     return kind
+
+
+def is_namesake(kind: str, item: Object) -> bool:
+    """Says whether the object is of another project's kind with this name, as Knative's Service."""
+    group = str(item.get("apiVersion") or "").rpartition("/")[0]
+    return kind in _GROUPS and group not in ("", _GROUPS[kind])
 
 
 def check_spelling(word: str, where: str) -> None:

@@ -14,13 +14,21 @@ from cli.risk.manifests import Amounts, Claim, Scheduling
 from shared.adapters.kube.manifests import NodeManifest
 from shared.adapters.kube.pod_manifests import PodManifest
 from shared.adapters.kube.volume_manifests import VolumeManifest
-from shared.adapters.kube.workload_manifests import BudgetManifest, ControllerManifest
+from shared.adapters.kube.workload_manifests import (
+    BudgetManifest,
+    ControllerManifest,
+    SelectingManifest,
+)
 from shared.model.models import Node, Pod
 from shared.model.text import plain
-from shared.workloads import names, storage
+from shared.workloads import names, storage, surge
 from shared.workloads.budgets import Budget
 from shared.workloads.controllers import Controller
+from shared.workloads.selectors import Selector
 from shared.workloads.storage import Volume
+
+#: What a Job that the dump lacks is taken to be.
+_USUAL_JOB = Controller(replicas=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +47,14 @@ class Cluster:
     #: By NAMESPACE/NAME, which is also each one's `uid`. None of them has finished.
     pods: dict[str, Pod] = field(default_factory=dict)
     needs: dict[str, Needs] = field(default_factory=dict)
-    #: By workload, as its controller wants them.
+    #: For each workload whose controller is in the dump, how many pods that wants.
     replicas: dict[str, int] = field(default_factory=dict)
     controllers: dict[str, Controller] = field(default_factory=dict)
+    #: By name, the selectors of the Services and of the controllers that adopt pods.
+    selectors: dict[str, Selector] = field(default_factory=dict)
     budgets: list[Budget] = field(default_factory=list)
+    #: By NAMESPACE/NAME, the object that each budget of an operator's belongs to.
+    budget_owners: dict[str, str] = field(default_factory=dict)
     #: By claim.
     volumes: dict[str, Volume] = field(default_factory=dict)
     volume_manifests: dict[str, VolumeManifest] = field(default_factory=dict)
@@ -65,7 +77,7 @@ class _Reader:
         self._found = Cluster()
         self._seen: set[str] = set()
         self._needs: dict[bytes, Needs] = {}
-        #: The workload that each ReplicaSet is part of.
+        #: The controller of each ReplicaSet that has one.
         self._owners: dict[str, str] = {}
         self._volumes: dict[str, VolumeManifest] = {}
         self._claims: dict[str, Claim] = {}
@@ -76,6 +88,9 @@ class _Reader:
             "Deployment": self._controller,
             "ReplicaSet": self._controller,
             "StatefulSet": self._controller,
+            "Rollout": self._controller,
+            "Job": self._controller,
+            "Service": self._service,
             "PersistentVolumeClaim": self._claim,
             "PersistentVolume": self._volume,
         }
@@ -101,8 +116,19 @@ class _Reader:
     def cluster(self) -> Cluster:
         found = self._found
         for pod in found.pods.values():
-            if owner := self._owners.get(pod.workload or ""):
+            # A dump that has been cut down may lack the hash label by which the app knows these.
+            owner = self._owners.get(pod.workload or "", "")
+            if names.parts(owner)[0] in names.HASH_LABELS:
                 found.pods[pod.uid] = replace(pod, workload=owner)
+        named = {pod.workload for pod in found.pods.values()}
+        found.replicas = {
+            name: controller.replicas
+            for name, controller in found.controllers.items()
+            if names.parts(name)[0] != "Job" and (name in named or name not in self._owners)
+        }
+        for pod in found.pods.values():
+            if pod.owner and pod.kind in ("Job", "CronJob"):
+                found.controllers.setdefault(pod.owner, _USUAL_JOB)
         for each in self._volumes.values():
             if volume := each.model():
                 found.volumes[volume.claim], found.volume_manifests[volume.claim] = volume, each
@@ -139,19 +165,27 @@ class _Reader:
         self._found.needs[pod.uid] = self._needs[key]
 
     def _budget(self, item: Object, what: str) -> None:
-        budget = decode(item, BudgetManifest, what).model()
+        manifest = decode(item, BudgetManifest, what)
+        budget = manifest.model()
         self._found.budgets.append(budget.from_spec((), {}))  # which refuses a limit that is wrong
+        for owner in manifest.metadata.owner_references:
+            whose = plain(names.name(owner.kind, budget.namespace, owner.name))
+            self._found.budget_owners[f"{budget.namespace}/{budget.name}"] = whose
 
     def _controller(self, item: Object, what: str) -> None:
         manifest = decode(item, ControllerManifest, what)
         metadata, kind = manifest.metadata, what.partition(" ")[0]
         name = names.name(kind, metadata.namespace, metadata.name)
+        self._found.controllers[name] = controller = manifest.model()
         owner = next((each for each in metadata.owner_references if each.controller), None)
         if owner and kind == "ReplicaSet":
             self._owners[name] = names.name(owner.kind, metadata.namespace, owner.name)
-        else:
-            self._found.controllers[name] = controller = manifest.model()
-            self._found.replicas[name] = controller.replicas
+        if kind in surge.ADOPTING and controller.selector:
+            self._found.selectors[name] = controller.selector
+
+    def _service(self, item: Object, what: str) -> None:
+        if selector := decode(item, SelectingManifest, what).model():
+            self._found.selectors[what] = selector
 
     def _claim(self, item: Object, what: str) -> None:
         claim = decode(item, Claim, what)

@@ -1,9 +1,9 @@
 """What becomes of one node's pods in a drain and when the node dies, by the app's own rules."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
@@ -11,14 +11,19 @@ from cli.risk import words
 from cli.risk.placement import Place
 from cli.risk.words import Cause
 from drain import rules as drain_rules
+from repair.failover import plan as failover
 from repair.guards.checks import SKIP
 from shared.model.models import Node, Pod
 from shared.model.records import VmEvent
+from shared.nodes.actions import Do, pods_to
 from shared.nodes.plan import Planner
 from shared.policy.schema import Rules
+from shared.workloads import operators, surge
 from shared.workloads.budgets import Budget
-from shared.workloads.copies import waits_for_old_pod, why_not_twice
+from shared.workloads.copies import why_not_twice
 from shared.workloads.known import Workloads, is_batch
+from shared.workloads.operators import Moves
+from shared.workloads.storage import Loss
 
 type Verdict = Literal["ok", "down", "blocked", "stuck", "lost"]
 ORDER: tuple[Verdict, ...] = ("ok", "down", "blocked", "stuck", "lost")
@@ -43,14 +48,16 @@ class NodeAtRisk:
     node: Node
     #: Those that a drain would move.
     pods: Sequence[Pod]
-    around: Workloads
+    known: Workloads
     #: By the pod's UID.
     places: Mapping[str, Place]
     #: By workload, why it would have no Ready pod without this node.
     why_alone: Mapping[str, Cause]
+    #: By NAMESPACE/NAME, the object that each budget of an operator's belongs to.
+    budget_owners: Mapping[str, str]
 
     def on_drain(self, rules: Rules) -> dict[str, Fate]:
-        """The drain that Azure forces on it: for a Preempt if it is spot, or else a Redeploy."""
+        """Judges the drain that Azure forces: a Preempt's on a spot node, or else a Redeploy's."""
         kind = "Preempt" if self.node.spot else "Redeploy"
         event = VmEvent(
             key="",
@@ -61,96 +68,50 @@ class NodeAtRisk:
             announced=_NOW,
         )
         planner = Planner(drain_rules.terms("", event, self.node, rules, _NOW), None, _NOW)
-        released = planner.to_release(self.pods, self.around) if planner.terms.surge else ()
-        surged = {pod.uid for pod in released if not self.places[pod.uid].beside}
-        guarded: dict[Budget, list[Pod]] = defaultdict(list)
-        for pod in self.pods:
-            for each in self.around.budgets.get(pod.uid, ()) if pod.serving else ():
-                guarded[each].append(pod)
-        return {pod.uid: self._drained(pod, planner, surged, guarded) for pod in self.pods}
+        drain = _Drain(self, planner)
+        return {pod.uid: self._lost(pod) or drain.fate(pod) for pod in self.pods}
 
     def on_node_loss(self, rules: Rules) -> dict[str, Fate]:
-        """It stops for good, with no notice."""
-        moving = [pod for pod in self.pods if pod.chosen_toleration != math.inf]
-        only_once = {pod.uid for pod in moving if self._is_awaited(pod)}
+        """Judges its stopping for good, with no notice."""
+        # Any toleration but an endless one runs out, and the pod is then terminating.
+        in_the_end = {
+            pod.uid: failover.action_for(replace(pod, terminating=True), self.known)
+            for pod in self.pods
+            if pod.chosen_toleration != math.inf
+        }
+        awaited = {uid for uid, each in in_the_end.items() if each.why is failover.Why.AWAITED}
         no_proof = self._why_no_proof() if rules.workloads.failover else None
         # Only such a pod is sure to bring the out-of-service taint, which then clears the node.
-        freed = bool(rules.workloads.failover and not no_proof and only_once)
+        freed = bool(rules.workloads.failover and not no_proof and awaited)
         fates = {}
         for pod in self.pods:
-            place, stays = self.places[pod.uid], pod.chosen_toleration == math.inf
+            place, stays = self.places[pod.uid], pod.uid not in in_the_end
             obstacles = [
                 words.STAYS if stays else None,
+                words.PINNED if pod.pinned else None,
                 place.after if freed and not stays else place.beside,
             ]
-            if pod.uid in only_once and not freed:
-                obstacles += [words.at_most_one(pod.kind), no_proof]
+            if pod.uid in awaited and not freed:
+                for_its_disk = self.known.has_own_disk(pod)
+                obstacles += [words.awaited(pod.kind, for_its_disk=for_its_disk), no_proof]
             stuck = tuple(filter(None, obstacles))
-            fates[pod.uid] = self._lost(pod) or (Fate("stuck", stuck) if stuck else self._gap(pod))
+            fates[pod.uid] = self._lost(pod) or (Fate("stuck", stuck) if stuck else self.gap(pod))
         return fates
 
-    def _is_awaited(self, pod: Pod) -> bool:
-        """Says whether its workload waits for it. A Job that the dump lacks is taken not to."""
-        if is_batch(pod) and (pod.owner or "") not in self.around.controllers:
-            return self.around.has_own_disk(pod)
-        return waits_for_old_pod(pod, self.around)
-
-    def _drained(
-        self, pod: Pod, planner: Planner, surged: set[str], guarded: Mapping[Budget, list[Pod]]
-    ) -> Fate:
-        if lost := self._lost(pod):
-            return lost
-        place = self.places[pod.uid]
-        noted = (*filter(None, [place.after]), *_worth_knowing(pod))
-        refusal = self._refusal(pod, surged, guarded)
-        if refusal and planner.terms.delete_margin is None:
-            return Fate("blocked", (refusal, *self._why_no_surge(pod, planner), *noted))
-        # A budget that keeps some of them until the first have been replaced leaves no gap.
-        here = sum(other.workload == pod.workload and other.serving for other in self.pods)
-        in_turn = not refusal and self.around.leaves_in_turn(pod, here)
-        spared = any(each.workload == pod.workload for each in self.pods if each.uid in surged)
-        gap = OK if spared or in_turn else self._gap(pod)
-        hindered = self._why_no_surge(pod, planner) if gap.verdict != "ok" else ()
-        return Fate(gap.verdict, (*filter(None, [refusal]), *gap.causes, *hindered, *noted))
-
-    def _refusal(
-        self, pod: Pod, surged: set[str], guarded: Mapping[Budget, list[Pod]]
-    ) -> Cause | None:
-        budgets = self.around.budgets.get(pod.uid, [])
-        if not budgets or pod.phase == "Pending":
-            return None
-        if len(budgets) > 1:
-            return words.overlapping(budgets)
-        (one,) = budgets
-        if not pod.ready:
-            return None if one.lets_unready_go else words.refusing(one)
-        # An eviction is given back to the budget when its replacement is Ready.
-        pods = guarded[one]
-        spare = one.spare + sum(each.uid in surged for each in pods)
-        kept = sum(self.places[each.uid].after is not None for each in pods)
-        return words.refusing(one) if kept >= spare and len(pods) > spare else None
-
-    def _why_no_surge(self, pod: Pod, planner: Planner) -> tuple[Cause, ...]:
-        if not (planner.terms.surge and pod.kind == "Deployment" and pod.serving):
-            return ()
-        if why := why_not_twice(pod, self.around):
-            return (words.not_twice(why),)
-        beside = self.places[pod.uid].beside
-        return (words.NO_TIME,) if not planner.has_time(pod) else (beside,) if beside else ()
-
-    def _lost(self, pod: Pod) -> Fate | None:
-        causes = [] if pod.workload else [words.NO_CONTROLLER]
-        if claim := self.around.local_claim(pod):
-            causes.append(words.local_data(claim))
-        return Fate("lost", tuple(causes)) if causes else None
-
-    def _gap(self, pod: Pod) -> Fate:
-        """For a pod that will start again elsewhere."""
+    def gap(self, pod: Pod) -> Fate:
+        """Judges a pod that will start again elsewhere."""
         if is_batch(pod):
             return Fate("ok", (words.JOB,))
-        if self.around.cover(pod):
+        if self.known.cover(pod):
             return OK
         return Fate("down", (self.why_alone[pod.workload or ""],))
+
+    def _lost(self, pod: Pod) -> Fate | None:
+        losses = self.known.losses(pod)
+        causes = [words.NO_CONTROLLER] if Loss.NO_CONTROLLER in losses else []
+        if Loss.LOCAL_VOLUME in losses:
+            causes.append(words.local_data(self.known.local_claim(pod) or ""))
+        return Fate("lost", tuple(causes)) if causes else None
 
     def _why_no_proof(self) -> Cause | None:
         if self.node.is_flagged(SKIP):
@@ -158,8 +119,78 @@ class NodeAtRisk:
         return None if self.node.machine else words.no_proof("the node names no VM that it may ask")
 
 
+class _Drain:
+    """One drain of a node, with what it adds up over the node's pods."""
+
+    def __init__(self, at_risk: NodeAtRisk, planner: Planner) -> None:
+        self._at_risk, self._planner = at_risk, planner
+        self._known, self._places = at_risk.known, at_risk.places
+        self._plan = planner.plan(at_risk.pods, self._known) if planner.terms.surge else {}
+        surged = [p for p in pods_to(Do.RELEASE, self._plan) if not self._places[p.uid].beside]
+        serving = [pod for pod in at_risk.pods if pod.serving]
+        self._surged_workloads = {pod.workload for pod in surged}
+        self._serving = Counter(pod.workload for pod in serving)
+        #: By budget: its Ready pods here, those that are surged, and those with nowhere to go.
+        self._leaving, self._surged = self._by_budget(serving), self._by_budget(surged)
+        self._homeless = self._by_budget(pod for pod in serving if self._places[pod.uid].after)
+
+    def fate(self, pod: Pod) -> Fate:
+        noted = (*filter(None, [self._places[pod.uid].after]), *_worth_knowing(pod))
+        refusal, moved = self._refusal(pod), None
+        if refusal and (moved := self._moved(pod)):
+            refusal = None
+        if refusal and self._planner.terms.delete_margin is None:
+            return Fate("blocked", (refusal, *self._why_no_surge(pod), *noted))
+        here = self._serving[pod.workload]
+        in_turn = not refusal and (self._known.leaves_in_turn(pod, here) or (moved and here > 1))
+        gap = OK if in_turn or pod.workload in self._surged_workloads else self._at_risk.gap(pod)
+        hindered = self._why_no_surge(pod) if gap.verdict != "ok" else ()
+        return Fate(gap.verdict, (*gap.causes, *filter(None, [refusal, moved]), *hindered, *noted))
+
+    def _by_budget(self, pods: Iterable[Pod]) -> Counter[Budget]:
+        return Counter(each for pod in pods for each in self._known.budgets.get(pod.uid, ()))
+
+    def _refusal(self, pod: Pod) -> Cause | None:
+        budgets = self._known.budgets.get(pod.uid, [])
+        if not budgets or pod.phase == "Pending":
+            return None
+        owner = self._owner_of(budgets, pod)
+        if len(budgets) > 1:
+            return words.overlapping(budgets, is_an_operators=owner is not None)
+        (one,) = budgets
+        if not pod.ready:
+            return None if one.lets_unready_go else words.refusing(one, owner)
+        # An eviction is given back to the budget when its replacement is Ready.
+        spare = one.spare + self._surged[one]
+        refuses = self._homeless[one] >= spare and self._leaving[one] > spare
+        return words.refusing(one, owner) if refuses else None
+
+    def _owner_of(self, budgets: Iterable[Budget], pod: Pod) -> str | None:
+        """Names the object through which an operator keeps one of these budgets."""
+        owners = (self._at_risk.budget_owners.get(f"{b.namespace}/{b.name}") for b in budgets)
+        operator = operators.operator_of(pod)
+        return next(filter(None, owners), f"{operator.name}'s own settings" if operator else None)
+
+    def _moved(self, pod: Pod) -> Cause | None:
+        """Says how the pod's operator gets it past a budget that would refuse for ever."""
+        stuck = len(self._known.budgets[pod.uid]) == 1 and self._known.stuck_budget(pod)
+        if not (stuck and (operator := self._known.moved_by(pod))):
+            return None
+        return words.moved_by(operator, switches=operators.moves(pod) is Moves.AFTER_SWITCHOVER)
+
+    def _why_no_surge(self, pod: Pod) -> tuple[Cause, ...]:
+        action = self._plan.get(pod.uid)
+        if not (action and surge.can_be_released(pod) and surge.is_wanted(pod, self._known)):
+            return ()
+        if not (self._planner.has_time(pod) or why_not_twice(pod, self._known)):
+            return (words.NO_TIME,)
+        if why := why_not_twice(pod, self._known) or action.not_surged:
+            return (words.not_surged(why),)
+        return tuple(filter(None, [self._places[pod.uid].beside]))
+
+
 def _worth_knowing(pod: Pod) -> Iterator[Cause]:
     if pod.empty_dir:
         yield words.EMPTY_DIR
     if pod.protected_by:
-        yield words.protected(pod.protected_by)
+        yield words.protected(pod.protected_by, for_a_time=pod.protected_until is not None)

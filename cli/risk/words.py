@@ -29,7 +29,13 @@ NO_SOUND_COVER = Cause(
     "Get a second pod Ready on a sound node.",
 )
 JOB = Cause("Its Job would start the pod's work again.")
-EMPTY_DIR = Cause("Its emptyDir data is lost when it moves, so a repair's drain leaves it there.")
+EMPTY_DIR = Cause(
+    "The data in its emptyDir is lost when it moves, so a repair keeps it there through a restart."
+)
+PINNED = Cause(
+    "Its template names its node, so it can start on no other.",
+    "Use a node selector or affinity in place of nodeName.",
+)
 STAYS = Cause(
     "It tolerates an unreachable node for ever, so it is never moved off one.",
     "Give its toleration of node.kubernetes.io/unreachable a tolerationSeconds.",
@@ -82,33 +88,58 @@ def local_data(claim: str) -> Cause:
     )
 
 
-def at_most_one(kind: str) -> Cause:
-    by_volume = kind in ("Deployment", "Rollout", "ReplicaSet", "ReplicationController")
-    what = "A pod with a ReadWriteOnce volume" if by_volume else f"A {kind}'s pod"
-    return Cause(f"{what} may run only once, so Kubernetes never moves it off a dead node.")
+def awaited(kind: str, *, for_its_disk: bool) -> Cause:
+    if kind == "StatefulSet" or for_its_disk:
+        what = (
+            "A StatefulSet's pod" if kind == "StatefulSet" else "A pod with a ReadWriteOnce volume"
+        )
+        return Cause(f"{what} may run only once, so Kubernetes never moves it off a dead node.")
+    return Cause(
+        f"Its {kind} starts no new pod until the old one has ended, as none does on a dead node."
+    )
+
+
+def moved_by(operator: str, *, switches: bool) -> Cause:
+    if switches:
+        return Cause(
+            f"{operator} first makes another pod the primary, which pauses writes briefly."
+        )
+    return Cause(f"Its budget refuses an eviction, and the drain waits for {operator} to move it.")
 
 
 def no_proof(why: str) -> Cause:
     return Cause(f"nodemend cannot prove its node off: {why}.")
 
 
-def not_twice(why: str) -> Cause:
+def not_surged(why: str) -> Cause:
     return Cause(f"No replacement can start before it stops: {why}.")
 
 
-def protected(annotation: str) -> Cause:
-    return Cause(f"It has {annotation}, which holds a repair's drain, but not one of Azure's.")
+def protected(annotation: str, *, for_a_time: bool) -> Cause:
+    holds = "holds a repair's drain" + " for a time after the pod's start" * for_a_time
+    return Cause(f"It has {annotation}, which {holds}, but not one of Azure's.")
 
 
-def overlapping(budgets: Sequence[Budget]) -> Cause:
+def overlapping(budgets: Sequence[Budget], *, is_an_operators: bool) -> Cause:
     names = listing(sorted(each.name for each in budgets))
+    which = "only its operator's" if is_an_operators else "one"
     return Cause(
         f"Its budgets overlap ({names}), and Kubernetes evicts no pod that has two.",
-        "Keep one PodDisruptionBudget for it.",
+        f"Keep {which} PodDisruptionBudget for it.",
     )
 
 
-def refusing(one: Budget) -> Cause:
+def refusing(one: Budget, owner: str | None) -> Cause:
+    """Says why a budget refuses. The operator that `owner` names would undo any edit of it."""
+    cause = _refusing(one)
+    if not (owner and cause.fix):
+        return cause
+    if one.is_whole or one.never_allows or one.failing:
+        return Cause(cause.reason, f"Run more instances, or allow a disruption, through {owner}.")
+    return Cause(cause.reason, "Cure its pods.")
+
+
+def _refusing(one: Budget) -> Cause:
     name = f"Its budget {one.name}"
     if one.failing:
         return Cause(

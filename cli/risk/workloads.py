@@ -1,8 +1,9 @@
 """Each workload's verdicts, as the worst over its nodes, and what would better them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from cli.risk import words
 from cli.risk.cluster import Cluster, workload_of
@@ -13,8 +14,10 @@ from cli.risk.words import Cause
 from shared.model.models import Node, Pod
 from shared.nodes.eviction_rules import to_evict
 from shared.policy.schema import Rules
+from shared.workloads import names
 from shared.workloads.budgets import Budget
 from shared.workloads.known import Workloads
+from shared.workloads.selectors import Requirement, Selector
 
 
 def worst(*verdicts: Verdict) -> Verdict:
@@ -114,22 +117,38 @@ def _nodes_at_risk(cluster: Cluster) -> Iterator[NodeAtRisk]:
             by_workload[workload_of(pod)].append(pod)
     by_node.pop("", None)
     sound = {name for name, node in cluster.nodes.items() if is_sound(node)}
-    around = Workloads(
-        pods={name: _covers(pods, sound) for name, pods in by_workload.items()},
+    known = Workloads(
+        pods={name: _telling(pods, sound) for name, pods in by_workload.items()},
         budgets=budgets,
         controllers=cluster.controllers,
         volumes=cluster.volumes,
+        cordoned={pod.node for pod in cluster.pods.values()} - sound,
     )
     why_alone = {name: _why_alone(pods) for name, pods in by_workload.items()}
+    selectors = _selectors_by_node(cluster, by_label)
     for name, pods in by_node.items():
         node = cluster.nodes.get(name) or Node(name=name)
         yield NodeAtRisk(
             node=node,
             pods=pods,
-            around=around,
+            known=replace(known, selectors=selectors.get(name, {})),
             places=scheduler.places(node, pods),
             why_alone=why_alone,
+            budget_owners=cluster.budget_owners,
         )
+
+
+def _selectors_by_node(
+    cluster: Cluster, by_label: PodsByLabel
+) -> Mapping[str, Mapping[str, Mapping[str, Selector]]]:
+    """Gives each node, by namespace and name, the selectors that could concern one of its pods."""
+    found: dict[str, dict[str, dict[str, Selector]]] = defaultdict(lambda: defaultdict(dict))
+    for name, selector in cluster.selectors.items():
+        namespace = names.parts(name)[1]
+        required = (Requirement(k, "In", v) for k, v in selector.required_labels().items())
+        for pod in by_label.matching(namespace, Selector({}, tuple(required))):
+            found[pod.node][namespace][name] = selector
+    return found
 
 
 def _budgets_by_pod(cluster: Cluster, by_label: PodsByLabel) -> dict[str, list[Budget]]:
@@ -142,10 +161,14 @@ def _budgets_by_pod(cluster: Cluster, by_label: PodsByLabel) -> dict[str, list[B
     return budgets
 
 
-def _covers(pods: Sequence[Pod], sound: set[str]) -> list[Pod]:
-    """Whichever node goes, one of two on different nodes is left, and that is all that is asked."""
+def _telling(pods: Sequence[Pod], sound: set[str]) -> list[Pod]:
+    """Picks the few of a workload's pods that give the model the same answers as all would.
+
+    Whichever node goes, one of two that serve on different nodes is left.
+    """
     able = {pod.node: pod for pod in pods if pod.ready and not pod.released and pod.node in sound}
-    return [*able.values()][:2]
+    released = [pod for pod in pods if pod.released]
+    return list({p.uid: p for p in (*islice(able.values(), 2), *pods[:2], *released[:2])}.values())
 
 
 def _why_alone(pods: Sequence[Pod]) -> Cause:

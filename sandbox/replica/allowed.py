@@ -3,24 +3,23 @@
 So add none that can hold free text: no environment, argument, image, path, address or message.
 """
 
+import re
 from typing import Any
 
 import msgspec
 from msgspec import Struct, field
 
 from sandbox.folder import Json
+from shared.workloads.storage import SAFE_TO_EVICT
 
 type Labels = dict[str, str]
 type Quantities = dict[str, str | int | float]
 
-#: Annotations that nodemend goes by. Their values are cut down to true or false.
-_FLAGS = (
-    "karpenter.sh/do-not-disrupt",
-    "cluster-autoscaler.kubernetes.io/safe-to-evict",
-    "nodemend/surge",
-)
+_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+_DURATION = re.compile(r"([0-9.]{1,12}(ms|[smh])){1,4}")
 #: These count with any value but false.
 _MARKS = ("nodemend/skip", "nodemend/keep-disk", "kubernetes.io/config.mirror")
+_SAFE_VOLUMES = f"{SAFE_TO_EVICT}-local-volumes"
 
 
 class Part(Struct, rename="camel", omit_defaults=True):
@@ -55,13 +54,30 @@ class Metadata(Part):
     deletion_timestamp: str | None = None
 
     def __post_init__(self) -> None:
-        given = {k: str(v).strip().lower() for k, v in (self.annotations or {}).items()}
-        kept = {key: given[key] for key in _FLAGS if given.get(key) in ("true", "false")}
-        self.annotations = kept | {k: "true" for k in _MARKS if given.get(k, "false") != "false"}
+        self.annotations = _known_annotations(self.annotations or {})
 
     @property
     def controller(self) -> Owner | None:
         return next((owner for owner in self.owner_references or () if owner.controller), None)
+
+
+def _known_annotations(given: dict[str, Any]) -> dict[str, Any]:
+    """Keeps those that nodemend goes by, cut down to true, false or a length of time."""
+    said = {key: str(value).strip().lower() for key, value in given.items()}
+    kept = {key: "true" for key in _MARKS if said.get(key, "false") != "false"}
+    flags = (SAFE_TO_EVICT, "nodemend/surge")
+    kept |= {key: said[key] for key in flags if said.get(key) in ("true", "false")}
+    if value := said.get(_DO_NOT_DISRUPT):
+        kept[_DO_NOT_DISRUPT] = value if value == "false" or _DURATION.fullmatch(value) else "true"
+    return kept
+
+
+class PodMetadata(Metadata):
+    def __post_init__(self) -> None:
+        given = self.annotations or {}
+        # The pod cuts this one down, since it knows its volumes.
+        safe = {_SAFE_VOLUMES: str(given[_SAFE_VOLUMES])} if _SAFE_VOLUMES in given else {}
+        self.annotations = _known_annotations(given) | safe
 
 
 class Requirement(Part):
@@ -163,6 +179,8 @@ class VolumeSpec(Part):
     storage_class_name: str | None = None
     csi: _Csi | None = None
     azure_disk: Present | None = None
+    azure_file: Present | None = None
+    nfs: Present | None = None
     local: Present | None = None
     host_path: Present | None = None
 
@@ -274,15 +292,22 @@ class PodSpec(Part):
     priority: int = 0
     priority_class_name: str = ""
     preemption_policy: str = ""
+    restart_policy: str = ""
     containers: list[Container] | None = None
     init_containers: list[Container] | None = None
     volumes: list[PodVolume] | None = None
 
 
 class Pod(Part):
-    metadata: Metadata
+    metadata: PodMetadata
     spec: PodSpec = field(default_factory=PodSpec)
     status: Status = field(default_factory=Status)
+
+    def __post_init__(self) -> None:
+        annotations = self.metadata.annotations or {}
+        named = annotations.pop(_SAFE_VOLUMES, "").replace(",", " ").split()
+        if safe := [v.name for v in self.spec.volumes or () if v.empty_dir and v.name in named]:
+            annotations[_SAFE_VOLUMES] = ",".join(safe)
 
 
 # Controllers and budgets. A controller's pods say what it makes, so its template is not read.
@@ -308,11 +333,22 @@ class ControllerSpec(Part):
     strategy: _Strategy | None = None
     pod_management_policy: str | None = None
     ordinals: _Ordinals | None = None
+    min_ready_seconds: int | None = None
+    pod_replacement_policy: str | None = None
 
 
 class Controller(Part):
     metadata: Metadata
     spec: ControllerSpec = field(default_factory=ControllerSpec)
+
+
+class _ServiceSpec(Part):
+    selector: Labels | None = None
+
+
+class Service(Part):
+    metadata: Metadata
+    spec: _ServiceSpec = field(default_factory=_ServiceSpec)
 
 
 class _BudgetSpec(Part):

@@ -16,7 +16,7 @@ from shared.model.text import plain
 #: Each after whatever owns it or admits it.
 _ORDER = (
     ("Namespace", "PriorityClass", "StorageClass", "Node"),
-    ("Deployment", "StatefulSet", "DaemonSet", "Job", "PodDisruptionBudget"),
+    ("Deployment", "StatefulSet", "DaemonSet", "Job", "PodDisruptionBudget", "Service"),
     ("ReplicaSet",),
     ("Pod",),
     ("PersistentVolumeClaim",),
@@ -44,6 +44,9 @@ async def create(api: Api, objects: tuple[Json, ...]) -> list[Json]:
             send = api.patch(item(manifest), manifest) if kind == "Node" else api.create(manifest)
             if created := await send:
                 made[kind, namespace, name] = created
+            if kind == "Pod":
+                # Otherwise it shows that its creator named its node, and passes for a pinned pod.
+                await api.patch(item(manifest), {"metadata": {"managedFields": [{}]}})
         except SandboxError as error:
             raise SandboxError(f"Kubernetes refuses the dump's {kind}: {_why(error)}") from None
 

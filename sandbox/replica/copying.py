@@ -71,6 +71,10 @@ def _objects(
     for budget in budgets:
         metadata = {"namespace": budget.metadata.namespace, "name": budget.metadata.name}
         yield manifest("policy/v1", "PodDisruptionBudget", metadata, spec=budget.spec)
+    for (namespace, name), service in found.services.items():
+        if namespace in namespaces and service.spec.selector:
+            spec = {"selector": service.spec.selector, "clusterIP": "None"}
+            yield manifest("v1", "Service", {"namespace": namespace, "name": name}, spec=spec)
 
 
 def _marks(node: Node) -> Json | None:
@@ -107,6 +111,9 @@ def _notes(
         ],
         "Their controllers do not run here, so nothing starts their pods again": [
             str(each.name) for each in groups if not each.is_simulated and each.name.kind != "Node"
+        ],
+        "Argo Rollouts does not run here, so their pods are replaced but never surged": [
+            str(each.name) for each in groups if each.is_a_rollouts
         ],
         "Their rollouts are taken as done": [
             str(each.name) for each in groups if each.is_rolling_out

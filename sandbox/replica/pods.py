@@ -19,6 +19,7 @@ def spec_of(pod: Pod) -> Json:
         "topologySpreadConstraints": spec.topology_spread_constraints,
         "tolerations": spec.tolerations,
         "terminationGracePeriodSeconds": spec.termination_grace_period_seconds,
+        "restartPolicy": spec.restart_policy,
         "priorityClassName": _priority_class(spec),
         "containers": _containers("main", spec.containers or [Container()]),
         "initContainers": _containers("init", spec.init_containers or ()),

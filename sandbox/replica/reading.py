@@ -8,7 +8,7 @@ import msgspec
 
 from sandbox.errors import SandboxError
 from sandbox.folder import Json
-from sandbox.replica.allowed import Budget, Claim, Controller, Metadata, Node, Pod, Volume
+from sandbox.replica.allowed import Budget, Claim, Controller, Metadata, Node, Pod, Service, Volume
 from sandbox.replica.pools import pool_of
 from sandbox.replica.volumes import ClaimName
 from sandbox.replica.workloads import Name
@@ -27,6 +27,7 @@ class Found:
     passed: list[Metadata] = field(default_factory=list)
     controllers: dict[Name, Controller] = field(default_factory=dict)
     budgets: dict[tuple[str, str], Budget] = field(default_factory=dict)
+    services: dict[tuple[str, str], Service] = field(default_factory=dict)
     claims: dict[ClaimName, Claim] = field(default_factory=dict)
     volumes: list[Volume] = field(default_factory=list)
 
@@ -73,9 +74,12 @@ def _take(found: Found, kind: str, item: Json) -> None:
             found.all_nodes[node.metadata.name] = node
         case "Pod":
             _take_pod(found, msgspec.convert(item, Pod))
-        case "Deployment" | "ReplicaSet" | "StatefulSet":
+        case "Deployment" | "ReplicaSet" | "StatefulSet" | "Job":
             controller = msgspec.convert(item, Controller)
             found.controllers[Name(kind, *_key(controller.metadata))] = controller
+        case "Service":
+            service = msgspec.convert(item, Service)
+            found.services[_key(service.metadata)] = service
         case "PodDisruptionBudget":
             budget = msgspec.convert(item, Budget)
             found.budgets[_key(budget.metadata)] = budget

@@ -8,6 +8,7 @@ from sandbox.folder import Json
 from sandbox.kube.volumes import claims_of
 from sandbox.replica.allowed import Claim, ClaimSpec, Volume, VolumeSpec, manifest
 from shared.model.ids import digest
+from shared.workloads.storage import AZURE_FILE, is_shareable
 
 type ClaimName = tuple[str, str]
 
@@ -59,12 +60,14 @@ def _bound(
         return
     bound_to = volume.metadata.name if volume else claim.volume_name or f"pvc-{digest(str(key))}"
     yield manifest("v1", "PersistentVolumeClaim", metadata, spec=spec | {"volumeName": bound_to})
-    is_disk = not volume or given.azure_disk or (given.csi and given.csi.driver == DRIVER)
+    is_local = given.local or given.host_path
+    driver = AZURE_FILE if given.nfs or given.azure_file else given.csi.driver if given.csi else ""
+    is_disk = not (is_local or is_shareable(driver, tuple(common["accessModes"]), block=False))
     on_one_vm = len(nodes) < 2 and not any(m.endswith("Many") for m in common["accessModes"])
     if is_disk and on_one_vm:
         handle = f"{group}/providers/Microsoft.Compute/disks/{bound_to}"
         source: Json = {"csi": {"driver": DRIVER, "volumeHandle": handle}}
-    elif given.local or given.host_path:
+    elif is_local:
         source = {"local" if given.local and given.node_affinity else "hostPath": {"path": "/data"}}
     else:  # any node can mount it, and nothing has to attach it
         source = {"nfs": {"server": "files.example", "path": "/"}}

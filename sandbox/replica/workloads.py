@@ -13,8 +13,9 @@ from sandbox.kube.pods import READY
 from sandbox.replica import pods
 from sandbox.replica.allowed import Controller, ControllerSpec, Metadata, Pod, manifest
 from shared.model.ids import digest
+from shared.workloads.names import HASH_LABELS
 
-_HASH = "pod-template-hash"
+_HASH = HASH_LABELS["Deployment"]
 _PER_POD = (
     *("controller-revision-hash", "statefulset.kubernetes.io/pod-name"),
     *("apps.kubernetes.io/pod-index", "batch.kubernetes.io/job-completion-index"),
@@ -60,6 +61,11 @@ class Workload:
     @property
     def is_simulated(self) -> bool:
         return self.name.kind in _CONTROLLERS
+
+    @property
+    def is_a_rollouts(self) -> bool:
+        """Says whether it is a ReplicaSet that an Argo Rollout keeps."""
+        return HASH_LABELS["Rollout"] in (self.pods[0].metadata.labels or {})
 
     @property
     def is_rolling_out(self) -> bool:
@@ -159,6 +165,7 @@ def _deployment(workload: Workload) -> Iterator[Json]:
         "apps/v1",
         replicas=replicas,
         strategy=workload.given.strategy,
+        minReadySeconds=workload.given.min_ready_seconds,
         template=workload.template(without=[_HASH]),
     )
     metadata = {
@@ -217,9 +224,13 @@ def _daemon_set(workload: Workload) -> Iterator[Json]:
 
 def _job(workload: Workload) -> Iterator[Json]:
     template = workload.template()
-    template["spec"]["restartPolicy"] = "Never"
+    template["spec"].setdefault("restartPolicy", "Never")
     yield workload.controller(
-        "batch/v1", template=template, manualSelector=True, parallelism=len(workload.pods)
+        "batch/v1",
+        template=template,
+        manualSelector=True,
+        parallelism=len(workload.pods),
+        podReplacementPolicy=workload.given.pod_replacement_policy,
     )
 
 

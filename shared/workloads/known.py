@@ -67,6 +67,12 @@ class Workloads:
         budgets = self.budgets.get(pod.uid, ())
         return next((b for b in budgets if pod.ready and b.is_whole and b.allowed < 1), None)
 
+    def moved_by(self, pod: Pod) -> str | None:
+        """Names the operator that will lift the pod's budget, or get round it."""
+        operator = operators.operator_of(pod)
+        switches = operator and operator.moves is operators.Moves.AFTER_SWITCHOVER
+        return operator.name if operator and not (switches and not self.peers(pod)) else None
+
     def has_own_disk(self, pod: Pod) -> bool:
         """Says whether only one node can have a volume of it. An unknown volume counts as such."""
         volumes = (self.volumes.get(claim) for claim in pod.claims)

@@ -299,3 +299,115 @@ def test_what_cannot_be_read_is_named(dump, risk, spoil, said):
 def test_a_name_stays_text(dump, risk):
     dump.pod("shop", "x\x1b[2Jy", dump.a)
     assert "\x1b[2J" not in risk(dump).stdout
+
+
+# The same model as the app's.
+
+
+def annotate(pods, **annotations):
+    for pod in pods:
+        pod["metadata"]["annotations"] = annotations
+
+
+def operated(dump, kind, name, nodes, labels=lambda number: {}):
+    return [
+        dump.pod("shop", f"{name}-{n}", node, owner=(kind, name), labels={"app": name, **labels(n)})
+        for n, node in enumerate(nodes)
+    ]
+
+
+def postgres(dump, name, nodes):
+    """Adds a CloudNativePG cluster, with the budget that the operator keeps for its primary."""
+    role = "cnpg.io/instanceRole"
+    operated(dump, "Cluster", name, nodes, lambda n: {role: "replica" if n else "primary"})
+    spec = {"selector": {"matchLabels": {"app": name, role: "primary"}}, "minAvailable": 1}
+    dump.add("PodDisruptionBudget", "shop", f"{name}-primary", owner=("Cluster", name), spec=spec)
+
+
+def rollout(dump, name, node, strategy=None):
+    labels = {"app": name, "rollouts-pod-template-hash": "59aab"}
+    dump.pod("shop", f"{name}-59aab-x", node, labels=labels, owner=("ReplicaSet", f"{name}-59aab"))
+    own = {"selector": {"matchLabels": labels}}
+    dump.add("ReplicaSet", "shop", f"{name}-59aab", owner=("Rollout", name), spec=own)
+    if strategy:
+        spec = {"selector": {"matchLabels": {"app": name}}, "strategy": strategy}
+        dump.add("Rollout", "shop", name, spec=spec, apiVersion="argoproj.io/v1alpha1")
+
+
+def test_a_primary_that_can_be_switched_over_does_not_block_a_drain(dump, judged):
+    postgres(dump, "trio", [dump.a, dump.b, dump.c])
+    postgres(dump, "single", [dump.a])
+    found = judged(dump)
+    assert (verdicts(found["trio"]), verdicts(found["single"])) == ("ok stuck", "blocked stuck")
+    assert "CloudNativePG first makes another pod the primary" in why(found["trio"])
+    assert "through Cluster shop/single" in found["single"]["fix"]
+    assert "budget" not in found["single"]["fix"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "sick", "expected"),
+    [("StrimziPodSet", False, "ok"), ("StrimziPodSet", True, "blocked"), ("Odd", False, "blocked")],
+)
+def test_only_a_known_operator_with_healthy_pods_gets_past_its_budget(
+    dump, judged, kind, sick, expected
+):
+    *_, last = operated(dump, kind, "kafka", [dump.a, dump.b, dump.c])
+    last["status"]["conditions"][0]["status"] = str(not sick)
+    spec = {"selector": {"matchLabels": {"app": "kafka"}}, "minAvailable": 3}
+    dump.add("PodDisruptionBudget", "shop", "kafka", owner=("Kafka", "events"), spec=spec)
+    kafka = judged(dump)["kafka"]
+    assert kafka["on_drain"] == expected
+    assert "maxUnavailable" not in kafka["fix"]
+
+
+def test_whatever_waits_for_its_old_pod_is_stuck_without_failover(dump, judged):
+    operated(dump, "Odd", "diskless", [dump.a])
+    for name in ("waiting", "hasty", "unlisted"):
+        operated(dump, "Job", name, [dump.a])
+    dump.add("Job", "shop", "waiting", spec={"podReplacementPolicy": "Failed"})
+    dump.add("Job", "shop", "hasty", spec={})
+    dump.add("Job", "shop", "finished", spec={})
+    plain, careful = (
+        {name: each["on_node_loss"] for name, each in judged(dump, policy=policy).items()}
+        for policy in (None, CAREFUL)
+    )
+    assert plain == {"diskless": "stuck", "waiting": "stuck", "hasty": "ok", "unlisted": "ok"}
+    assert careful == {"diskless": "down", "waiting": "ok", "hasty": "ok", "unlisted": "ok"}
+
+
+def test_a_rollout_has_the_apps_name_and_is_surged_where_the_drain_would(dump, judged):
+    rollout(dump, "canary", dump.a, {"canary": {}})
+    rollout(dump, "blue", dump.a, {"blueGreen": {"activeService": "blue"}})
+    rollout(dump, "unlisted", dump.a)
+    dump.add("Rollout", "shop", "kruise", apiVersion="rollouts.kruise.io/v1beta1", spec={})
+    found = judged(dump, policy=CAREFUL)
+    assert {name: (each["kind"], each["on_drain"]) for name, each in found.items()} == {
+        "canary": ("Rollout", "ok"),
+        "blue": ("Rollout", "down"),
+        "unlisted": ("Rollout", "down"),
+    }
+    assert "by its hash label" in why(found["blue"])
+
+
+def test_a_service_or_a_replica_set_that_would_spoil_a_surge_rules_it_out(dump, judged):
+    for app in ("plain", "pinned", "adopted"):
+        (pod,) = dump.deployment("shop", app, [dump.a])
+        selector = pod["metadata"]["labels"] if app == "pinned" else {"app": app}
+        dump.add("Service", "shop", app, spec={"selector": selector})
+    greedy = {"replicas": 0, "selector": {"matchLabels": {"app": "adopted"}}}
+    dump.add("ReplicaSet", "shop", "greedy", spec=greedy)
+    found = judged(dump, policy=CAREFUL)
+    assert [found[app]["on_drain"] for app in ("plain", "pinned", "adopted")] == [
+        "ok",
+        "down",
+        "down",
+    ]
+    assert "Service shop/pinned selects on its hash label" in why(found["pinned"])
+
+
+def test_only_an_empty_dir_with_data_is_a_reason(dump, judged):
+    volumes = {"data": {}, "memory": {"medium": "Memory"}, "istio-envoy": {}, "safe": {}}
+    for name, kind in volumes.items():
+        pods = dump.deployment("shop", name, [dump.a], volumes=[{"name": name, "emptyDir": kind}])
+        annotate(pods, **{"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": "safe"})
+    assert [name for name, each in judged(dump).items() if "emptyDir" in why(each)] == ["data"]

@@ -10,8 +10,14 @@ from cli.main import app
 from sandbox import SandboxError
 from sandbox.replica.copying import replica_of
 from sandbox.replica.reading import MOST_NODES, MOST_PODS
+from shared.adapters.kube.pod_manifests import PodManifest
+from shared.adapters.kube.volume_manifests import VolumeManifest
+from shared.workloads.operators import moves
 from tests.replica.dump import POOL, SECRET, Dump
 from tests.replica.varied import varied
+
+SAFE_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 
 @pytest.fixture
@@ -148,3 +154,55 @@ def test_bad_input_starts_nothing(dump, tmp_path, monkeypatch, options, said):
     assert (result.exit_code, (tmp_path / "box").exists()) == (2, False)
     assert said in result.output
     assert SECRET not in result.output
+
+
+def as_the_app_sees(pod):
+    model = msgspec.json.decode(msgspec.json.encode(pod), type=PodManifest).model()
+    lasts = model.protected_until and model.protected_until - model.created
+    return (
+        model.workload,
+        model.empty_dir,
+        model.protected_by,
+        lasts,
+        model.runs_to_end,
+        moves(model),
+    )
+
+
+@pytest.mark.parametrize(
+    ("annotations", "spec"),
+    [
+        ({}, {"volumes": [{"name": "data", "emptyDir": {}}]}),
+        ({}, {"volumes": [{"name": "data", "emptyDir": {"medium": "Memory"}}]}),
+        ({}, {"volumes": [{"name": "istio-envoy", "emptyDir": {}}]}),
+        ({SAFE_VOLUMES: f"tmp,{SECRET}"}, {"volumes": [{"name": "tmp", "emptyDir": {}}]}),
+        ({DO_NOT_DISRUPT: "1h30m"}, {}),
+        ({DO_NOT_DISRUPT: SECRET}, {}),
+        ({}, {"restartPolicy": "OnFailure"}),
+        ({}, {"labels": {"cnpg.io/instanceRole": "primary"}}),
+    ],
+)
+def test_the_app_makes_the_same_of_a_copied_pod_as_of_the_original(dump, annotations, spec):
+    original = dump.pod("shop", "pg-1", dump.node("apps", 0), owner=("Cluster", "pg"), **spec)
+    original["metadata"]["annotations"] = annotations
+    copy = made(dump, "Pod")["pg-1"]
+    copy["metadata"] |= {key: original["metadata"][key] for key in ("uid", "creationTimestamp")}
+    assert as_the_app_sees(copy) == as_the_app_sees(original)
+    assert SECRET not in json.dumps(copy)
+
+
+def test_services_and_what_a_job_waits_for_are_copied(dump):
+    dump.pod("shop", "work-x", dump.node("apps", 0), owner=("Job", "work"))
+    dump.add("Job", "shop", "work", spec={"podReplacementPolicy": "Failed"})
+    dump.add("Service", "shop", "web", spec={"selector": {"app": "web"}, "externalName": SECRET})
+    assert made(dump, "Job")["work"]["spec"]["podReplacementPolicy"] == "Failed"
+    assert made(dump, "Service")["web"]["spec"] == {"selector": {"app": "web"}, "clusterIP": "None"}
+
+
+def test_another_drivers_disk_can_still_be_mounted_on_only_one_node(dump):
+    dump.stateful_set("shop", "db", [dump.node("apps", 0)])
+    (volume,) = (item for item in dump.items if item["kind"] == "PersistentVolume")
+    volume["spec"]["csi"]["driver"] = "driver.longhorn.io"
+    (copy,) = made(dump, "PersistentVolume").values()
+    manifest = msgspec.json.decode(msgspec.json.encode(copy), type=VolumeManifest)
+    assert not manifest.bound_to("shop/data-db-0").shareable

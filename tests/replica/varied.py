@@ -58,7 +58,9 @@ def _pool(dump, pool, zone):
     budget("overlapping", 2, 1, minAvailable=1)
     budget("overlapping", 2, 1, name="second", maxUnavailable="50%")
     deployment("recreated", victim, strategy={"type": "Recreate"})
-    deployment("scratch", victim, spare, volumes=[{"name": "tmp", "emptyDir": {}}])
+    # Failover too leaves a pod with data in an emptyDir to wait out its toleration.
+    data = [{"name": "tmp", "emptyDir": {}}]
+    deployment("scratch", victim, spare, volumes=data, tolerations=tolerating(1))
     deployment("with-disk", victim, volumes=[dump.disk(pool, "own")])
     deployment("with-share", victim, volumes=[dump.disk(pool, "share", shared=True)])
     # A surge waits for these in vain, until their last moment. A long grace brings that forward.
