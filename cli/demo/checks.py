@@ -1,5 +1,6 @@
 """Did it really happen? Pure: each check takes the record of a run, and yields what is wrong."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,6 +19,9 @@ type Problems = Iterator[str]
 IDENTITY = "nodemend-remediator"
 _LADDER: tuple[Step, ...] = ("restart", "reimage", "redeploy")
 _EVENT, _EVICTION = "create events", "create pods/eviction"
+_GUARDED = f"Deployment {cast.NAMESPACE}/{cast.GUARDED}"
+#: Its name in a drain's warning, or at the start of a line that gives a gap's length.
+_FALSE_ALARM = re.compile(rf"no Ready pod for a while: [^.]*{_GUARDED}|{_GUARDED}: (still|\d)")
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,8 @@ def within_budget(record: Record) -> Problems:
         yield "The pods' history shows no eviction."
     elif fewest < cast.MIN_AVAILABLE:
         yield f"At one moment only {fewest} of {cast.REPLICAS} pods were serving."
+    elif any(_FALSE_ALARM.search(card.text) for card in record.last.cards):
+        yield "A card says that it has no Ready pod, or is below its budget."
 
 
 def never_down(record: Record) -> Problems:

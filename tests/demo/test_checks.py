@@ -97,6 +97,8 @@ DOCTORED = [
     ("lone replica", each(0, "pods", DRAINED, node=OTHER), "did not begin"),
     ("lone replica", each(LAST, "pods", OTHER, node=DRAINED), "did not end"),
     ("lone replica", frame(LAST, pods=lambda pods: pods * 2), "did not end"),
+    ("Budget", card("will have no Ready pod for a while: Deployment shop/checkout."), "A card"),
+    ("Budget", card("No Ready pod Deployment shop/checkout: 3s"), "A card"),
     ("database", field(database_runs=[Run(WINDOWS, ("disk",))]), "ran on win-0."),
     ("database", field(database_runs=[Run(WINDOWS, ("a",)), Run(OTHER, ("b",))]), "its disk"),
     ("database", each(LAST, "pods", OTHER, serving=False), "does not serve"),
