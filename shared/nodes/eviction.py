@@ -54,7 +54,7 @@ def cordon_and_evict[I: Incident](
     now = work.planner.now
     incident = store(incident, pass_notes.planned(incident, node, plan, terms, risk, now))
     left = work.evict(plan)
-    failed = surge.patch(kube, incident, plan, now)
+    failed = surge.patch(kube, incident, plan, services.now())
     if given_up := work.given_up(plan, failed):
         assert known
         refusal = str(failed[given_up[0].uid])

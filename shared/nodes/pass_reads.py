@@ -81,7 +81,8 @@ def workloads(
     coming = (each for pod in pods if pod.let_go for each in surge.replacements(pod, known))
     if pending := list({each.uid: each for each in coming if each.unschedulable}.values()):
         known = workload_reads.with_scale_ups(kube, known, pending)
-        known = replace(known, autoscaled=_may_be_autoscaled(services, incident))
+        unanswered = len(known.scale_ups) < len(pending)
+        known = replace(known, autoscaled=unanswered and _may_be_autoscaled(services, incident))
     return known
 
 
@@ -122,9 +123,7 @@ def _patience(pods: Sequence[Pod], needed: Sequence[Pod], planner: Planner) -> f
 
 def _may_be_autoscaled(services: Services, incident: Incident) -> bool:
     with suppress(Unavailable):
-        cluster = within(
-            ARM_PATIENCE, "ARM", lambda: services.cluster(incident.cluster_id, cached=True)
-        )
+        cluster = within(ARM_PATIENCE, "ARM", lambda: services.cluster(incident.cluster_id))
         return cluster.auto_provisioning or any(
             pool.autoscaled or any(size.autoscaled for size in (pool.sizes or {}).values())
             for pool in cluster.pools.values()

@@ -1,5 +1,6 @@
 """Reads what shared/workloads goes by: controllers, their pods, budgets and volumes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -117,7 +118,7 @@ def pods_selected(kube: Kube, wanted: Sequence[tuple[str, Selector | None]]) -> 
     values: dict[tuple[str, str], set[str]] = defaultdict(set)
     for namespace, selector in wanted:
         required = selector.required_labels() if selector else {}
-        key = next((key for key in sorted(required) if all(required[key])), "")
+        key = next((key for key in sorted(required) if _is_plain(key, *required[key])), "")
         values[namespace, key].update(required.get(key, [""]))
     calls = [
         (namespace, key, batch)
@@ -127,6 +128,11 @@ def pods_selected(kube: Kube, wanted: Sequence[tuple[str, Selector | None]]) -> 
     ]
     answers = _each(lambda call: kube.pods_by_label(*call), calls)
     return {pod.uid: pod for found in answers for pod in found}
+
+
+def _is_plain(*words: str) -> bool:
+    """Says whether a label may go into a query. Nothing checks what a Rollout's selector holds."""
+    return all(re.fullmatch(r"[A-Za-z0-9]([-A-Za-z0-9_./]*[A-Za-z0-9])?", word) for word in words)
 
 
 def _by_workload(workloads: Iterable[str], pods: Iterable[Pod]) -> dict[str, list[Pod]]:

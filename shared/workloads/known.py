@@ -27,7 +27,7 @@ class Workloads:
     selectors: Mapping[str, Mapping[str, Selector]] = field(default_factory=dict)
     #: By the UID of a Pending pod, whether an autoscaler has said that it adds a node for it.
     scale_ups: Mapping[str, bool] = field(default_factory=dict)
-    #: Whether the cluster may have an autoscaler.
+    #: Whether an autoscaler may still answer for the others.
     autoscaled: bool = False
     #: Why a read was refused, if that is for a person to cure.
     refusal: str | None = None

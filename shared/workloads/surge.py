@@ -16,7 +16,8 @@ from shared.workloads.known import Workloads
 ADOPTING = ("ReplicaSet", "ReplicationController", "DaemonSet", "Job")
 #: The API server dates a replacement by its own clock, and we date the release by ours.
 _SKEW = timedelta(seconds=10)
-_TO_CREATE = timedelta(seconds=10)
+#: The controller manager makes 20 calls a second, so a full node's replacements take a while.
+_TO_CREATE = timedelta(seconds=30)
 #: The scheduler tries again within this time, as when another pod was in the way.
 _TO_SCHEDULE = timedelta(seconds=3)
 #: The cluster autoscaler looks at Pending pods every 10 s, and Karpenter gathers them as long.

@@ -9,7 +9,7 @@ from repair.failover.rules import OURS
 from sandbox.kube import apps
 from sandbox.kube.paths import item
 from sandbox.kube.pods import START_SECONDS
-from shared.model.models import NO_LOAD_BALANCERS, OUT_OF_SERVICE, RELEASED
+from shared.model.models import ARGO_CD_OPTIONS, NO_LOAD_BALANCERS, OUT_OF_SERVICE, RELEASED
 from tests.flows.director import flow
 from tests.flows.scene import AMPLE, said
 
@@ -25,9 +25,9 @@ BUDGETS = {
 }
 
 
-def node_and_spare(scene):
+def node_and_spare(scene, **pool):
     """The spare is cordoned, so that every pod starts on the node."""
-    node, spare = scene.nodes(2)
+    node, spare = scene.nodes(2, **pool)
     scene.kube.patch_node(spare, {"spec": {"unschedulable": True}})
     return node, spare
 
@@ -119,25 +119,70 @@ def test_what_must_not_run_twice_is_evicted_plainly_and_its_downtime_is_told(sce
     assert f"No Ready pod: {full_names[0]}: " in " ".join(scene.command("history", node).split())
 
 
-def await_release(scene):
-    """The replacement stays Pending until the spare is uncordoned."""
+@surge
+def test_a_pod_whose_replacement_cannot_come_is_given_back_and_evicted(scene):
+    """Once it has no owner, a budget with maxUnavailable would never let the pod go."""
     node, spare = node_and_spare(scene)
+    scene.workloads.deployment("web")
+    scene.workloads.budget("web", limit={"maxUnavailable": 1})
+    quota = {"metadata": {"name": "one", "namespace": scene.pool}, "spec": {"hard": {"pods": "1"}}}
+    path = item(scene.workloads.create({"apiVersion": "v1", "kind": "ResourceQuota", **quota}))
+    scene.until(lambda: scene.kube.get(path)["status"].get("used") == {"pods": "1"})
+    uncordon(scene, spare)
+
+    scene.box.event(node, "Redeploy", AMPLE)
+
+    scene.card(f"A replacement cannot start: {node}", "exceeded quota")
+    scene.drained(node)
+    scene.until(lambda: scene.workloads.serving(spare) == ["web"])
+
+
+@surge
+def test_a_pod_that_would_lose_its_traffic_or_come_back_is_not_released(scene):
+    node, spare = node_and_spare(scene)
+    scene.workloads.deployment("pinned", nodeName=node)
+    scene.workloads.deployment("by-hash")
+    (pod,) = scene.workloads.listed("by-hash")
+    spec = {"selector": pod["metadata"]["labels"], "ports": [{"port": 80}]}
+    service = {"metadata": {"name": "by-hash", "namespace": scene.pool}, "spec": spec}
+    scene.workloads.create({"apiVersion": "v1", "kind": "Service", **service})
+    uncordon(scene, spare)
+
+    scene.box.event(node, "Redeploy", AMPLE)
+
+    story = " ".join(entry.message for entry in scene.drained(node).timeline)
+    assert "its template names its node" in story
+    assert f"Service {scene.pool}/by-hash selects on its hash label" in story
+    assert [entry["objectRef"].get("subresource") for entry in scene.writes("pods")] == [
+        "eviction"
+    ] * 2
+
+
+def await_release(scene):
+    """The replacement waits for the spare, as for a node that an autoscaler says it is adding."""
+    node, spare = node_and_spare(scene, autoscaling=True)
     path = scene.workloads.deployment("web")
     scene.workloads.budget("web")
     scene.box.event(node, "Redeploy", AMPLE)
     scene.until(lambda: released(scene) and len(scene.workloads.listed()) == 2)
+    (new,) = (pod["metadata"] for pod in scene.workloads.listed() if "nodeName" not in pod["spec"])
+    about = {"kind": "Pod", **{key: new[key] for key in ("namespace", "name", "uid")}}
+    event = {"metadata": {"name": "scale-up", "namespace": scene.pool}, "involvedObject": about}
+    scene.kube.create({"apiVersion": "v1", "kind": "Event", "reason": "TriggeredScaleUp", **event})
     return node, spare, path
 
 
 def the_only_pod(scene):
-    """Waits until one pod is left, and a ReplicaSet owns it."""
+    """Waits until one pod is left, and a ReplicaSet owns it, and our mark is off it."""
 
     def settled():
         pods = scene.workloads.listed()
-        return len(pods) == 1 and pods[0]["metadata"].get("ownerReferences") and pods[0]
+        owned = len(pods) == 1 and pods[0]["metadata"].get("ownerReferences")
+        return owned and RELEASED not in pods[0]["metadata"]["labels"] and pods[0]
 
     pod = scene.until(settled)
-    assert RELEASED not in pod["metadata"]["labels"] | pod["metadata"].get("annotations", {})
+    marks = pod["metadata"]["labels"] | pod["metadata"].get("annotations", {})
+    assert marks.keys().isdisjoint({RELEASED, *ARGO_CD_OPTIONS})
     return pod
 
 
@@ -292,21 +337,22 @@ def test_a_restart_that_failed_is_no_proof_but_a_stopped_vm_is(scene):
 
 @surge
 @flow(rules={"drain": {"events": {"reboot": "drain"}}})
-def test_a_drain_that_we_choose_evicts_nothing_until_it_can_finish(scene):
+def test_a_drain_that_we_choose_costs_no_service_until_it_can_finish(scene):
     node, spare = node_and_spare(scene)
     scene.workloads.deployment("web")
+    scene.workloads.deployment("lone", strategy={"type": "Recreate"})
     scene.workloads.deployment("queue", strategy={"type": "Recreate"})
     budget = scene.workloads.budget("queue")
     uncordon(scene, spare)
 
     scene.box.event(node, "Reboot", AMPLE)
 
-    scene.until(lambda: len(scene.writes("pods", dry_run=True)) >= 3)
-    assert scene.writes("pods") == []
-    assert scene.workloads.serving(node) == ["queue", "web"]
+    scene.until(lambda: "web" not in scene.workloads.serving(node))
+    assert scene.workloads.serving(spare) == ["web"]
+    assert scene.workloads.serving(node) == ["lone", "queue"]
 
     scene.kube.delete(budget)
-    scene.until(lambda: scene.workloads.serving(spare) == ["queue", "web"])
+    scene.until(lambda: scene.workloads.serving(spare) == ["lone", "queue", "web"])
     scene.drained(node)
 
 

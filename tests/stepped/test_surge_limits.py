@@ -72,7 +72,6 @@ def test_it_gives_the_pod_back_and_says_why(world, shop, vm):
 )
 def test_a_replacement_that_no_node_takes_is_given_up(world, shop, vm, autoscaled, says, wait):
     web, vm.pool.autoscaled, shop.full = shop.deployment("web", on=[vm]), autoscaled, True
-    world.host.restart()
     (pod,) = web.pods
     vm.schedule("Redeploy")
     world.run("2s")

@@ -29,9 +29,10 @@ from shared.adapters.kube.workload_manifests import (
     ControllerManifest,
     SelectingManifest,
 )
-from shared.model.errors import Gone, Refused
+from shared.model.errors import Gone
 from shared.model.ids import MachineId
 from shared.model.models import POOL_LABEL, Eviction, Node, NodeEvent, Pod
+from shared.model.text import plain
 from shared.threads import Threads
 from shared.workloads import names
 from shared.workloads.budgets import Budget
@@ -205,7 +206,8 @@ class Kube:
         try:
             return found.model() if found else None
         except ValueError as error:
-            raise Refused(f"{name} cannot be read: {error}") from error
+            # Only a Rollout's spec can be that wrong, and it must not hold up other workloads.
+            return Controller(replicas=1, one_at_a_time=plain(f"its spec is not valid: {error}"))
 
     def selectors(self, namespace: str, kind: str) -> dict[str, Selector]:
         """Gives the selector of each Service, or of each controller of one kind, by its name."""
