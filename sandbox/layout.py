@@ -123,6 +123,8 @@ class Pace:
     #: Pods with Kubernetes' default toleration are deleted this long after their node has turned
     #: Unknown. None leaves that to the real controller, which takes 300 s.
     toleration: float | None = None
+    #: The API server keeps an Event for this long.
+    event_ttl: float = 3600
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,11 +12,12 @@ from benchmarks import stage
 from benchmarks.workloads.cells import Way
 from benchmarks.workloads.times import Times
 from benchmarks.workloads.watch import Watch
-from sandbox import Cluster, Pool, Sandbox
+from sandbox import Cluster, Pool, Sandbox, wait_for
 from sandbox.kube.admin import Admin
 
 #: As on a real node. At the sandbox's usual pace, hundreds of Leases would take a whole core.
 LEASE_SECONDS = 10
+_PROMPT_SECONDS = 0.015
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,17 @@ class Arena:
         """Returns a name for a pool and a namespace. The policy goes by how it begins."""
         with self._lock:
             return f"{way}{next(self._numbers)}"
+
+    def wait_for_headroom(self) -> None:
+        """Returns when the API server answers promptly. More cells would slow a busy one down."""
+
+        def is_prompt() -> bool:
+            began = time.monotonic()
+            for _ in range(10):
+                self._managed.kube.get("/api/v1/namespaces/default")
+            return (time.monotonic() - began) / 10 < _PROMPT_SECONDS
+
+        wait_for(is_prompt, timeout=600, every=1)
 
     def leave_to_aks(self, node: str) -> None:
         """Switches AKS's own repair on for the node."""

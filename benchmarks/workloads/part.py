@@ -67,6 +67,7 @@ def _compare(
     # The arena closes first, which ends the cells' waits if one of them fails.
     with ThreadPoolExecutor(len(pairs) * len(Way)) as threads, open_arena(folder, times) as arena:
         for shape, event in pairs:
+            arena.wait_for_headroom()
             running.append({})
             for way in Way:
                 running[-1][way] = threads.submit(run_cell, arena, Cell(shape, event, way))

@@ -45,7 +45,11 @@ class Times:
     @property
     def pace(self) -> Pace:
         return Pace(
-            boot=60 / self.speedup, unknown_after=50 / self.speedup, toleration=300 / self.speedup
+            boot=60 / self.speedup,
+            unknown_after=50 / self.speedup,
+            toleration=300 / self.speedup,
+            # The Events of cells that are over would slow down every read of Events.
+            event_ttl=self.drain + self.recovery,
         )
 
     @property

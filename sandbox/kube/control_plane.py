@@ -127,6 +127,7 @@ class ControlPlane:
             "audit-log-path": self._folder.audit(self.name).path,
             # Both make a new object wait for a controller, which a cluster here may not have.
             "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition",
+            "event-ttl": f"{self._pace.event_ttl:g}s",
             "allow-privileged": "true",
         }
         self._start("apiserver", flags)
