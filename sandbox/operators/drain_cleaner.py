@@ -59,7 +59,8 @@ class DrainCleaner:
         answer = {"uid": eviction["uid"], "allowed": True}
         if pod and _is_kafka(pod):
             answer |= {"allowed": False, "status": _DENIAL}
-            if not eviction.get("dryRun"):
+            is_marked = ROLL in pod["metadata"].get("annotations", {})
+            if not (is_marked or eviction.get("dryRun")):
                 mark = {"uid": pod["metadata"]["uid"], "annotations": {ROLL: "true"}}
                 await cluster.plane.api.patch(pod_path(pod), {"metadata": mark})
         return web.json_response(review | {"response": answer})
