@@ -1,7 +1,7 @@
 """No silent holds: a node that is due and held gets one alert, and many get one summary. Pure."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import get_args
@@ -58,17 +58,17 @@ class _Held:
         planned = self.history.outage and self.history.outage.planned
         return "info" if planned and self.reason == Hold.VM_STOPPED else self.words.severity
 
-    @property
-    def has_worsened(self) -> bool:
-        """Says whether a workload has gone down since the node was told of."""
-        return self.hurts and _NOT_PAGED in self.history.alerted
+    def has_worsened(self, spoken_for: Collection[str]) -> bool:
+        """Says whether, since the node was told of, a workload other than these has gone down."""
+        outage = self.history.outage if _NOT_PAGED in self.history.alerted else None
+        return bool(outage and any(e.workload not in spoken_for for e in outage.workloads_down))
 
     @property
     def is_news(self) -> bool:
         told = self.history.alerted
         # Earlier releases stored the bare key, for the holds that have a title of their own.
         again = f"{_TOLD}:{self.key}" in told or self.key in told
-        return self.has_worsened or not (again or (self.words.passes and _TOLD in told))
+        return not (again or (self.words.passes and _TOLD in told))
 
     def told(self, *more: str, paged: bool = False) -> NodeHistory:
         """Marks the hold as told. `paged` says that a critical alert on its pool speaks for it."""
@@ -95,9 +95,17 @@ def tell(
     after, alerts, summaries = dict(histories), dict[str, Alert](), []
     repairs = {repair.node: repair for repair in facts.repairs.values()}
     groups: dict[tuple[str, str], list[_Held]] = defaultdict(list)
+    # A workload that went down with a further node is named by that node's own alert.
+    spoken_for = {
+        each.workload
+        for history in histories.values()
+        if history.outage and _NOT_PAGED not in history.alerted
+        for each in history.outage.workloads_down
+    }
     for name, history in sorted(histories.items()):
-        if (held := _held(history, repairs.get(name), facts)) and held.is_news:
-            if not held.has_worsened and (held.said or _is_covered(held, snapshot, facts)):
+        held = _held(history, repairs.get(name), facts)
+        if held and ((worse := held.has_worsened(spoken_for)) or held.is_news):
+            if not worse and (held.said or _is_covered(held, snapshot, facts)):
                 after[name] = held.told(paged=not held.said and held.reason != Hold.UNREADABLE)
             else:
                 # A foreign VM must not be lost among nodes that wait for a window.

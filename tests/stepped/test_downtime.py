@@ -196,6 +196,17 @@ def test_a_held_node_is_told_of_again_when_its_cover_goes_silent(world, shop, ap
     assert not any(pod.runs_on and pod.runs_on[0].heard for pod in web.pods)
 
 
+def test_but_not_when_that_node_has_an_alert_of_its_own(world, shop, apps):
+    shop.full = True
+    shop.deployment("web", on=apps[:2])
+    hang_unrepaired(apps[0])
+    card_for(world, apps[0])
+    hang_unrepaired(apps[1])
+    world.run("5m")
+    told = [(alert.node, alert.severity) for alert in world.alerts()]
+    assert told == [(apps[0].name, "info"), (apps[1].name, "critical")]
+
+
 def test_a_pod_on_a_node_with_a_slow_clock_is_still_cover(world, shop, apps):
     apps[1].node.clock_error = -span("2m")
     web = shop.deployment("web", on=apps[:2])
