@@ -9,6 +9,8 @@ from tests.world.outages import HOWS, SERVICES
 
 #: The last twelve reach what is rare, such as an outage of an hour.
 SEEDS = [*range(105), 137, 146, 149, 181, 223, 231, 299, 421, 441, 539, 890, 1146]
+#: These crash the app just after ARM has accepted a call.
+SEEDS += [138, 183]
 #: Each of these once found a fault.
 SEEDS += [1715, 4317, 5324, 5910, 6280, 6416, 7048, 7085, 10266, 13524, 14679, 19049, 32241]
 SEEDS += [11368, 57663, 59426, 63202, 66654, 70977, 94032, 94707]
