@@ -64,8 +64,8 @@ def cordon_and_evict[I: Incident](
         left |= work.evict(instead)
     left = {uid: left.get(uid) or action.left() for uid, action in plan.items()}
 
+    unwarned = known is None and work.is_blocked_unwarned(plan, left)
     done = services.now()
-    unwarned = known is None and pass_reads.warns(work.planner)
     after = pass_notes.passed(incident, node, plan, left, progress, now, warn=unwarned)
     refusals = (error for error in failed.values() if surge.is_lasting(error))
     denied = next(refusals, known.refusal if known and terms.surge else None)
@@ -140,6 +140,17 @@ class _Pass:
             stopping = replace(pod, stops_by=now + timedelta(seconds=seconds))
             left[pod.uid] = self._left(stopping, answer)
         return left
+
+    def is_blocked_unwarned(self, plan: Plan, left: dict[str, PodLeft]) -> bool:
+        """Says whether a budget's refusal needs the warning that the first read was too slow for.
+
+        The evictions are out by now, so the read can be given more time.
+        """
+        refused = [p for p in self.pods if left[p.uid].reason in ("budget", "several_budgets")]
+        if not (refused and pass_reads.warns(self.planner)):
+            return False
+        known = pass_reads.workloads_afterwards(self.kube, refused)
+        return known is None or plan_words.is_blocked({p.uid: plan[p.uid] for p in refused}, known)
 
     def given_up(self, plan: Plan, failed: dict[str, Unavailable]) -> list[Pod]:
         """Gives the pods whose release failed, and is not to be tried again in the next pass."""

@@ -86,6 +86,13 @@ def workloads(
     return known
 
 
+def workloads_afterwards(kube: Kube, pods: Sequence[Pod]) -> Workloads | None:
+    """Reads these pods' workloads once no eviction is waiting. Gives None if that fails."""
+    with suppress(Unavailable):
+        return within(_AT_MOST / 2, "The API server", lambda: workload_reads.read(kube, pods))
+    return None
+
+
 def reboots(services: Services, incident: Incident, known: Workloads | None) -> Reboots:
     """Finds the nodes that other repairs take down, if any budget could be misled by them."""
     if not (known and known.budgets):

@@ -7,7 +7,6 @@ from shared.model.models import Eviction, Pod
 from shared.model.text import listing
 from shared.nodes.actions import Do, Plan, PodAction, Why
 from shared.nodes.eviction_rules import Terms
-from shared.workloads import operators
 from shared.workloads.known import Workloads
 
 _BLOCKING = (Why.PROTECTED, Why.FINISHING, Why.OVER_BUDGET, Why.NO_SPARE)
@@ -41,6 +40,11 @@ def at_risk(plan: Plan, known: Workloads, terms: Terms) -> str:
     return "".join(f" {text}: {listing(named, 8)}." for text, named in sentences.items() if named)
 
 
+def is_blocked(plan: Plan, known: Workloads) -> bool:
+    """Says whether a budget will keep a pod for good, and not just until it is that pod's turn."""
+    return any(_obstacle(each, plan, known) for each in plan.values())
+
+
 def likely_answer(pod: Pod, known: Workloads) -> Eviction:
     """Foretells the answer to the pod's eviction from its budgets, where no dry run may be sent."""
     if len(known.budgets.get(pod.uid, ())) > 1:
@@ -68,7 +72,7 @@ def _in_words(action: PodAction, plan: Plan, known: Workloads) -> str:
         for_good = action.stays or left.reason in ("protected", "terminating")
         return f"{'leave it' if for_good else 'evict it later'}: {left.detail or left.reason}"
     if budget := known.stuck_budget(pod):
-        if operator := _moved_by(pod, known):
+        if operator := known.moved_by(pod):
             return f"ask for its eviction, and wait for {operator} to let it go"
         return f"try to evict it, which the budget {budget.name} refuses"
     if _leaves_a_gap(action, plan, known):
@@ -84,16 +88,9 @@ def _obstacle(action: PodAction, plan: Plan, known: Workloads) -> str | None:
     if len(known.budgets.get(pod.uid, ())) > 1:
         return "its budgets overlap"
     budget = known.stuck_budget(pod)
-    if budget is None or pod.workload in _surged(plan) or _moved_by(pod, known):
+    if budget is None or pod.workload in _surged(plan) or known.moved_by(pod):
         return None
     return f"budget {budget.name}"
-
-
-def _moved_by(pod: Pod, known: Workloads) -> str | None:
-    """Names the operator that will lift the pod's budget, or get round it."""
-    operator = operators.operator_of(pod)
-    alone = operator and operator.moves is operators.Moves.AFTER_SWITCHOVER and not known.peers(pod)
-    return operator.name if operator and not alone else None
 
 
 def _leaves_a_gap(action: PodAction, plan: Plan, known: Workloads) -> bool:
@@ -101,7 +98,7 @@ def _leaves_a_gap(action: PodAction, plan: Plan, known: Workloads) -> bool:
     if not known.is_last(pod) or pod.workload in _surged(plan):
         return False
     here = Counter(each.pod.workload for each in plan.values() if each.pod.serving)[pod.workload]
-    in_turn = known.leaves_in_turn(pod, here) or (here > 1 and _moved_by(pod, known))
+    in_turn = known.leaves_in_turn(pod, here) or (here > 1 and known.moved_by(pod))
     return action.stays or not in_turn
 
 

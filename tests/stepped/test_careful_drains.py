@@ -132,11 +132,13 @@ def test_a_pod_whose_budget_can_spare_it_still_gets_all_the_time(world, apps, vm
     assert pod.evicted == at("9m15s")
 
 
-def test_no_false_alarm_for_pods_that_a_budget_moves_in_turn(world, vm):
+@pytest.mark.parametrize("read_takes", ["0s", "2s"])
+def test_no_false_alarm_for_pods_that_a_budget_moves_in_turn(world, vm, read_takes):
     web = Controllers(world).deployment("checkout", on=[vm] * 3, min_available=2)
+    world.wire.stall("kube.budgets", read_takes, times=100)
     vm.schedule("Redeploy")
     world.finish(vm)
-    assert (web.outages, world.alerts("DrainStarted")[0].severity) == ([], "info")
+    assert (web.outages, {alert.severity for alert in world.alerts()}) == ([], {"info"})
 
 
 def test_it_goes_ahead_when_the_obstacle_has_gone(world, vm):
