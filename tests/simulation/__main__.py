@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import groupby
 from textwrap import fill
 
-from tests.simulation import operators, seed, workloads
+from tests.simulation import operators, seed
 
 
 def main():
@@ -24,12 +24,9 @@ def main():
         action="store_true",
         help="print a line for each failing seed as it goes, and no story",
     )
-    kind = parser.add_mutually_exclusive_group()
-    kind.add_argument("--workloads", action="store_true", help="with surge and failover on")
-    kind.add_argument("--operators", action="store_true", help="with repair, drain and cancel")
+    parser.add_argument("--operators", action="store_true", help="with repair, drain and cancel")
     options = parser.parse_args()
-    simulate = workloads.simulate if options.workloads else seed.simulate
-    simulate = operators.simulate if options.operators else simulate
+    simulate = operators.simulate if options.operators else seed.simulate
     if min(options.seeds, options.step, options.jobs) < 1:
         parser.error("--seeds, --step and --jobs are at least 1")
     if options.seeds == 1:

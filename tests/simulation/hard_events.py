@@ -68,7 +68,8 @@ class HardEvents:
                 marked = any(at <= by for at in patched)
                 require(marked, DRAINED, f"the {_name(event)} was due at {due:%T}, yet left open")
                 by += _CORDONS_FIRST
-            late = [pod.label for pod in pods if by < deadline and not _has_left(pod, by)]
+            prompt = [pod for pod in pods if by < deadline and not _may_wait(pod)]
+            late = [pod.label for pod in prompt if not _has_left(pod, by)]
             require(not late, DRAINED, f"the {_name(event)} was due at {due:%T}, yet {late} waited")
         last = deadline - _LAST_CHANCE
         if max(due, node.created + _TO_BE_NAMED + self._poll) <= last and self._is_clear(
@@ -76,6 +77,8 @@ class HardEvents:
         ):
             self._tally["checked: drained in time"] += 1
             there = self._site.kube.workloads.on(machine.name)
+            # A pod whose template names the node comes back each time that it is evicted.
+            there = [pod for pod in there if not (pod.model.pinned and pod not in pods)]
             left = [pod.label for pod in there if not _has_left(pod, deadline)]
             require(node.cordoned, DRAINED, f"the {_name(event)} finds it uncordoned")
             require(not left, DRAINED, f"the {_name(event)} finds {left} never evicted")
@@ -211,11 +214,18 @@ class HardEvents:
         return 2.5 * every if scans_were_held_up or crashed else every + span(20)
 
 
+def _may_wait(pod):
+    """Says whether the pod is given what time there is, or waits for its replacement."""
+    model = pod.model
+    given_time = model.critical or model.protected_by or model.kind in ("Job", "Cluster")
+    return given_time or pod.was_released
+
+
 def _has_left(pod, by):
     """Or was asked to: a budget may say no."""
     if pod.asked or pod.deleted:
         return min(filter(None, (*pod.asked, pod.deleted))) <= by
-    return pod.gone
+    return pod.gone or pod.model.terminating or pod.model.finished
 
 
 def _name(event):

@@ -1,10 +1,15 @@
 """Every check of every cluster, and what they are still waiting for."""
 
+from tests.simulation.acts import Acts
+from tests.simulation.budgets import Budgets
+from tests.simulation.data import Data
+from tests.simulation.fencing import Fencing
 from tests.simulation.hard_events import HardEvents
 from tests.simulation.invariants import Witness
 from tests.simulation.lasting_faults import LastingFaults
 from tests.simulation.violations import BROKE, require
 from tests.simulation.well import WellVms
+from tests.world.controllers import Controllers
 
 
 class Judges:
@@ -16,6 +21,15 @@ class Judges:
         self._events = {site: HardEvents(world, site, policy, diary, tally) for site in sites}
         self._faults = [LastingFaults(world, site, policy, diary, tally) for site in sites]
         self._well = [self.well_vms(world, site, policy) for site in sites]
+        #: By cluster, its workloads and the truth about them.
+        self.shops = {site: Controllers(site) for site in sites}
+        self._of_workloads = []
+        for site, shop in self.shops.items():
+            own = [
+                judge(world, site, shop, policy, diary, tally) for judge in (Fencing, Budgets, Data)
+            ]
+            Acts(world, site, shop, own)
+            self._of_workloads += own
 
     def expect(self, event):
         self._events[event.machine.world].expect(event)
@@ -34,10 +48,12 @@ class Judges:
         busy = any(each.open or each.running or each.marked for each in self._witnesses)
         if busy or self._pending() or self._world.grid.undelivered:
             return False
+        if not all(each.is_at_rest() for each in self._of_workloads):
+            return False
         return not any(each.unrecorded() for each in self._events.values())
 
     def check_the_end(self):
-        for judge in (*self._witnesses, *self._events.values()):
+        for judge in (*self._of_workloads, *self._witnesses, *self._events.values()):
             judge.check_the_end()
         errors = self._world.alerts("internal_error")
         require(not errors, BROKE, [alert.text for alert in errors])

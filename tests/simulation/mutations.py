@@ -6,7 +6,10 @@ from unittest.mock import patch
 
 from repair.failover.proof import Proof
 from repair.workflow import attempts, ladder
+from shared.model.models import OUT_OF_SERVICE
+from shared.model.records import Reboot
 from shared.nodes import marks
+from shared.nodes.careful import Reboots
 from shared.services import Services
 from tests.simulation import violations as must
 from tests.simulation.seed import simulate
@@ -38,6 +41,24 @@ def only_deployments_run_twice(pod, known):
 
 def left_alone(services, kube, pod, known):
     return "left alone"
+
+
+def as_planned(plan, *facts):
+    return plan
+
+
+def without_other_repairs(**nodes):
+    return replace(Reboots(**nodes), sent=(), ahead=())
+
+
+def any_later_success(silence, vm, done):
+    for event in done.events if vm.provisioning == "succeeded" else ():
+        if event.type == "Reboot" and event.status == "completed" and not event.ours:
+            yield Reboot("A Reboot of its VM", event.announced)
+
+
+def same_lease(silence, node, pods):
+    return node.lease_renewed == silence.signs.lease
 
 
 def stop_at_a_bad_row(services, partition, key, error):
@@ -79,12 +100,41 @@ MUTATIONS = {
         must.BROKE,
         {"drain.backstop.follow.node_changed": lambda *args: 1 / 0},
     ),
-}
-
-WORKLOAD_MUTATIONS = {
+    "no budget for pods that stay": (
+        must.BUDGETS,
+        {"shared.nodes.careful.with_reboot": as_planned},
+    ),
+    "no thought of other repairs": (
+        must.BUDGETS,
+        {"shared.nodes.pass_reads.Reboots": without_other_repairs},
+    ),
+    "no turns between drains": (must.BUDGETS, {"shared.nodes.pass_reads._is_first": nothing}),
+    "no budget where a webhook answers": (
+        must.BUDGETS,
+        {"shared.nodes.careful._within_budgets": as_planned},
+    ),
+    "no word of failover's deletions": (
+        must.BUDGETS,
+        {"repair.failover.words._with_removals": lambda failover, *_, **__: failover},
+    ),
+    "no pod is spared": (must.DATA, {"shared.workloads.known.Workloads.losses": lambda *_: []}),
+    "no approval for a local volume": (must.DATA, {"repair.guards.approval.why_needed": nothing}),
+    "every emptyDir is data": (must.MOVED, {"shared.workloads.storage._is_scratch": nothing}),
     "no proof before the taint": (
-        must.ONE_COPY,
+        must.PROVED,
         {"repair.failover.watch.proof": lambda *_: Proof("Sure.")},
+    ),
+    "any later success is proof": (
+        must.PROVED,
+        {"repair.failover.proof._others_reboots": any_later_success},
+    ),
+    "only the Lease is a sign of life": (
+        must.PROVED,
+        {"repair.failover.silence.is_unbroken": same_lease},
+    ),
+    "the taint spares no pod": (
+        must.KEPT,
+        {"repair.failover.rules.DeadNode.taint": lambda *_: OUT_OF_SERVICE},
     ),
     "any pod may run twice": (
         must.ONE_COPY,

@@ -9,11 +9,15 @@ _LADDERS = (
     ["restart", "reimage", "redeploy", "replace"],
     ["replace"],
 )
+#: Whether surge is on, and whether failover is.
+_POWERS = (*[(False, False)] * 3, (True, False), (False, True), *[(True, True)] * 2)
 
 
-def draw(dice):
+def draw(dice, for_workloads):
+    """Draws with the second dice what is done for workloads. Most often that is the default."""
     pick, ladder = dice.choice, dice.choice(_LADDERS)
     responses = ("repair", "repair", "repair", "alert")
+    surge, failover = for_workloads.choice(_POWERS)
     return {
         "mode": "observe" if dice.random() < 0.04 else "enforce",
         "health": {
@@ -37,7 +41,8 @@ def draw(dice):
             "operation_timeout": "8m",
             "unconfirmed_wait": "4m",
             "replace_within": "7m",
-            "drain_timeout": "2m",
+            "drain_timeout": for_workloads.choice(("2m", "4m")),
+            "detach_timeout": "1m",
             "check_every": pick(("40s", "1m")),
         },
         "guards": {
@@ -65,10 +70,13 @@ def draw(dice):
             "spot_taint": dice.random() < 0.8,
             "max_optional": pick(("10%", "1", "2")),
             "delete_blocked_pods": dice.random() < 0.5,
+            "delete_emptydir_data": for_workloads.random() < 0.15,
+            "job_wait": "1m",
             "overstay_after": "5m",
             "check_every": "30s",
             "idle_check_every": "2m",
         },
+        "workloads": {"surge": surge, "failover": failover},
         "app": {
             "scan_every": "1m",
             "inventory_every": "5m",

@@ -14,8 +14,8 @@ from tests.simulation.breakdowns import Breakdowns
 from tests.simulation.chaos import Chaos
 from tests.simulation.diary import Diary
 from tests.simulation.judges import Judges
-from tests.simulation.troubles import Troubles
 from tests.simulation.violations import BROKE, ENDS, TOLD, Violation, require
+from tests.simulation.workload_troubles import WorkloadTroubles
 from tests.world.clock import span
 from tests.world.world import World, told
 
@@ -37,12 +37,13 @@ class Outcome:
 
 def simulate(seed, *, tell=False, judged_by=Judges):
     dice, tally = random.Random(seed), Counter()
-    policy = policies.draw(dice)
+    for_workloads = random.Random(f"workloads {seed}")
+    policy = policies.draw(dice, for_workloads)
     world = _world(dice, policy)
     broken = ending = None
     with world, patch.multiple(logging.getLogger("nodemend"), disabled=True, error=_on_error):
         try:
-            _play(world, policy, dice, tally, judged_by, is_storm(seed))
+            _play(world, policy, dice, for_workloads, tally, judged_by, is_storm(seed))
         except Violation as violation:
             broken, ending = violation.invariant, str(violation)
         except Exception:
@@ -85,21 +86,23 @@ def _world(dice, policy):
     return world
 
 
-def _play(world, policy, dice, tally, judged_by, storm):
+def _play(world, policy, dice, for_workloads, tally, judged_by, storm):
     diary = Diary(world.clock)
     judges = judged_by(world, policy, diary, tally)
-    troubles = Troubles(world, dice, diary, tally, judges.expect)
+    troubles = WorkloadTroubles(
+        world,
+        dice,
+        diary,
+        tally,
+        judges.expect,
+        shops=judges.shops,
+        own_dice=for_workloads,
+        policy=policy,
+    )
     # Dice of their own, so that one more call in the app changes little else of a seed.
     chaos = Chaos(world, random.Random(dice.random()), diary, tally)
     breakdowns = Breakdowns(world, random.Random(dice.random()), diary, tally)
-    if storm:
-        breakdowns.plan_for_storm(*troubles.plan_storm())
-    elif (roll := dice.random()) < 0.42:
-        breakdowns.plan(troubles.plan())
-    elif roll < 0.5:
-        breakdowns.plan_for_cure(*troubles.plan_curable_fault())
-    else:
-        breakdowns.plan_for_event(*troubles.plan_hard_event())
+    _plan(troubles, breakdowns, dice, storm)
     while world.now <= (last := max(troubles.last, breakdowns.over)):
         world.run(last - world.now + span(1))
 
@@ -126,6 +129,23 @@ def _play(world, policy, dice, tally, judged_by, storm):
     judges.check_the_end()
     if diary.bad_rows or any(outage.service == "alerts" for outage in world.outages.all):
         _check_delivery(world)
+
+
+def _plan(troubles, breakdowns, dice, storm):
+    if not storm and (roll := dice.random()) < 0.42:
+        breakdowns.plan(troubles.plan_for_workloads(troubles.plan()))
+        return
+    if storm:
+        when, machine = troubles.plan_storm()
+        breakdowns.plan_for_storm(when, machine)
+    elif roll < 0.5:
+        when, machine = troubles.plan_curable_fault()
+        breakdowns.plan_for_cure(when, machine)
+    else:
+        when, machine, notice = troubles.plan_hard_event()
+        breakdowns.plan_for_event(when, machine, notice)
+        troubles.plan_twist(when, machine, notice)
+    troubles.deploy([machine])
 
 
 def _told_of_a_lost_end(world, diary):
@@ -170,6 +190,7 @@ def _count(world, tally):
             tally.update(f"attempt: {attempt.state}" for attempt in repair.attempts)
             tally[f"cured by: {repair.cured_by}"] += bool(repair.cured_by)
         tally.update(f"drain: {drain.outcome}" for drain in site.drains())
+        tally.update(f"failover: {each.outcome}" for each in site.failovers())
         tally["drain: stored late in a storm"] += sum(
             "Many VMs were preempted" in told(drain) for drain in site.drains()
         )

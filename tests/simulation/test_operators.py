@@ -41,7 +41,7 @@ MUTATIONS = {
         2,
     ),
     "any VM of that name": (must.AS_ASKED, {"shared.model.requests._changed": any_vm}, 3),
-    "no expiry": (must.AS_ASKED, {"shared.model.requests.Request.has_expired": nothing}, 26),
+    "no expiry": (must.AS_ASKED, {"shared.model.requests.Request.has_expired": nothing}, 11),
     "no approval": (must.AS_ASKED, {"repair.guards.approval.why_needed": nothing}, 34),
     "a healthy node gets the whole ladder": (
         must.HEALTHY,

@@ -3,17 +3,16 @@
 from collections import Counter
 
 from tests.simulation.bad_rows import KINDS
+from tests.simulation.catalogue import SHAPES
 from tests.simulation.seed import simulate
 from tests.simulation.troubles import EVENTS, FAULTS
 from tests.world.outages import HOWS, SERVICES
 
-#: The last twelve reach what is rare, such as an outage of an hour.
-SEEDS = [*range(105), 137, 146, 149, 181, 223, 231, 299, 421, 441, 539, 890, 1146]
-#: These crash the app just after ARM has accepted a call.
-SEEDS += [138, 183]
+#: The last ten reach what is rare, such as an outage of an hour.
+SEEDS = [*range(70), 91, 871, 1076, 1423, 1499, 1516, 1575, 1674, 1876, 1968]
 #: Each of these once found a fault.
 SEEDS += [1715, 4317, 5324, 5910, 6280, 6416, 7048, 7085, 10266, 13524, 14679, 19049, 32241]
-SEEDS += [11368, 57663, 59426, 63202, 66654, 70977, 94032, 94707]
+SEEDS += [722, 1018, 11368, 57663, 59426, 63202, 66654, 70977, 94032, 94707]
 
 REACHED = {
     "fault": FAULTS,
@@ -40,11 +39,19 @@ REACHED = {
     "bad row": KINDS,
     "instances": ("one more", "one lost"),
     "clusters": ("two",),
-    "checked": ("drained at once", "drained in time", "repaired or told", "bad row told"),
+    "checked": (
+        *("drained at once", "drained in time", "repaired or told", "bad row told"),
+        *("eviction under a budget", "reboot under a budget", "reboot of a Ready node"),
+        *("removal of data", "wipe of a local volume", "release", "failover's removal"),
+        *("failover's deletion on record", "NoExecute taint", "NoSchedule taint"),
+    ),
+    "workload": SHAPES,
     "trouble": (
         *("aks_repair", "aks_cordon", "cordon", "uncordon", "pause", "upgrade", "host_failure"),
         *("delete_vm", "instance id reused", "change at the last moment"),
         *("register_again", "restless_fault", "healed unseen", "preempt_operation"),
+        *("roll_out", "delete_deployment", "cancel_events", "crash_a_pod"),
+        *("failed_reboot", "unrelated_success", "status_without_lease"),
     ),
     "accident": (
         *("crash", "crash after ARM accepted", "stall", "engine error", "API server error"),

@@ -31,6 +31,12 @@ class Call:
     error: str = ""
     ended: datetime | None = None
     event: object = None
+    #: For somebody else's: what becomes of it, as in a machine's `fates`.
+    fate: str | None = None
+
+    @property
+    def has_succeeded(self):
+        return self.state == "succeeded"
 
     def end(self, error=""):
         if self.state != "running":
@@ -179,10 +185,10 @@ class Arm:
         pool.coming[vm_size], pool.deleted[vm_size] = missing, 0
         self._clock.after("3m", self._finish_growing, pool, missing, vm_size)
 
-    def operate_as_another(self, machine, step):
+    def operate_as_another(self, machine, step, fate=None):
         """As AKS's own repair or a person in the portal would."""
         self._clock.note(machine.name, f"somebody else asks for a {step}")
-        call = Call(self._clock.now, machine, step, "")
+        call = Call(self._clock.now, machine, step, "", fate=fate)
         self._accept(call, "updating")
         self._operate(call)
 
@@ -222,12 +228,12 @@ class Arm:
         if call.state != "running":
             return
         fates = machine.fates.get(call.step) if call in machine.calls else None
-        fate = fates.pop(0) if fates else None
+        fate = fates.pop(0) if fates else call.fate
         if fate == "hang":
             return
         call.event.start()
         if fate is None:
-            machine.reboot(call.step, machine.takes[call.step])
+            machine.reboot(call.step, machine.takes[call.step], by=call)
         error = "" if fate in (None, "no_reboot") else fate
         self._clock.after(machine.takes[call.step], call.end, error)
 

@@ -185,7 +185,7 @@ class Controllers:
     def _evict_for_taints(self, pod):
         node = self._kube.objects.get(pod.node)
         if node is None:
-            pod.gone = bool(pod.node) or pod.model.terminating
+            pod.gone, pod.lost_its_node = bool(pod.node) or pod.model.terminating, bool(pod.node)
             return
         effects, ready = _out_of_service(node), node.ready
         if ready and not effects:

@@ -52,6 +52,11 @@ class Machine:
         self.lapses = 0
         #: How often its disk has been wiped.
         self.wipes = 0
+        #: The operations and events that have rebooted it since its kubelet last reported. None
+        #: stands for a start after it was stopped.
+        self.unheard_reboots = []
+        #: Is called once, when it has next booted.
+        self.after_next_boot = None
         self._downs, self._has_to_register = 0, False
 
     def __repr__(self):
@@ -147,8 +152,9 @@ class Machine:
             self.operation.end("OperationPreempted")
         self.clock.after(node_lingers, self.world.with_api_server, self._drop_node)
 
-    def reboot(self, step, lasts):
+    def reboot(self, step, lasts, *, by=None):
         """Takes the VM down now and starts it after that long."""
+        self.unheard_reboots.append(by)
         self.wipes += step != "restart"
         self.go_down()
         self.clock.after(span(lasts) + span(self.takes["boot"]), self._boot, step, self._downs)
@@ -215,6 +221,7 @@ class Machine:
             node.lease_stopped = node.lease_stopped or self.clock.now
             self.clock.after(GRACE, self._miss_heartbeats, node)
             return
+        self.unheard_reboots.clear()
         if node.lease_stopped:
             self._kube.workloads.clear(self.name, terminating_only=True)
         node.edit(lease_stopped=None, boot_id=self.boot_id)
@@ -264,6 +271,9 @@ class Machine:
         if self.heard and (not self.node or (step == "reimage" and self.pool.registers_anew)):
             self.register()
         self.report()
+        if action := self.after_next_boot:
+            self.after_next_boot = None
+            action()
 
     def _drop_node(self):
         if node := self.node:

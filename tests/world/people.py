@@ -11,6 +11,8 @@ from tests.world.clock import span
 class Operator:
     def __init__(self, clock, table):
         self._clock, self._table = clock, table
+        #: Each machine and step that they have approved.
+        self.approved = set()
 
     def pause(self, length="24h", **scope):
         """Takes `cluster`, `pool`, `node` and `drains`."""
@@ -36,6 +38,8 @@ class Operator:
         answered = approval.answer(repair, approved=approved, by="ada", now=self._clock.now)
         journal.stage(tx, repair, answered)
         tx.commit()
+        if approved:
+            self.approved.add((machine, repair.consent.step))
         return True
 
     def _put(self, partition, kind, key, value):

@@ -57,6 +57,7 @@ class PodObject:
     #: The grace that it was given.
     grace: int | None = None
     gone: bool = False
+    was_released: bool = False
     #: The rest is the truth about a pod that `Controllers` runs.
     workload: object = None
     #: The machine that runs it and on which boot, and when it last started.
@@ -67,6 +68,8 @@ class PodObject:
     has_empty_dir_data: bool = False
     #: When an eviction that was denied made its operator set about deleting it.
     condemned: datetime | None = None
+    #: Whether it went because somebody deleted its Node.
+    lost_its_node: bool = False
 
     @property
     def label(self):
@@ -117,6 +120,8 @@ class Pods:
         self.scale_ups = {}
         #: Gives a controller by its name.
         self.controller = lambda name: None
+        #: Is called with the pod, just before an "eviction" or a "deletion" by the app takes it.
+        self.on_removal = lambda pod, how: None
 
     def add(self, node, name, *, budgets=(), stops_in=2, **fields):
         fields = {"workload": f"Deployment shop/{name.partition('-')[0]}", **fields}
@@ -161,6 +166,7 @@ class Pods:
         mark = annotations.pop(RELEASED)
         mark = msgspec.json.decode(mark, type=Released) if isinstance(mark, str) else mark
         let_go = HASH_LABELS[model.kind] not in labels
+        pod.was_released |= let_go
         deed = "releases" if let_go else "gives back" if mark else "unmarks"
         self._clock.note(pod.node, f"nodemend {deed} {pod.label}")
         argo_cd = {key: value for key, value in annotations.items() if value}
@@ -186,17 +192,25 @@ class Pods:
     def evict(self, model, grace):
         pod = self.find(model)
         pod.asked += (self._clock.now,)
-        if (answer := self.judge(pod, dry_run=False)).outcome != "accepted" or pod.answer:
+        condemned, answer = pod.condemned, self.judge(pod, dry_run=False)
+        accepted = answer.outcome == "accepted" and not pod.answer
+        if accepted or pod.condemned != condemned:
+            self.on_removal(pod, "eviction")
+        if not accepted:
             return answer
         if not pod.model.terminating and pod.model.phase == "Running":
             for budget in pod.budgets:
                 budget.spend(self._clock)
+        if pod.workload and not pod.model.terminating:
+            self._clock.note(pod.node, f"nodemend evicts {pod.label}")
         pod.evicted = pod.evicted or self._clock.now
         self.terminate(pod, grace)
         return Eviction("accepted")
 
     def delete(self, model, grace):
         pod = self.find(model)
+        if not pod.gone:
+            self.on_removal(pod, "deletion")
         pod.deleted = pod.deleted or self._clock.now
         self.terminate(pod, grace)
 
@@ -210,6 +224,7 @@ class Pods:
     def clear(self, node, *, terminating_only=False):
         for pod in self.on(node):
             pod.gone = pod.model.terminating or not terminating_only
+            pod.lost_its_node = not terminating_only
         for pod in self._by_uid.values() if terminating_only else ():  # its kubelet is back
             pod.runs_on = None if pod.gone and pod.node == node else pod.runs_on
         self._server.on_change()

@@ -41,6 +41,10 @@ class ScheduledEvent:
     def pending(self):
         return self.status in ("Scheduled", "Started")
 
+    @property
+    def has_succeeded(self):
+        return self.status == "Completed"
+
     def move(self, notice):
         self.not_before = (self._clock.now + span(notice)).replace(microsecond=0)
         self._become("Scheduled")
@@ -86,7 +90,8 @@ class ScheduledEvent:
         elif self.type in ("Preempt", "Terminate"):
             machine.remove()
         elif self.type != "Freeze" and machine.exists and machine.power == "running":
-            machine.reboot("redeploy" if self.type == "Redeploy" else "restart", _LASTS[self.type])
+            step = "redeploy" if self.type == "Redeploy" else "restart"
+            machine.reboot(step, _LASTS[self.type], by=self)
         self._clock.after(_LASTS.get(self.type, "10s"), self.complete)
 
     def _become(self, status):

@@ -1,7 +1,14 @@
 """One cluster: its API server, its side of ARM and its pools, and the app's rows about it."""
 
 from shared.model.ids import ClusterId, digest
-from shared.model.incidents import CLOSED_DRAINS, CLOSED_REPAIRS, DRAINS, REPAIRS
+from shared.model.incidents import (
+    CLOSED_DRAINS,
+    CLOSED_FAILOVERS,
+    CLOSED_REPAIRS,
+    DRAINS,
+    FAILOVERS,
+    REPAIRS,
+)
 from shared.model.records import HISTORIES
 from shared.storage.store import Transaction
 from tests.world.arm import Arm
@@ -64,6 +71,9 @@ class Site:
 
     def drains(self, machine=None):
         return self._incidents(machine, DRAINS, CLOSED_DRAINS)
+
+    def failovers(self, machine=None):
+        return self._incidents(machine, FAILOVERS, CLOSED_FAILOVERS)
 
     def repair(self, machine):
         (only,) = self.repairs(machine)

@@ -148,7 +148,7 @@ class World(Site):
         lines = self.clock.notes + [
             (entry.time, incident.node, f"[{incident.kind} {incident.id[-4:]}] {entry.message}")
             for site in self.sites
-            for incident in site.repairs() + site.drains()
+            for incident in site.repairs() + site.drains() + site.failovers()
             for entry in incident.timeline
         ]
         lines.sort(key=lambda line: line[0])

@@ -1,0 +1,117 @@
+"""Turns what the app does to a cluster into acts on pods, and shows each to the judges at once."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from shared.model.models import MARK
+from tests.simulation.hard_events import HARD
+from tests.world.controllers import OUT_OF_SERVICE
+
+_CALLS = ("compute.start", "aks.delete_machine")
+_WATCHED = {*_CALLS, "kube.node", "kube.pods", "kube.patch_node", "kube.patch_pod"}
+
+
+class Cause(Enum):
+    """Why the app removes a pod."""
+
+    #: Azure has announced that it takes the VM and its disk.
+    HARD_EVENT = auto()
+    #: ARM holds a step of ours, which cannot be called back.
+    HELD_STEP = auto()
+    FAILOVER = auto()
+    #: Nothing forces it to.
+    CHOICE = auto()
+
+
+@dataclass(frozen=True)
+class Act:
+    machine: object
+    #: The pods that looked Ready when this invocation read the node. None if it never has.
+    looked_ready: set | None
+    #: The run of the repair that acts, if one does.
+    repair: str | None
+
+    def saw_ready(self, pod):
+        return pod.model.serving if self.looked_ready is None else pod in self.looked_ready
+
+
+class Judge:
+    """Is told of each act just before it has its effect on any pod."""
+
+    def removal(self, act, pod, cause, how):
+        """The app takes a pod away, by an "eviction" or a "deletion"."""
+
+    def step(self, act, call):
+        """ARM has accepted a step."""
+
+    def taint(self, act, node, effect):
+        """The app has put the out-of-service taint on a Node."""
+
+    def release(self, pod):
+        """The app has had a ReplicaSet let a pod go."""
+
+    def is_at_rest(self):
+        return True
+
+    def check_the_end(self):
+        """Checks what must hold when people have mended everything."""
+
+
+class Acts:
+    def __init__(self, world, site, shop, judges):
+        self._world, self._site, self._shop, self._judges = world, site, shop, judges
+        shop.pods.on_removal = self._removal
+        world.wire.hooks.append(self._see)
+
+    def _see(self, effect):
+        name, site = effect.name, self._site
+        if not effect.done or name not in _WATCHED or effect.site not in (None, site):
+            return
+        notes = self._world.host.stack[-1].notes
+        if name == "kube.pods" or (name == "kube.node" and self not in notes):
+            pods = (pod for each in self._shop.workloads for pod in each.pods)
+            notes[self] = {pod for pod in pods if pod.model.serving}
+        elif name == "kube.patch_node":
+            self._after_patch(site.kube.patches[-1])
+        elif name == "kube.patch_pod":
+            pod = self._shop.pods.find(effect.args[0])
+            if pod.model.let_go:
+                self._tell("release", pod)
+        elif name in _CALLS:
+            for call in (each for each in site.arm.calls if each.request_id in effect.args):
+                self._tell("step", self._act(call.machine), call)
+
+    def _after_patch(self, patch):
+        before = {taint.effect for taint in patch.taints if taint.key == OUT_OF_SERVICE}
+        for taint in patch.node.taints:
+            if taint.key == OUT_OF_SERVICE and taint.effect not in before:
+                machine = next(each for each in self._site.machines if patch.node in each.nodes)
+                self._tell("taint", self._act(machine), patch.node, taint.effect)
+
+    def _removal(self, pod, how):
+        if pod.workload and pod.node and not (pod.model.terminating or pod.model.finished):
+            machine = [each for each in self._site.machines if each.name == pod.node][-1]
+            act = self._act(machine)
+            self._tell("removal", act, pod, self._cause(act, pod), how)
+
+    def _cause(self, act, pod):
+        machine, node = act.machine, self._site.kube.objects.get(pod.node)
+        fenced = node and any(taint.key == OUT_OF_SERVICE for taint in node.taints)
+        scans = self._world.host.stack[-1].function == "scan_cluster"
+        if scans or (act.repair and fenced):
+            return Cause.FAILOVER
+        events = (e for each in self._site.machines if each.name == pod.node for e in each.events)
+        # Word of an event's end can be late. Until it comes, the mark on the Node names the event.
+        mark = node.annotations.get(MARK, "") if node and not act.repair else ""
+        if any(e.type in HARD and (e.pending or e.type in mark) for e in events):
+            return Cause.HARD_EVENT
+        return Cause.HELD_STEP if machine.awaits_our_step else Cause.CHOICE
+
+    def _act(self, machine):
+        invocation = self._world.host.stack[-1]
+        repair = invocation.run if (invocation.run or "").startswith("repair-") else None
+        return Act(machine, invocation.notes.get(self), repair)
+
+    def _tell(self, act, *args):
+        for judge in self._judges:
+            getattr(judge, act)(*args)

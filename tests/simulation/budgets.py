@@ -1,0 +1,85 @@
+"""Nothing that we choose to do takes a workload below its budget, going by the pods that serve."""
+
+from tests.simulation.acts import Cause, Judge
+from tests.simulation.violations import BUDGETS, require
+from tests.world.clock import span
+
+
+class Budgets(Judge):
+    def __init__(self, world, site, shop, policy, diary, tally):
+        self._world, self._site, self._shop, self._tally = world, site, shop, tally
+        self._step_takes = span(policy["repair"]["operation_timeout"])
+        self._diary = diary
+        self._to_notice = span(policy["health"]["silent_after"]) + 3 * span(
+            policy["app"]["scan_every"]
+        )
+        #: The pods that the app chose to remove, and those that failover has deleted.
+        self._chosen, self._deleted = set(), []
+
+    def removal(self, act, pod, cause, how):
+        if cause is Cause.FAILOVER and how == "deletion":
+            self._deleted.append(pod)
+        if cause in (Cause.CHOICE, Cause.FAILOVER):
+            self._check(act, [pod], how)
+            self._chosen.add(pod)
+
+    def step(self, act, call):
+        self._check(act, self._shop.running_on(act.machine.name, unheard=False), "reboot")
+
+    def check_the_end(self):
+        timelines = "\n".join(
+            entry.message for each in self._site.failovers() for entry in each.timeline
+        )
+        for pod in self._deleted:
+            self._tally["checked: failover's deletion on record"] += 1
+            require(pod.label in timelines, BUDGETS, f"no timeline has the deletion of {pod.label}")
+
+    def _check(self, act, pods, how):
+        going = [pod for pod in pods if pod.serves]
+        for budget in dict.fromkeys(budget for pod in going for budget in pod.budgets):
+            self._tally[f"checked: {how} under a budget"] += 1
+            others = [pod for pod in budget.workload.all_pods if pod not in going]
+            others = [pod for pod in others if budget in pod.budgets]
+            left = [pod for pod in others if pod.serves and not self._is_taken_by_us(pod)]
+            if len(left) >= budget.needs:
+                continue
+            own = [pod for pod in going if budget in pod.budgets]
+            excuse = self._excuse(act, own, budget.needs - len(left), set(others) - set(left))
+            what = f"the {how} of {[pod.label for pod in own]} on {act.machine}"
+            require(excuse, BUDGETS, f"{what} leaves {len(left)} of the {budget.needs} needed")
+            self._world.clock.note("judge", f"excuses {what}: {excuse}")
+            self._tally[f"excused: {excuse}"] += 1
+
+    def _excuse(self, act, going, short_by, lost):
+        if not any(map(act.saw_ready, going)):
+            return "Ready since the read"
+        unseen = (pod for pod in lost if pod.model.serving or act.saw_ready(pod))
+        if sum(not (self._is_taken_by_us(p) or self._was_noticed(p)) for p in unseen) >= short_by:
+            return "a peer was lost unseen"
+        return None
+
+    def _was_noticed(self, pod):
+        """Says whether its node has been silent for so long that any scan would have seen it."""
+        machine, now = pod.runs_on and pod.runs_on[0], self._world.now
+        silent_since = machine and machine.node and machine.node.lease_stopped
+        lately = now - self._to_notice
+        if not silent_since or silent_since > lately or not machine.up:
+            return False
+        hindered = (
+            *(outage.ended or now for outage in self._world.outages.all),
+            *(ended for _, ended, _ in self._diary.accidents),
+            *(crashed for crashed, _ in self._world.host.crashes),
+            *(row.ended or now for row in self._diary.bad_rows),
+        )
+        return all(time < lately for time in hindered)
+
+    def _is_taken_by_us(self, pod):
+        """Says whether a choice of ours has stopped the pod, or is about to."""
+        if pod in self._chosen or not pod.runs_on:
+            return pod in self._chosen
+        now = self._world.now
+        return any(
+            (call.state == "running" and now - call.at < self._step_takes)
+            or (call.state == "succeeded" and call.ended >= pod.started and not pod.runs)
+            for call in pod.runs_on[0].calls
+        )
