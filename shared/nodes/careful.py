@@ -21,11 +21,15 @@ from shared.workloads.operators import Moves
 
 @dataclass(frozen=True, slots=True)
 class Reboots:
-    """The other nodes that repairs of ours take down. Their pods look Ready for up to a minute."""
+    """The other nodes that we take down or drain, whose pods a budget still counts as Ready."""
 
+    #: Those that a repair has sent a step to. Their pods look Ready for up to a minute.
     sent: Collection[str] = frozenset()
     #: Those whose repairs began before this one, and so have the first claim on a budget.
     ahead: Collection[str] = frozenset()
+    #: Those whose drains began before this one. A pod that an operator has been asked to move
+    #: from there stays Ready until the operator gets to it.
+    drained_first: Collection[str] = frozenset()
 
 
 def to_try(plan: Plan) -> list[Pod]:
@@ -108,7 +112,8 @@ def _within_budgets(
     held = {}
     for pod in (pod for pod in pods_to(Do.EVICT, plan) if pod.ready):
         for budget in known.budgets.get(pod.uid, ()):
-            spare, misled = budget.spare_without(reboots.sent), budget.ready_among(reboots.sent)
+            leaving = {*reboots.sent, *(reboots.drained_first if pod.uid in asking else ())}
+            spare, misled = budget.spare_without(leaving), budget.ready_among(leaving)
             # Such an operator may keep a budget that allows nothing, so as to move pods itself.
             its_own = operators.moves(pod) is Moves.ON_EVICTION and budget.never_allows
             if its_own and budget.healthy >= budget.desired and not misled:

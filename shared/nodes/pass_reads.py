@@ -1,13 +1,13 @@
 """The reads that one pass of a drain goes by. None of them may cost another pod its time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 
 from shared.adapters.protocols import Kube
 from shared.model.errors import Unavailable
-from shared.model.incidents import REPAIRS, DrainProgress, Incident, Repair
+from shared.model.incidents import DRAINS, REPAIRS, DrainProgress, Incident, Repair
 from shared.model.models import Node, Pod
 from shared.nodes import workload_reads
 from shared.nodes.careful import Reboots
@@ -94,11 +94,13 @@ def workloads_afterwards(kube: Kube, pods: Sequence[Pod]) -> Workloads | None:
 
 
 def reboots(services: Services, incident: Incident, known: Workloads | None) -> Reboots:
-    """Finds the nodes that other repairs take down, if any budget could be misled by them."""
+    """Finds the nodes that other incidents take down, if any budget could be misled by them."""
     if not (known and known.budgets):
         return Reboots()
-    repairs: Mapping[str, Repair] = services.begin(incident.cluster_id).all(REPAIRS)
-    others = [each for each in repairs.values() if each.node != incident.node]
+    tx = services.begin(incident.cluster_id)
+    others = [each for each in tx.all(REPAIRS).values() if each.node != incident.node]
+    cordoned = set(known.cordoned) - {incident.node}
+    draining: list[Incident] = [*others, *(tx.all(DRAINS).values() if cordoned else ())]
     return Reboots(
         sent={each.node for each in others if _is_rebooting(each)},
         ahead={
@@ -106,7 +108,21 @@ def reboots(services: Services, incident: Incident, known: Workloads | None) -> 
             for each in others
             if (each.opened, each.id) < (incident.opened, incident.id) and not each.well_since
         },
+        drained_first={
+            each.node for each in draining if each.node in cordoned and _is_first(each, incident)
+        },
     )
+
+
+def _is_first(other: Incident, incident: Incident) -> bool:
+    """Says whether the other's drain began first. A first pass gives way to every other drain.
+
+    Each pass cordons before it reads, so of two first passes at least one sees the other.
+    """
+    own, theirs = incident.emptying, other.emptying
+    if own is None:
+        return True
+    return theirs is not None and (theirs.began, other.id) < (own.began, incident.id)
 
 
 def _is_rebooting(repair: Repair) -> bool:

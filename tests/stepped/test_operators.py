@@ -66,6 +66,17 @@ def test_no_broker_is_asked_to_go_while_another_is_down(world, vm, shop, legacy)
     assert (here.untouched, kafka.fewest) == (True, 2)
 
 
+def test_two_drains_at_once_ask_a_webhook_for_one_pod_at_a_time(world, shop):
+    world.configure("drain: {events: {reboot: drain}, max_optional: 2}")
+    vms = machines(world, 0, 1, 2)
+    redis = shop.unknown_operator("redis", on=vms, webhook=True, min_available=2)
+    for vm in vms[:2]:
+        vm.schedule("Reboot", "10m")
+    world.run("15m")
+    assert [world.drain(vm).outcome for vm in vms[:2]] == ["drained", "drained"]
+    assert redis.fewest == 2
+
+
 @pytest.mark.parametrize("webhook", [False, True], ids=["a budget", "a webhook that asks none"])
 def test_an_unknown_operator_loses_one_pod_at_a_time(world, vm, shop, webhook):
     redis = shop.unknown_operator(
