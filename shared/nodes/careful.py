@@ -21,7 +21,7 @@ from shared.workloads.operators import Moves
 
 @dataclass(frozen=True, slots=True)
 class Reboots:
-    """The other nodes that we take down or drain, whose pods a budget still counts as Ready."""
+    """The other nodes that are down or are going, whose pods a budget still counts as Ready."""
 
     #: Those that a repair has sent a step to. Their pods look Ready for up to a minute.
     sent: Collection[str] = frozenset()
@@ -30,6 +30,12 @@ class Reboots:
     #: Those whose drains began before this one. A pod that an operator has been asked to move
     #: from there stays Ready until the operator gets to it.
     drained_first: Collection[str] = frozenset()
+    #: Those that the last scan found down or silent. A silent node's pods go on looking Ready.
+    quiet: Collection[str] = frozenset()
+
+    @property
+    def down(self) -> set[str]:
+        return {*self.sent, *self.quiet}
 
 
 def to_try(plan: Plan) -> list[Pod]:
@@ -54,7 +60,7 @@ def with_reboot(plan: Plan, pods: Sequence[Pod], known: Workloads | None, reboot
     for budget, own in _by_budget(staying, known).items():
         # Kubernetes cannot count a DaemonSet's pods against maxUnavailable or a percentage.
         uncountable = budget.failing and all(pod.stays for pod in own)
-        spare = budget.spare_without({*reboots.sent, *reboots.ahead})
+        spare = budget.spare_without({*reboots.down, *reboots.ahead})
         if len(own) > spare and not uncountable:
             about = f"{_named(budget)}, which can spare {counted(max(0, spare), 'pod')}"
             held |= {pod.uid: wait(pod, Why.OVER_BUDGET, about) for pod in own}
@@ -112,7 +118,7 @@ def _within_budgets(
     held = {}
     for pod in (pod for pod in pods_to(Do.EVICT, plan) if pod.ready):
         for budget in known.budgets.get(pod.uid, ()):
-            leaving = {*reboots.sent, *(reboots.drained_first if pod.uid in asking else ())}
+            leaving = {*reboots.down, *(reboots.drained_first if pod.uid in asking else ())}
             spare, misled = budget.spare_without(leaving), budget.ready_among(leaving)
             # Such an operator may keep a budget that allows nothing, so as to move pods itself.
             its_own = operators.moves(pod) is Moves.ON_EVICTION and budget.never_allows

@@ -9,6 +9,7 @@ from shared.adapters.protocols import Kube
 from shared.model.errors import Unavailable
 from shared.model.incidents import DRAINS, REPAIRS, DrainProgress, Incident, Repair
 from shared.model.models import Node, Pod
+from shared.model.records import SNAPSHOT
 from shared.nodes import workload_reads
 from shared.nodes.careful import Reboots
 from shared.nodes.eviction_rules import Terms, to_evict
@@ -94,14 +95,16 @@ def workloads_afterwards(kube: Kube, pods: Sequence[Pod]) -> Workloads | None:
 
 
 def reboots(services: Services, incident: Incident, known: Workloads | None) -> Reboots:
-    """Finds the nodes that other incidents take down, if any budget could be misled by them."""
+    """Finds the other nodes that are down or going, if any budget could be misled by them."""
     if not (known and known.budgets):
         return Reboots()
     tx = services.begin(incident.cluster_id)
     others = [each for each in tx.all(REPAIRS).values() if each.node != incident.node]
     cordoned = set(known.cordoned) - {incident.node}
     draining: list[Incident] = [*others, *(tx.all(DRAINS).values() if cordoned else ())]
+    snapshot = tx.get(SNAPSHOT)
     return Reboots(
+        quiet=snapshot.quiet.keys() - {incident.node} if snapshot else (),
         sent={each.node for each in others if _is_rebooting(each)},
         ahead={
             each.node

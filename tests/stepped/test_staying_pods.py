@@ -96,6 +96,19 @@ def test_two_repairs_do_not_both_take_the_one_pod_that_a_budget_spares(world, sh
     assert [machine.steps for machine in apps[:2]] == [["restart"]] * 2
 
 
+@pytest.mark.parametrize("own", [{"empty_dir": True}, {}], ids=["stays", "is evicted"])
+def test_a_pod_on_a_silent_node_is_no_spare_although_it_looks_ready(
+    world, terminal, shop, apps, own
+):
+    web = shop.deployment("web", on=apps[:3], min_available=2, **own)
+    apps[1].node.label("nodemend/skip")
+    apps[1].fail("silent")
+    world.run("3m")
+    terminal.repair(apps[0])
+    assert (world.finish(apps[0]).outcome, apps[0].calls) == ("handed_over", [])
+    assert web.fewest == 2
+
+
 def test_before_a_wipe_a_pod_with_data_is_evicted_since_staying_would_save_nothing(world, shop, vm):
     cache = shop.deployment("cache", on=[vm], empty_dir=True)
     (pod,), bare = cache.pods, vm.add_pod("bare", workload=None)
