@@ -120,7 +120,9 @@ def terms_while_held(repair: Repair, node: Node | None, rules: Rules) -> Terms |
     came_back = node.boot_id == last.boot_id and node.lease_renewed != last.heartbeat
     drained_before = progress is not None and progress.began <= last.at
     left_alone = rules.mode == "observe" or checks.exemption(node, rules)
-    if not came_back or drained_before or left_alone or was_uncordoned(repair, node):
+    # A call whose answer was lost may never have reached ARM. One that did shows on the VM.
+    held = came_back and (last.state == "running" or last.stirred)
+    if not held or drained_before or left_alone or was_uncordoned(repair, node):
         return None
     why = f"ahead of our {last.step}, which Azure has accepted and not begun"
     usual = terms_for(rules, why=why, hard=True, deadline=last.at + _HELD_FOR[last.spec.raises])

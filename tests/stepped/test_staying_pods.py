@@ -214,6 +214,16 @@ def test_otherwise_a_held_restart_drains_nothing(world, terminal, vm, why):
     assert (pod.untouched, vm.node.cordoned) == (True, False)
 
 
+def test_a_step_that_never_reached_arm_drains_nothing(world, vm):
+    world.configure("repair: {ladder: [reimage]}")
+    pod, lost = vm.add_pod(empty_dir=True), world.wire.crash("compute.start")
+    vm.fail("hung")
+    world.run_until(lambda: lost.hits)
+    vm.mend()
+    assert (world.finish(vm).outcome, vm.calls) == ("recovered", [])
+    assert (pod.untouched, world.kube.patches) == (True, [])
+
+
 # Pods that are still stopping.
 
 
