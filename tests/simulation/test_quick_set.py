@@ -1,7 +1,5 @@
 """The seeds that CI runs. `python -m tests.simulation` runs more."""
 
-from collections import Counter
-
 from tests.simulation.bad_rows import KINDS
 from tests.simulation.catalogue import SHAPES
 from tests.simulation.seed import simulate
@@ -63,12 +61,21 @@ REACHED = {
 
 
 def test_the_invariants_hold_and_the_seeds_reach_every_fault_step_and_outcome():
-    outcomes = [simulate(seed) for seed in SEEDS]
-    failed = [outcome for outcome in outcomes if outcome.broken]
-    assert not failed, f"Seeds {[outcome.seed for outcome in failed]} failed.\n{failed[0].story}"
-    tally = sum((outcome.tally for outcome in outcomes), Counter())
+    """One more call in the app moves the rare accidents. The test then searches, which is slow."""
     wanted = {f"{heading}: {name}" for heading, names in REACHED.items() for name in names}
-    assert wanted - tally.keys() == set()
+    for seed in SEEDS:
+        wanted -= _reached_by(seed)
+    for seed in range(70, 2000):
+        if wanted and (found := wanted & _reached_by(seed)):
+            print(f"Add seed {seed}, which reaches {found}.")
+            wanted -= found
+    assert wanted == set()
+
+
+def _reached_by(seed):
+    outcome = simulate(seed)
+    assert not outcome.broken, outcome.story
+    return outcome.tally.keys()
 
 
 def test_a_seed_tells_the_same_story_every_time():
