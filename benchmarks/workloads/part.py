@@ -54,8 +54,6 @@ def run(options: argparse.Namespace) -> Results:
     with TemporaryDirectory(prefix="nodemend-bench-") as scratch:
         folder = options.keep or Path(scratch)
         comparisons = _compare(pairs, folder, times, options.every)
-        stories = (_story(each, way) for each in comparisons for way in Way)
-        (folder / "timelines.txt").write_text("\n\n".join(stories) + "\n")
     return [table.catalogue(shapes), *_judge(comparisons, times)]
 
 
@@ -64,13 +62,21 @@ def _compare(
 ) -> list[Comparison]:
     """The ways of one comparison start one after another, so a busy moment hits them alike."""
     running: list[dict[Way, Future[Outcome]]] = []
+
+    def run_and_note(cell: Cell) -> Outcome:
+        outcome = run_cell(arena, cell)
+        with (folder / "timelines.txt").open("a") as file:
+            file.write(f"{_story(cell, outcome)}\n\n")
+        return outcome
+
     # The arena closes first, which ends the cells' waits if one of them fails.
     with ThreadPoolExecutor(len(pairs) * len(Way)) as threads, open_arena(folder, times) as arena:
+        (folder / "timelines.txt").write_text("")
         for shape, event in pairs:
             arena.wait_for_headroom()
             running.append({})
             for way in Way:
-                running[-1][way] = threads.submit(run_cell, arena, Cell(shape, event, way))
+                running[-1][way] = threads.submit(run_and_note, Cell(shape, event, way))
                 time.sleep(every)
             for future in (f for futures in running for f in futures.values() if f.done()):
                 future.result()  # a cell that has failed ends the run now
@@ -86,8 +92,8 @@ def _judge(comparisons: list[Comparison], times: Times) -> Results:
     results: Results = [table.results(comparisons, worse + not_zero)]
     by_cell = {(each.shape.name, each.event): each for each in comparisons}
     for miss in worse + not_zero:
-        comparison = by_cell[miss.cell.shape.name, miss.cell.event]
-        results.append(f"MISSED {miss.why}, in {_story(comparison, miss.cell.way)}")
+        outcome = by_cell[miss.cell.shape.name, miss.cell.event].outcomes[miss.cell.way]
+        results.append(f"MISSED {miss.why}, in {_story(miss.cell, outcome)}")
     could_surge = sum(verdict.could_surge(each, times) for each in comparisons)
     results.append(f"{len(comparisons)} comparisons, with room and time to surge in {could_surge}.")
     for event in dict.fromkeys(each.event for each in comparisons):
@@ -100,8 +106,6 @@ def _judge(comparisons: list[Comparison], times: Times) -> Results:
     ]
 
 
-def _story(comparison: Comparison, way: Way) -> str:
-    outcome = comparison.outcomes[way]
+def _story(cell: Cell, outcome: Outcome) -> str:
     figures = f"{outcome.down:.1f} s down, {outcome.below_budget:.1f} s below budget"
-    heading = f"{Cell(comparison.shape, comparison.event, way)}: {figures}, {outcome.ending}"
-    return "\n".join([heading, *outcome.story])
+    return "\n".join([f"{cell}: {figures}, {outcome.ending}", *outcome.story])

@@ -66,10 +66,13 @@ class Shape:
     needs_a_person: bool = False
 
     def manifests(self, site: Site) -> list[Json]:
+        return [made for build in self.builders for made in build(self, site)]
+
+    def budget_manifests(self, site: Site) -> list[Json]:
         budgets = [apps.budget(site.name, APP, spec) for spec in self.budgets]
         for number, budget in enumerate(budgets, 1):
             budget["metadata"]["name"] = f"budget-{number}"
-        return [*budgets, *(made for build in self.builders for made in build(self, site))]
+        return budgets
 
     def can_surge_within(self, seconds: float) -> bool:
         """Says whether a second copy can be available with the old pod's whole grace to spare."""

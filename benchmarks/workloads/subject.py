@@ -33,11 +33,16 @@ class Subject:
         )
         nodes = self._box.add_pool(pool, self._side.cluster)
         kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
-        self._manifests = shape.manifests(Site(name, nodes[0]))
+        site = Site(name, nodes[0])
+        self._manifests = shape.manifests(site)
         for manifest in self._manifests:
             kube.create(manifest)
         if not self._side.watch.sees(self.is_whole, _SECONDS_TO_DEPLOY):
             raise SandboxFailure(f"The pods of {cell} did not start in the namespace {name}.")
+        # Only now, because a change to a pod under two budgets updates just one of them.
+        for budget in shape.budget_manifests(site):
+            kube.create(budget)
+            self._manifests.append(budget)
         if shape.spare:
             self._box.add_nodes(name, shape.spare, self._side.cluster)
         time.sleep(arena.times.scan)  # nodemend has known a real node for a while
