@@ -129,10 +129,16 @@ class Requests:
                 excused = unseen or asked or self._was_resumed(machine)
                 require(excused or not same, CANCELLED, f"the fault of {machine} is repaired again")
         events = [e for m in self._machines(row["node"]) for e in m.events]
-        if kind == "drain" and sum(event.type == row["event_type"] for event in events) == 1:
+        alike = [event for event in events if kind == "drain" and event.type == row["event_type"]]
+        if len(alike) == 1 and not self._passes_for_another(alike[0]):
             earlier = (r for r in self._rows_of(row["node"]) if r["id"] in self._cancelled)
             again = any(each.get("event_type") == row["event_type"] for each in earlier)
             require(not again, CANCELLED, f"the drain of {row['node']} is opened again")
+
+    def _passes_for_another(self, event):
+        """Says whether Event Grid first told of it at a new time, and no EventId links the two."""
+        sent = [each for _, each in self._world.grid.delivered if each.get("EventId") == event.id]
+        return not event.ids and bool(sent) and sent[0]["NotBefore"] != event.first_date
 
     def _was_resumed(self, machine):
         return any(

@@ -36,6 +36,7 @@ class ScheduledEvent:
         self.would_show = "condition" in self.via and machine.heard and bool(machine.node)
         machine.events.append(self)
         self.move(notice)
+        self.first_date = self.date()
 
     @property
     def pending(self):
