@@ -30,7 +30,7 @@ class Reboots:
     #: Those whose drains began before this one. A pod that an operator has been asked to move
     #: from there stays Ready until the operator gets to it.
     drained_first: Collection[str] = frozenset()
-    #: Those that the last scan found down or silent. A silent node's pods go on looking Ready.
+    #: Those that the last scan found down or silent, and those that Azure has just taken down.
     quiet: Collection[str] = frozenset()
 
     @property

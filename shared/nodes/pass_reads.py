@@ -9,12 +9,14 @@ from shared.adapters.protocols import Kube
 from shared.model.errors import Unavailable
 from shared.model.incidents import DRAINS, REPAIRS, DrainProgress, Incident, Repair
 from shared.model.models import Node, Pod
-from shared.model.records import SNAPSHOT
+from shared.model.notices import REMOVALS
+from shared.model.records import SNAPSHOT, VM_EVENTS
 from shared.nodes import workload_reads
 from shared.nodes.careful import Reboots
 from shared.nodes.eviction_rules import Terms, to_evict
 from shared.nodes.plan import Planner
 from shared.services import ARM_PATIENCE, Services
+from shared.storage.store import Transaction
 from shared.threads import within
 from shared.workloads import surge
 from shared.workloads.known import Workloads
@@ -23,6 +25,9 @@ from shared.workloads.known import Workloads
 _TO_WARN = timedelta(minutes=1)
 #: In seconds, how long a pass waits for its workloads to be read.
 _BRIEFLY, _AT_MOST = 1.0, 10.0
+_TAKE_A_VM_DOWN = ("Reboot", "Redeploy", *REMOVALS)
+#: Kubernetes marks a dead node's pods as not Ready within this time.
+_UNNOTICED = timedelta(minutes=1)
 
 
 def pods_on(
@@ -103,8 +108,9 @@ def reboots(services: Services, incident: Incident, known: Workloads | None) -> 
     cordoned = set(known.cordoned) - {incident.node}
     draining: list[Incident] = [*others, *(tx.all(DRAINS).values() if cordoned else ())]
     snapshot = tx.get(SNAPSHOT)
+    quiet = {*(snapshot.quiet if snapshot else ()), *_just_taken_down(services, tx, incident)}
     return Reboots(
-        quiet=snapshot.quiet.keys() - {incident.node} if snapshot else (),
+        quiet=quiet - {incident.node},
         sent={each.node for each in others if _is_rebooting(each)},
         ahead={
             each.node
@@ -115,6 +121,20 @@ def reboots(services: Services, incident: Incident, known: Workloads | None) -> 
             each.node for each in draining if each.node in cordoned and _is_first(each, incident)
         },
     )
+
+
+def _just_taken_down(services: Services, tx: Transaction, incident: Incident) -> list[str]:
+    """Gives the nodes whose VMs Azure took down so lately that Kubernetes has not noticed."""
+    now = services.now()
+    machines = {
+        key
+        for key, row in tx.all(VM_EVENTS).items()
+        for event in row.events
+        if event.type in _TAKE_A_VM_DOWN and not event.ours and event.ending != "canceled"
+        if (began := event.started or event.not_before) and began <= now < began + _UNNOTICED
+    }
+    nodes = services.kube(incident.cluster_id).nodes() if machines else []
+    return [node.name for node in nodes if node.machine and node.machine.key in machines]
 
 
 def _is_first(other: Incident, incident: Incident) -> bool:

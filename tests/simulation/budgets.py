@@ -59,19 +59,38 @@ class Budgets(Judge):
         return None
 
     def _was_noticed(self, pod):
-        """Says whether its node has been silent for so long that any scan would have seen it."""
-        machine, now = pod.runs_on and pod.runs_on[0], self._world.now
-        silent_since = machine and machine.node and machine.node.lease_stopped
-        lately = now - self._to_notice
-        if not silent_since or silent_since > lately or not machine.up:
+        """Says whether the app had the means to know that the pod's node is down."""
+        if not (machine := pod.runs_on and pod.runs_on[0]):
             return False
+        silent_since = machine.up and machine.node and machine.node.lease_stopped
+        lately = self._world.now - self._to_notice
+        if silent_since and silent_since <= lately:
+            return self._is_unhindered(lately)
+        return not machine.up and any(
+            event.status == "Started"
+            and event.type != "Freeze"
+            and self._was_told_of(event)
+            and self._is_unhindered(event.announced)
+            for event in machine.events
+            if not event.ours
+        )
+
+    def _was_told_of(self, event):
+        return any(
+            sent.get("EventId") == event.id and sent["NotBefore"] == event.date()
+            for at, sent in self._world.grid.delivered
+            if at < event.not_before
+        )
+
+    def _is_unhindered(self, since):
+        now = self._world.now
         hindered = (
             *(outage.ended or now for outage in self._world.outages.all),
             *(ended for _, ended, _ in self._diary.accidents),
             *(crashed for crashed, _ in self._world.host.crashes),
             *(row.ended or now for row in self._diary.bad_rows),
         )
-        return all(time < lately for time in hindered)
+        return all(time < since for time in hindered)
 
     def _is_taken_by_us(self, pod):
         """Says whether a choice of ours has stopped the pod, or is about to."""

@@ -109,6 +109,15 @@ def test_a_pod_on_a_silent_node_is_no_spare_although_it_looks_ready(
     assert web.fewest == 2
 
 
+@pytest.mark.parametrize("own", [{"empty_dir": True}, {}], ids=["stays", "is evicted"])
+def test_a_pod_that_azure_has_just_rebooted_is_no_spare(world, terminal, shop, apps, own):
+    web = shop.deployment("web", on=apps[:3], min_available=2, **own)
+    apps[1].schedule("Reboot", "1m")
+    world.run("1m")
+    terminal.repair(apps[0])
+    assert (world.finish(apps[0]).cured_by, web.fewest) == ("restart", 2)
+
+
 def test_before_a_wipe_a_pod_with_data_is_evicted_since_staying_would_save_nothing(world, shop, vm):
     cache = shop.deployment("cache", on=[vm], empty_dir=True)
     (pod,), bare = cache.pods, vm.add_pod("bare", workload=None)
