@@ -41,7 +41,7 @@ repair:
   operation_timeout: 45m      # an operation that runs longer goes to a person
   unconfirmed_wait: 25m       # how long to watch a VM when it is unknown whether ARM got a call
   replace_within: 20m         # for the pool to get a new Ready node after `replace`
-  drain_timeout: 10m          # for draining a node that still runs pods before its repair
+  drain_timeout: 10m          # a repair goes to a person if its drain moves no pod for this long
   detach_timeout: 5m          # after that drain, for the evicted pods' disks to come off the VM
   evidence_timeout: 20s       # for saving evidence; the repair then goes on without the rest
   check_every: 15s            # how often a running repair checks its node

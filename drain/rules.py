@@ -270,9 +270,9 @@ def over(drain: Drain) -> str:
 def summary(emptying: DrainProgress) -> str:
     left = [str(pod) for pod in emptying.left]
     if left:
-        text = (
-            f"{len(left)} of {counted(max(emptying.pods, len(left)), 'pod')} did not leave in time"
-        )
+        spared = all(pod.reason == "spared" for pod in emptying.left)
+        text = f"{len(left)} of {counted(max(emptying.pods, len(left)), 'pod')} "
+        text += "stayed on purpose" if spared else "did not leave in time"
         text += f": {listing(left, 20)}."
     else:
         text = f"The node is empty, after evicting {counted(emptying.pods, 'pod')}."

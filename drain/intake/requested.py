@@ -48,7 +48,7 @@ def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Re
         not_before=None,
         announced=now,
     )
-    cause = request.asked.says("asked for a drain")
+    cause = request.asked.says(f"asked for a drain{_with_flag(request)}")
     drain = Drain(
         id=incident_id("drain", cluster, node.name, now, event.key),
         cluster=str(cluster),
@@ -88,6 +88,10 @@ def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Re
     # drain.max_optional counts it, and does not hold it: a person has seen what else is closed.
     opened = replace(drain, admitted=now).noted(now, Reason.REQUESTED, message)
     return Proposal(preview, None, opened, claim)
+
+
+def _with_flag(request: Request) -> str:
+    return ", with --delete-emptydir-data" if request.delete_emptydir_data else ""
 
 
 def _about_emptydirs(would: Forecast, terms: Terms) -> list[str]:
@@ -131,7 +135,9 @@ def _joining(
         f"That becomes {span(request.length)} from now.",
         *[_LOSES_DATA] * request.delete_emptydir_data,
     )
-    message = request.asked.says(f"asked to keep the node closed until {moment(until)}")
+    message = request.asked.says(
+        f"asked to keep the node closed until {moment(until)}{_with_flag(request)}"
+    )
     deletes = running.delete_emptydir_data or request.delete_emptydir_data
     after = replace(running, until=until, delete_emptydir_data=deletes)
     after = after.noted(now, Reason.REQUESTED, message)

@@ -45,6 +45,8 @@ def _harm(action: PodAction, dead: DeadNode) -> str | None:
         return None
     if pod.workload is None and pod.runs_to_end:
         return f"{pod.label} may still be running, and nothing would start it again"
+    if pod.is_protected(dead.due):
+        return f"{pod.label} may still be running, and it has {pod.protected_by}"
     for budget in dead.known.budgets.get(pod.uid, ()):
         if budget.healthy - budget.ready_among([dead.node.name]) < budget.desired:
             return f"{pod.label} may still be running, and the budget {budget.name} cannot spare it"

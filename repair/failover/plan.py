@@ -54,12 +54,17 @@ class PodAction:
 def action_for(pod: Pod, known: Workloads) -> PodAction:
     if why := _why_left(pod, known):
         return PodAction(pod, Do.LEAVE, why)
-    if not (pod.terminating or copies.why_not_twice(pod, known)):
+    if not (pod.terminating or why_not_at_once(pod, known)):
         return PodAction(pod, Do.REPLACE, Why.MAY_RUN_TWICE)
     if pod.tolerates_out_of_service and not pod.terminating:
         return PodAction(pod, Do.LEAVE, Why.TOLERATES_TAINT)
     awaited = copies.waits_for_old_pod(pod, known)
     return PodAction(pod, Do.FREE, Why.AWAITED if awaited else Why.NOT_TWICE)
+
+
+def why_not_at_once(pod: Pod, known: Workloads) -> str | None:
+    """Says why the pod is not evicted for as long as it may still be running."""
+    return f"it has {pod.protected_by}" if pod.protected_by else copies.why_not_twice(pod, known)
 
 
 def _why_left(pod: Pod, known: Workloads) -> Why | None:

@@ -5,13 +5,12 @@ from dataclasses import replace
 from datetime import datetime
 from itertools import batched
 
-from repair.failover.plan import Do, PodAction, Why
+from repair.failover.plan import Do, PodAction, Why, why_not_at_once
 from repair.failover.rules import DeadNode
 from shared.model.incidents import Failover, PodFate
 from shared.model.models import OUT_OF_SERVICE, Taint
 from shared.model.reasons import Reason, Severity
 from shared.model.text import listing
-from shared.workloads import copies
 
 #: So many names, each with a reason, fit in one entry of a timeline.
 _PER_ENTRY = 8
@@ -35,7 +34,7 @@ def planned(action: PodAction, dead: DeadNode, *, restarts: bool) -> str:
         return f"leave it to Kubernetes, since {_WHY_LEFT[action.why]}"
     if action.why is Why.AWAITED and restarts:
         return "restart the VM, and free it once that proves it off"
-    why = copies.why_not_twice(action.pod, dead.known) or "it is terminating"
+    why = why_not_at_once(action.pod, dead.known) or "it is terminating"
     return f"free it only once it is proved off, since {why}"
 
 

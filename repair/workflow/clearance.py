@@ -32,7 +32,7 @@ _HELD_FOR = {
     "Redeploy": timedelta(minutes=10),
     "Terminate": timedelta(),
 }
-_UNBLOCK = "Move the pods named, add a replica, or ease their budget."
+_UNBLOCK = "Move the pods named or let them finish. If a budget is named, ease it or add a replica."
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +98,8 @@ def with_evidence(repair: Repair, wanted: Try, now: datetime) -> tuple[Repair, S
 def drain_terms(rules: Rules, step: Step | None) -> Terms:
     """Gives the terms of the drain before a step."""
     usual = terms_for(rules, why="before the repair", hard=False, deadline=None)
-    return replace(usual, spares=spared(rules, step), reboots=True)
+    wipes = step is not None and STEPS[step].wipes_disk
+    return replace(usual, spares=spared(rules, step), reboots=True, wipes=wipes)
 
 
 def with_new_drain_time(repair: Repair, now: datetime) -> Repair:
@@ -106,7 +107,7 @@ def with_new_drain_time(repair: Repair, now: datetime) -> Repair:
     progress, last = repair.emptying, repair.last
     if not (progress and last and progress.began <= last.at):
         return repair
-    return replace(repair, emptying=replace(progress, began=now, emptied=None))
+    return replace(repair, emptying=replace(progress, began=now, emptied=None, advanced=None))
 
 
 def terms_while_held(repair: Repair, node: Node | None, rules: Rules) -> Terms | None:
@@ -126,7 +127,7 @@ def terms_while_held(repair: Repair, node: Node | None, rules: Rules) -> Terms |
         return None
     why = f"ahead of our {last.step}, which Azure has accepted and not begun"
     usual = terms_for(rules, why=why, hard=True, deadline=last.at + _HELD_FOR[last.spec.raises])
-    return replace(usual, spares=spared(rules, last.step))
+    return replace(usual, spares=spared(rules, last.step), wipes=last.spec.wipes_disk)
 
 
 def after_detaching(
@@ -152,15 +153,18 @@ def after_evicting(
 ) -> Try | Wait | End:
     assert repair.emptying
     left = [pod for pod in repair.emptying.left if pod.reason != "spared"]
-    in_time = now < repair.emptying.began + rules.repair.drain_timeout
-    # A pod that is stuck past its grace is often the very fault, and is not waited for.
-    stopping = [pod for pod in left if pod.stops_by and now < pod.stops_by]
-    if not in_time and (blocked := _blocked(left, deadline(repair, rules, now))):
-        limit = f"{span(rules.repair.drain_timeout)} (repair.drain_timeout)"
+    stuck_at = (repair.emptying.advanced or repair.emptying.began) + rules.repair.drain_timeout
+    # One check before the repair's own limit, so that the card can still name the pods.
+    last_check = deadline(repair, rules, now) - 2 * drain_pace(rules)
+    in_time = now < min(stuck_at, last_check)
+    if not in_time and (blocked := _blocked(left, now)):
+        limit = f"has made no headway in {span(rules.repair.drain_timeout)} (repair.drain_timeout)"
+        if now < stuck_at:
+            limit = f"is not done after {span(rules.repair.time_limit)} (repair.time_limit)"
         nothing = "" if repair.emptying.committed else " No pod was evicted."
-        message = f"It could not be drained in {limit}: {listing(blocked)}.{nothing}"
+        message = f"Its drain {limit}: {listing(blocked)}.{nothing}"
         return End(Outcome.HANDED_OVER, message, advice=_UNBLOCK)
-    if (left and in_time) or stopping or before.emptying is None:
+    if (left and in_time) or before.emptying is None:
         return Wait("Draining the node.", every=drain_pace(rules), before=wanted.step)
     return wanted
 
@@ -169,12 +173,15 @@ def drain_pace(rules: Rules) -> timedelta:
     return min(rules.drain.check_every, rules.repair.check_every)
 
 
-def _blocked(left: Sequence[PodLeft], last_attempt: datetime) -> list[str]:
-    """Names the pods that will not be gone in time for an attempt, and those that wait for them."""
-    stopping_late = [
+def _blocked(left: Sequence[PodLeft], now: datetime) -> list[str]:
+    """Names the pods that hold the drain, and then those that wait for them.
+
+    A pod that is stuck past its grace is often the very fault, and does not count.
+    """
+    stopping = [
         f"{pod.pod} (terminating, with grace until {moment(pod.stops_by)})"
         for pod in left
-        if pod.stops_by and pod.stops_by >= last_attempt
+        if pod.stops_by and pod.stops_by > now
     ]
     held = sorted(left, key=lambda pod: pod.reason == "queued")
-    return [*stopping_late, *(str(pod) for pod in held if pod.reason != "terminating")]
+    return [*stopping, *(str(pod) for pod in held if pod.reason != "terminating")]

@@ -40,13 +40,20 @@ class AzureTable:
             return None
 
     def query(
-        self, partition: str, prefix: str, written_before: datetime | None = None
+        self,
+        partition: str,
+        prefix: str,
+        written_before: datetime | None = None,
+        written_after: datetime | None = None,
     ) -> Iterator[Row]:
         where, after = _RANGE, prefix[:-1] + chr(ord(prefix[-1]) + 1)
         values: dict[str, Any] = {"partition": partition, "first": prefix, "after": after}
         if written_before:
             where += " and Timestamp lt @before"
             values["before"] = written_before
+        if written_after:
+            where += " and Timestamp gt @since"
+            values["since"] = written_after
         with _calling():
             yield from map(_row, self._client.query_entities(where, parameters=values))
 

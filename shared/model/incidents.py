@@ -86,6 +86,8 @@ class DrainProgress:
     released: bool = False
     #: Since when no pod has been left to evict.
     emptied: datetime | None = None
+    #: When a pod last left or was on its way, or the drain last waited for another node's turn.
+    advanced: datetime | None = None
     #: The workloads of the pods that have been evicted or released.
     moved: tuple[str, ...] = ()
     #: The UIDs of the pods for which the timeline says why they were not surged.

@@ -146,6 +146,7 @@ class Reason(StrEnum):
     REPLACEMENTS_STARTED = "ReplacementsStarted"
     REPLACEMENT_REFUSED = "ReplacementRefused"
     REPLACEMENT_FAILED = "ReplacementFailed"
+    DATA_LOST = "DataLost"
     PODS_NOT_SURGED = "PodsNotSurged"
     PODS_SETTLED = "PodsSettled"
     POD_LEFT_RELEASED = "PodLeftReleased"

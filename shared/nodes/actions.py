@@ -24,12 +24,12 @@ class Why(Enum):
     """
 
     TERMINATING = "terminating", ""
-    NO_CONTROLLER = "spared", "spared: if evicted, no controller will start it again"
+    NO_CONTROLLER = "spared", "no controller would start it again"
     EMPTY_DIR = (
         "spared",
-        "spared: if evicted, its emptyDir data is lost; drain.delete_emptydir_data allows that",
+        "its emptyDir data would be lost; drain.delete_emptydir_data allows that",
     )
-    LOCAL_VOLUME = "spared", "spared: its volume {} is on this node, so it can start nowhere else"
+    LOCAL_VOLUME = "spared", "its volume {} is on this node, so it can start nowhere else"
     PROTECTED = "protected", "it has {}"
     FINISHING = "protected", "it has {}, and is still within its grace period"
     GIVEN_TIME = "deferred", "it has {}, and gets what time there is"
@@ -42,6 +42,8 @@ class Why(Enum):
     CRITICAL = "queued", "it is critical, and goes last"
     UNSURE = "queued", "evicting it costs service or data, so it waits while {} cannot go"
     NO_SPARE = "budget", "the budget {} has no pod to spare"
+    EVICT_IN_TURN = "queued", "what can be spared of the budget {} first"
+    REBOOT_IN_TURN = "holds_reboot", "it stays, and what can be spared of the budget {} first"
     UNKNOWN_BUDGET = "holds_reboot", "it stays, and its budgets could not be read"
     OVER_BUDGET = "holds_reboot", "it stays, and a reboot would break the budget {}"
 

@@ -8,6 +8,7 @@ just that. A pod whose going costs service or data waits until the drain is know
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 
 from shared.model.incidents import PodLeft
 from shared.model.models import Pod
@@ -18,24 +19,32 @@ from shared.workloads.budgets import Budget
 from shared.workloads.known import Workloads, is_working
 from shared.workloads.operators import Moves
 
+#: A pod with more grace left than this may outlast the drain, so it is not counted on to leave.
+_LONG_GRACE = timedelta(minutes=10)
+_HOLDS_THE_DRAIN = (
+    *(Why.PROTECTED, Why.FINISHING, Why.OVER_BUDGET, Why.NO_SPARE),
+    *(Why.REBOOT_IN_TURN, Why.EVICT_IN_TURN),
+)
+
 
 @dataclass(frozen=True, slots=True)
-class Reboots:
+class OtherNodes:
     """The other nodes that are down or are going, whose pods a budget still counts as Ready."""
 
-    #: Those that a repair has sent a step to. Their pods look Ready for up to a minute.
-    sent: Collection[str] = frozenset()
+    #: Those that a repair has sent a step to, or that Azure takes down now or soon. Their pods
+    #: look Ready for a minute more, and those that are being drained need the budget's turns.
+    going: Collection[str] = frozenset()
     #: Those whose repairs began before this one, and so have the first claim on a budget.
     ahead: Collection[str] = frozenset()
     #: Those whose drains began before this one. A pod that an operator has been asked to move
     #: from there stays Ready until the operator gets to it.
     drained_first: Collection[str] = frozenset()
-    #: Those that the last scan found down or silent, and those that Azure has just taken down.
+    #: Those that the last scan found down or silent. A silent node's pods go on looking Ready.
     quiet: Collection[str] = frozenset()
 
     @property
     def down(self) -> set[str]:
-        return {*self.sent, *self.quiet}
+        return {*self.going, *self.quiet}
 
 
 def to_try(plan: Plan) -> list[Pod]:
@@ -47,7 +56,9 @@ def to_try(plan: Plan) -> list[Pod]:
     ]
 
 
-def with_reboot(plan: Plan, pods: Sequence[Pod], known: Workloads | None, reboots: Reboots) -> Plan:
+def with_reboot(
+    plan: Plan, pods: Sequence[Pod], known: Workloads | None, others: OtherNodes
+) -> Plan:
     """Marks the pods that would stay through a reboot, and are too many for a budget.
 
     `pods` are all that are on the node. Those that a drain never evicts, such as a DaemonSet's, go
@@ -60,15 +71,18 @@ def with_reboot(plan: Plan, pods: Sequence[Pod], known: Workloads | None, reboot
     for budget, own in _by_budget(staying, known).items():
         # Kubernetes cannot count a DaemonSet's pods against maxUnavailable or a percentage.
         uncountable = budget.failing and all(pod.stays for pod in own)
-        spare = budget.spare_without({*reboots.down, *reboots.ahead})
+        spare = budget.spare_without({*others.down, *others.ahead})
         if len(own) > spare and not uncountable:
+            why = Why.OVER_BUDGET
             about = f"{_named(budget)}, which can spare {counted(max(0, spare), 'pod')}"
-            held |= {pod.uid: wait(pod, Why.OVER_BUDGET, about) for pod in own}
+            if len(own) <= budget.allowed:
+                why, about = Why.REBOOT_IN_TURN, _turn(budget, {*others.down, *others.ahead})
+            held |= {pod.uid: wait(pod, why, about) for pod in own}
     return plan | held
 
 
 def held_back(
-    plan: Plan, known: Workloads, refusals: Mapping[str, PodLeft], reboots: Reboots
+    plan: Plan, known: Workloads, refusals: Mapping[str, PodLeft], others: OtherNodes, now: datetime
 ) -> Plan:
     """Gives the plan without the evictions that must wait. `refusals` are a dry run's, by UID."""
     refused = {
@@ -82,18 +96,19 @@ def held_back(
         for uid, left in refused.items()
         if left.reason == "denied" or operators.moves(plan[uid].pod) is Moves.ON_EVICTION
     }
-    plan = _within_budgets(plan, known, asking, reboots)
+    plan = _within_budgets(plan, known, asking, others)
     costly = _costly(plan, known, refused)
-    for_good = (Why.PROTECTED, Why.FINISHING, Why.OVER_BUDGET, Why.NO_SPARE)
     obstacles = [
         each.pod
         for uid, each in plan.items()
-        if uid not in asking and (uid in refused or each.why in for_good)
+        if uid not in asking
+        and (uid in refused or each.why in _HOLDS_THE_DRAIN or _lingers(each.pod, now))
     ]
     undecided = [*(plan[uid].pod for uid in sorted(asking)), *_taking_turns(plan, known, costly)]
     held = {}
     for pod in costly:
         blockers = obstacles if pod.uid in asking else [*obstacles, *undecided]
+        blockers = [each for each in blockers if not _waits_for(each, pod)]
         if blockers and pod.uid in refused and pod.uid not in asking:
             held[pod.uid] = PodAction(pod, Do.WAIT, refusal=refused[pod.uid])
         elif blockers:
@@ -108,7 +123,7 @@ def held_back(
 
 
 def _within_budgets(
-    plan: Plan, known: Workloads, asking: Collection[str], reboots: Reboots
+    plan: Plan, known: Workloads, asking: Collection[str], others: OtherNodes
 ) -> Plan:
     """Asks the budgets where the Eviction API would not, or would be misled.
 
@@ -118,16 +133,30 @@ def _within_budgets(
     held = {}
     for pod in (pod for pod in pods_to(Do.EVICT, plan) if pod.ready):
         for budget in known.budgets.get(pod.uid, ()):
-            leaving = {*reboots.down, *(reboots.drained_first if pod.uid in asking else ())}
+            leaving = {*others.down, *(others.drained_first if pod.uid in asking else ())}
             spare, misled = budget.spare_without(leaving), budget.ready_among(leaving)
             # Such an operator may keep a budget that allows nothing, so as to move pods itself.
             its_own = operators.moves(pod) is Moves.ON_EVICTION and budget.never_allows
             if its_own and budget.healthy >= budget.desired and not misled:
                 spare = 1
             if (misled or pod.uid in asking) and taken[budget] >= spare:
-                held[pod.uid] = wait(pod, Why.NO_SPARE, _named(budget))
+                held[pod.uid] = (
+                    wait(pod, Why.EVICT_IN_TURN, _turn(budget, leaving))
+                    if misled
+                    else wait(pod, Why.NO_SPARE, _named(budget))
+                )
             taken[budget] += 1
     return plan | held
+
+
+def _lingers(pod: Pod, now: datetime) -> bool:
+    return pod.stops_by is not None and pod.stops_by - now > _LONG_GRACE
+
+
+def _waits_for(primary: Pod, replica: Pod) -> bool:
+    """Says whether the first pod's operator moves it only when the second has left the node."""
+    peers = primary.workload == replica.workload and primary.uid != replica.uid
+    return peers and operators.moves(primary) is Moves.AFTER_SWITCHOVER
 
 
 def _costly(plan: Plan, known: Workloads, refused: Collection[str]) -> list[Pod]:
@@ -152,9 +181,9 @@ def _costly(plan: Plan, known: Workloads, refused: Collection[str]) -> list[Pod]
 def _taking_turns(plan: Plan, known: Workloads, costly: Collection[Pod]) -> list[Pod]:
     """Gives the pods whose budget will allow the next eviction only when they have been replaced.
 
-    A dry run tries each pod alone, and so does not show that.
+    A dry run tries each pod alone, and so does not show that. Pods that stay need their turn too.
     """
-    leaving = [pod for pod in to_try(plan) if pod.ready]
+    leaving = [each.pod for each in plan.values() if each.pod.serving]
     waiting = {pod.uid for pod in costly}
     return [
         pod
@@ -171,6 +200,11 @@ def _by_budget(pods: Sequence[Pod], known: Workloads) -> dict[Budget, list[Pod]]
         for budget in known.budgets.get(pod.uid, ()):
             found[budget].append(pod)
     return found
+
+
+def _turn(budget: Budget, nodes: Collection[str]) -> str:
+    first = sorted(node for node in nodes if budget.ready_on.get(node))
+    return f"{_named(budget)} goes to {listing(first, 2)}"
 
 
 def _named(budget: Budget) -> str:

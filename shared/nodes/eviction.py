@@ -10,7 +10,17 @@ from shared.model.errors import Unavailable
 from shared.model.incidents import Incident, PodLeft, Repair
 from shared.model.models import Eviction, Node, Pod
 from shared.model.text import listing
-from shared.nodes import careful, cordon, pass_notes, pass_reads, plan_words, rush, surge
+from shared.nodes import (
+    careful,
+    cordon,
+    downtime,
+    other_nodes,
+    pass_notes,
+    pass_reads,
+    plan_words,
+    rush,
+    surge,
+)
 from shared.nodes.actions import Do, Plan, answered, pods_to
 from shared.nodes.eviction_rules import Terms, grace, is_last_moment, to_evict
 from shared.nodes.plan import Planner
@@ -52,7 +62,11 @@ def cordon_and_evict[I: Incident](
 
     # Stored first, since a pod that stops at once leaves no other trace.
     now = work.planner.now
-    incident = store(incident, pass_notes.planned(incident, node, plan, terms, risk, now))
+    planned = pass_notes.planned(incident, node, plan, terms, risk, now)
+    planned = pass_notes.losing(planned, plan_words.losses(plan, known, terms, now), terms, now)
+    # A pod that came back past the cordon is in no plan, and goes down with the VM all the same.
+    serving = downtime.with_pods(planned.downtimes, (pod for pod in on_node if pod.serving))
+    incident = store(incident, replace(planned, downtimes=serving))
     left = work.evict(plan)
     failed = surge.patch(kube, incident, plan, services.now())
     if given_up := work.given_up(plan, failed):
@@ -67,6 +81,7 @@ def cordon_and_evict[I: Incident](
     unwarned = known is None and work.is_blocked_unwarned(plan, left)
     done = services.now()
     after = pass_notes.passed(incident, node, plan, left, progress, now, warn=unwarned)
+    after = pass_notes.stopped(after, on_node, left, now)
     refusals = (error for error in failed.values() if surge.is_lasting(error))
     denied = next(refusals, known.refusal if known and terms.surge else None)
     after = pass_notes.surged(after, plan, failed, denied, done)
@@ -113,9 +128,9 @@ class _Pass:
         terms = self.planner.terms
         if terms.hard:
             return plan
-        reboots = pass_reads.reboots(self.services, self.incident, known)
+        others = other_nodes.read(self.services, self.incident, known, terms)
         if terms.reboots:
-            plan = careful.with_reboot(plan, self.on_node, known, reboots)
+            plan = careful.with_reboot(plan, self.on_node, known, others)
         if known is None or not (tried := careful.to_try(plan)):
             return plan
         answers = (self._left(pod, answer) for pod, answer in zip(tried, ask(tried), strict=True))
@@ -124,7 +139,7 @@ class _Pass:
             for each in answers
             if each.reason != "terminating"
         }
-        return careful.held_back(plan, known, refusals, reboots)
+        return careful.held_back(plan, known, refusals, others, self.planner.now)
 
     def dry_run(self, pods: Sequence[Pod]) -> list[Eviction]:
         return self.kube.would_evict(pods, PASS_LIMIT)
@@ -158,7 +173,7 @@ class _Pass:
             pod
             for pod in pods_to(Do.RELEASE, plan)
             if pod.uid in failed
-            and (surge.is_lasting(failed[pod.uid]) or not self.planner.is_patient(pod))
+            and (surge.is_lasting(failed[pod.uid]) or self.planner.has_tried_enough(pod))
         ]
 
     def _left(self, pod: Pod, answer: Eviction) -> PodLeft:

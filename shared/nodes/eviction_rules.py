@@ -28,6 +28,8 @@ class Terms:
     spares: frozenset[Loss] = frozenset()
     #: Whether we are to reboot the VM afterwards, under the pods that stay.
     reboots: bool = False
+    #: Whether what is on the VM's own disks may be gone afterwards.
+    wipes: bool = False
     taint: bool = False
     #: For the mark on the node.
     event: MarkedEvent | None = None
@@ -55,6 +57,7 @@ def terms_for(rules: Rules, *, why: str, hard: bool, deadline: datetime | None) 
         deadline=deadline,
         min_grace=drain.min_grace,
         spares=frozenset() if hard else spared(rules),
+        wipes=hard,
         surge=rules.workloads.surge,
         timeout=rules.repair.drain_timeout,
         margin=3 * drain.check_every,

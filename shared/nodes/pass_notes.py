@@ -11,9 +11,8 @@ from shared.model.models import Node, Pod
 from shared.model.reasons import Reason, Severity
 from shared.model.text import counted, listing
 from shared.nodes import downtime, marks
-from shared.nodes.actions import Do, Plan, pods_to
+from shared.nodes.actions import Do, Plan, PodAction, Why, pods_to
 from shared.nodes.eviction_rules import Terms, name_left, workloads
-from shared.workloads.known import is_working
 
 _NEWS = {
     Reason.PODS_SPARED: ("Left on the node", ("spared",)),
@@ -25,7 +24,9 @@ _NEWS = {
 }
 _PODS_PER_ENTRY = 8
 _ADMIT = "Have that rule allow the patch. If it is nodemend-surge, update it to this release."
-_EASE = "Add a replica to each workload named, or ease its budget."
+_ASKED = ("budget", "denied", "terminating")
+_EASE = "Add a replica to each workload named, ease any budget named, and save any data named."
+_RESTORE = "Restore what these pods held, or run their work again."
 _ROOM = "Check that these workloads come back. For the next drain, leave room for one more pod."
 
 
@@ -48,20 +49,39 @@ def planned[I: Incident](
         incident = incident.noted(now, Reason.NODE_CORDONED_AGAIN, message)
         progress = replace(progress, left=waiting)
     going = [each.pod for each in plan.values() if each.do is Do.EVICT and not each.refusal]
-    lossy = (f"{pod.label} ({lost})" for pod in going if (lost := _loss(pod, now)))
     releasing = pods_to(Do.RELEASE, plan)
     moved = (pod.workload for pod in (*going, *releasing) if pod.workload)
     progress = replace(
         progress,
         node_uid=node.uid,
         pods=progress.pods or len(pods),  # a drain that is known only by its mark has no count
-        lossy=tuple(dict.fromkeys((*progress.lossy, *lossy)))[:MAX_PODS],
         committed=progress.committed or bool(going or releasing),
         released=progress.released or bool(releasing),
         moved=tuple(dict.fromkeys((*progress.moved, *moved)))[:MAX_PODS],
     )
-    serving = downtime.with_pods(incident.downtimes, (pod for pod in pods if pod.serving))
-    return replace(incident, emptying=progress, downtimes=serving)
+    return replace(incident, emptying=progress)
+
+
+def losing[I: Incident](incident: I, losses: Sequence[str], terms: Terms, now: datetime) -> I:
+    """Notes the pods that lose something. A drain's result names them, and a repair does so now."""
+    assert incident.emptying
+    known = incident.emptying.lossy
+    if not (new := [each for each in losses if each not in known][: MAX_PODS - len(known)]):
+        return incident
+    incident = replace(incident, emptying=replace(incident.emptying, lossy=(*known, *new)))
+    if incident.kind != "repair":
+        return incident
+    message = f"Draining the node {terms.why} costs: {listing(new, 10)}."
+    return incident.noted(now, Reason.DATA_LOST, message, "warning", _RESTORE)
+
+
+def stopped[I: Incident](
+    incident: I, pods: Sequence[Pod], left: Mapping[str, PodLeft], now: datetime
+) -> I:
+    """Notes which workloads have no pod serving on the node any longer."""
+    leaving = {uid for uid, each in left.items() if each.reason == "terminating"}
+    serving = (pod.workload for pod in pods if pod.serving and pod.uid not in leaving)
+    return replace(incident, downtimes=downtime.stopped(incident.downtimes, now, but=serving))
 
 
 def passed[I: Incident](
@@ -83,15 +103,18 @@ def passed[I: Incident](
     still = tuple(_explained(left[pod.uid], node) for pod in pods)[:MAX_PODS]
     empty = all(each.reason == "spared" for each in left.values())
     emptied = (incident.emptying.emptied or now) if empty else None
-    serving = (
-        pod.workload for pod in pods if pod.serving and left[pod.uid].reason != "terminating"
-    )
-    incident = replace(
-        incident,
-        emptying=replace(incident.emptying, left=still, emptied=emptied),
-        downtimes=downtime.stopped(incident.downtimes, now, but=serving),
-    )
     known = {each.uid: each.reason for each in before.left} if before else {}
+    # An operator may move a pod whose every eviction was refused.
+    gone = known.keys() - left.keys() - {""}
+    moving = gone or any(_is_on_its_way(each, left[uid], now) for uid, each in plan.items())
+    progress = replace(
+        incident.emptying,
+        left=still,
+        emptied=emptied,
+        advanced=now if moving else incident.emptying.advanced,
+        committed=incident.emptying.committed or any(known[uid] in _ASKED for uid in gone),
+    )
+    incident = replace(incident, emptying=progress)
     new = [each for each in still if known.get(each.uid) != each.reason]
     for reason, (heading, reasons) in _NEWS.items():
         if named := [each for each in new if each.reason in reasons]:
@@ -189,14 +212,11 @@ def _started[I: Incident](
     )
 
 
-def _loss(pod: Pod, now: datetime) -> str | None:
-    if pod.workload is None:
-        return "no controller will start it again"
-    if pod.empty_dir:
-        return "its emptyDir data is lost"
-    if pod.is_protected(now):
-        return f"it has {pod.protected_by}"
-    return "its Job had not finished" if is_working(pod) else None
+def _is_on_its_way(action: PodAction, left: PodLeft, now: datetime) -> bool:
+    stopping = left.stops_by is not None and now < left.stops_by
+    return (
+        stopping or action.do is Do.RELEASE or action.why in (Why.EVICT_IN_TURN, Why.REBOOT_IN_TURN)
+    )
 
 
 def _explained(left: PodLeft, node: Node) -> PodLeft:

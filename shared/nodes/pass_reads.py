@@ -7,16 +7,12 @@ from datetime import datetime, timedelta
 
 from shared.adapters.protocols import Kube
 from shared.model.errors import Unavailable
-from shared.model.incidents import DRAINS, REPAIRS, DrainProgress, Incident, Repair
+from shared.model.incidents import DrainProgress, Incident
 from shared.model.models import Node, Pod
-from shared.model.notices import REMOVALS
-from shared.model.records import SNAPSHOT, VM_EVENTS
 from shared.nodes import workload_reads
-from shared.nodes.careful import Reboots
 from shared.nodes.eviction_rules import Terms, to_evict
 from shared.nodes.plan import Planner
 from shared.services import ARM_PATIENCE, Services
-from shared.storage.store import Transaction
 from shared.threads import within
 from shared.workloads import surge
 from shared.workloads.known import Workloads
@@ -25,9 +21,6 @@ from shared.workloads.known import Workloads
 _TO_WARN = timedelta(minutes=1)
 #: In seconds, how long a pass waits for its workloads to be read.
 _BRIEFLY, _AT_MOST = 1.0, 10.0
-_TAKE_A_VM_DOWN = ("Reboot", "Redeploy", *REMOVALS)
-#: Kubernetes marks a dead node's pods as not Ready within this time.
-_UNNOTICED = timedelta(minutes=1)
 
 
 def pods_on(
@@ -97,61 +90,6 @@ def workloads_afterwards(kube: Kube, pods: Sequence[Pod]) -> Workloads | None:
     with suppress(Unavailable):
         return within(_AT_MOST / 2, "The API server", lambda: workload_reads.read(kube, pods))
     return None
-
-
-def reboots(services: Services, incident: Incident, known: Workloads | None) -> Reboots:
-    """Finds the other nodes that are down or going, if any budget could be misled by them."""
-    if not (known and known.budgets):
-        return Reboots()
-    tx = services.begin(incident.cluster_id)
-    others = [each for each in tx.all(REPAIRS).values() if each.node != incident.node]
-    cordoned = set(known.cordoned) - {incident.node}
-    draining: list[Incident] = [*others, *(tx.all(DRAINS).values() if cordoned else ())]
-    snapshot = tx.get(SNAPSHOT)
-    quiet = {*(snapshot.quiet if snapshot else ()), *_just_taken_down(services, tx, incident)}
-    return Reboots(
-        quiet=quiet - {incident.node},
-        sent={each.node for each in others if _is_rebooting(each)},
-        ahead={
-            each.node
-            for each in others
-            if (each.opened, each.id) < (incident.opened, incident.id) and not each.well_since
-        },
-        drained_first={
-            each.node for each in draining if each.node in cordoned and _is_first(each, incident)
-        },
-    )
-
-
-def _just_taken_down(services: Services, tx: Transaction, incident: Incident) -> list[str]:
-    """Gives the nodes whose VMs Azure took down so lately that Kubernetes has not noticed."""
-    now = services.now()
-    machines = {
-        key
-        for key, row in tx.all(VM_EVENTS).items()
-        for event in row.events
-        if event.type in _TAKE_A_VM_DOWN and not event.ours and event.ending != "canceled"
-        if (began := event.started or event.not_before) and began <= now < began + _UNNOTICED
-    }
-    nodes = services.kube(incident.cluster_id).nodes() if machines else []
-    return [node.name for node in nodes if node.machine and node.machine.key in machines]
-
-
-def _is_first(other: Incident, incident: Incident) -> bool:
-    """Says whether the other's drain began first. A first pass gives way to every other drain.
-
-    Each pass cordons before it reads, so of two first passes at least one sees the other.
-    """
-    own, theirs = incident.emptying, other.emptying
-    if own is None:
-        return True
-    return theirs is not None and (theirs.began, other.id) < (own.began, incident.id)
-
-
-def _is_rebooting(repair: Repair) -> bool:
-    last = repair.last
-    sent = last is not None and last.state not in ("put_off", "denied")
-    return sent and not repair.well_since
 
 
 def _patience(pods: Sequence[Pod], needed: Sequence[Pod], planner: Planner) -> float:

@@ -46,9 +46,12 @@ class Planner:
         return self.terms.deadline or self.began + self.terms.timeout
 
     def last_moment(self, pod: Pod) -> datetime:
-        last = self.end - timedelta(seconds=pod.grace) - self.terms.margin
-        # Without a deadline nothing cuts its grace short.
-        return last if self.terms.deadline else max(last, self._halfway)
+        needed = timedelta(seconds=pod.grace) + self.terms.margin
+        if self.terms.deadline:
+            return self.terms.deadline - needed
+        # Without a deadline nothing cuts its grace short, and each surge has the whole timeout.
+        start = pod.released.at if pod.released else self.began
+        return start + max(self.terms.timeout - needed, self.terms.timeout / 2)
 
     def has_time(self, pod: Pod) -> bool:
         return self.now < self.last_moment(pod)
@@ -59,6 +62,11 @@ class Planner:
         That ends early, since a budget may need the rest of the time to move its pods in turn.
         """
         return self.now < self.began + min(_LONGEST_READ, (self.last_moment(pod) - self.began) / 4)
+
+    def has_tried_enough(self, pod: Pod) -> bool:
+        """Says whether a release that has just failed is not to be tried again."""
+        before = self.before.get(pod.uid)
+        return before is not None and before.reason == "replacing" and not self.is_patient(pod)
 
     def needs_workload(self, pod: Pod) -> bool:
         """Says, from the pod alone, whether what is done with it depends on its workload."""
@@ -159,7 +167,7 @@ class Planner:
             return copies.why_not_twice(pod, _NOTHING_KNOWN)
         if not surge.can_be_released(pod):
             return "it has no hash label" if pod.ready else "it is not Ready"
-        if not self.has_time(pod):
+        if self.terms.deadline and not self.has_time(pod):
             return f"its grace of {pod.grace}s takes all the time that is left"
         if known is None:
             return "its workload could not be read in time"

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from shared.model.models import Eviction, Pod
 from shared.model.text import listing
 from shared.nodes.actions import Do, Plan, PodAction, Why
 from shared.nodes.eviction_rules import Terms
-from shared.workloads.known import Workloads
+from shared.workloads.known import Workloads, is_working
 
 _BLOCKING = (Why.PROTECTED, Why.FINISHING, Why.OVER_BUDGET, Why.NO_SPARE)
 
@@ -31,13 +32,38 @@ def at_risk(plan: Plan, known: Workloads, terms: Terms) -> str:
         for each in plan.values()
         if (obstacle := _obstacle(each, plan, known))
     }
+    once = "If it can go on, these" if blocked and not terms.hard else "These"
+    local = [known.local_claim(each.pod) for each in plan.values()] if terms.wipes else []
     sentences = {
         "A PodDisruptionBudget will not let these go": [
             f"{w} ({why})" for w, why in blocked.items()
         ],
-        "These will have no Ready pod for a while": [w for w in alone if w not in blocked],
+        f"{once} will have no Ready pod for a while": [w for w in alone if w not in blocked],
+        "These local volumes may be wiped": [claim for claim in local if claim],
     }
     return "".join(f" {text}: {listing(named, 8)}." for text, named in sentences.items() if named)
+
+
+def losses(plan: Plan, known: Workloads | None, terms: Terms, now: datetime) -> list[str]:
+    """Names each pod that loses something by this pass, or by the wipe that follows it."""
+    going = [each.pod for each in plan.values() if each.do is Do.EVICT and not each.refusal]
+    found = {pod.label: _loss(pod, known, terms, now) for pod in going}
+    if terms.wipes and all(each.why and each.why.code == "spared" for each in plan.values()):
+        staying = (each.pod for each in plan.values() if each.pod.empty_dir)
+        found |= {pod.label: "it stays, and its emptyDir data is wiped" for pod in staying}
+    return [f"{pod} ({loss})" for pod, loss in found.items() if loss]
+
+
+def _loss(pod: Pod, known: Workloads | None, terms: Terms, now: datetime) -> str | None:
+    if pod.workload is None:
+        return "no controller will start it again"
+    if terms.wipes and known and (claim := known.local_claim(pod)):
+        return f"its local volume {claim} may be wiped"
+    if pod.empty_dir:
+        return "its emptyDir data is lost"
+    if pod.is_protected(now):
+        return f"it has {pod.protected_by}"
+    return "its Job had not finished" if is_working(pod) else None
 
 
 def is_blocked(plan: Plan, known: Workloads) -> bool:
@@ -70,7 +96,7 @@ def _in_words(action: PodAction, plan: Plan, known: Workloads) -> str:
     if action.do is not Do.EVICT:
         left = action.left()
         for_good = action.stays or left.reason in ("protected", "terminating")
-        return f"{'leave it' if for_good else 'evict it later'}: {left.detail or left.reason}"
+        return f"{'leave it' if for_good else 'wait'}, since {left.detail or 'it is terminating'}"
     if budget := known.stuck_budget(pod):
         if operator := known.moved_by(pod):
             return f"ask for its eviction, and wait for {operator} to let it go"

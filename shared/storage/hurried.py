@@ -18,9 +18,17 @@ class HurriedTable:
         return self._call(lambda: self._table.get(partition, key))
 
     def query(
-        self, partition: str, prefix: str, written_before: datetime | None = None
+        self,
+        partition: str,
+        prefix: str,
+        written_before: datetime | None = None,
+        written_after: datetime | None = None,
     ) -> Iterator[Row]:
-        return iter(self._call(lambda: list(self._table.query(partition, prefix, written_before))))
+        return iter(
+            self._call(
+                lambda: list(self._table.query(partition, prefix, written_before, written_after))
+            )
+        )
 
     def between(
         self, partition: str, first: str, after: str, *, page: int = PAGE, bodies: bool = True

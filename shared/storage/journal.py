@@ -58,6 +58,7 @@ TITLES: dict[str, str] = {
     Reason.DRAIN_OBSERVED: "Would drain (observe mode)",
     Reason.REPLACEMENT_REFUSED: "Replacements cannot be started first",
     Reason.REPLACEMENT_FAILED: "A replacement cannot start",
+    Reason.DATA_LOST: "The repair costs data or work",
     Reason.POD_LEFT_RELEASED: "A released pod is left over",
     Reason.PODS_FAILED_OVER: "Pods failed over",
     Reason.PODS_LOST: "Pods lost with their node",

@@ -38,7 +38,11 @@ class Table(Protocol):
     def get(self, partition: str, key: str) -> Row | None: ...
 
     def query(
-        self, partition: str, prefix: str, written_before: datetime | None = None
+        self,
+        partition: str,
+        prefix: str,
+        written_before: datetime | None = None,
+        written_after: datetime | None = None,
     ) -> Iterator[Row]: ...
 
     def between(
@@ -79,19 +83,33 @@ class Transaction:
         return value
 
     def rows[T](
-        self, kind: Kind[T], prefix: str = "", *, written_before: datetime | None = None
+        self,
+        kind: Kind[T],
+        prefix: str = "",
+        *,
+        written_before: datetime | None = None,
+        written_after: datetime | None = None,
     ) -> Iterator[tuple[str, T | Unreadable]]:
         """The stored rows, in the order of their keys. The caller says what a bad one holds."""
-        for row in self._table.query(self._partition, kind.row(prefix), written_before):
+        for row in self._table.query(
+            self._partition, kind.row(prefix), written_before, written_after
+        ):
             value = self._decode(kind, row)
             self._read[row.key] = (value, row.etag)
             yield row.key.removeprefix(kind.row("")), value
 
     def each[T](
-        self, kind: Kind[T], prefix: str = "", *, written_before: datetime | None = None
+        self,
+        kind: Kind[T],
+        prefix: str = "",
+        *,
+        written_before: datetime | None = None,
+        written_after: datetime | None = None,
     ) -> Iterator[tuple[str, T]]:
         """The rows that can be read."""
-        for key, value in self.rows(kind, prefix, written_before=written_before):
+        for key, value in self.rows(
+            kind, prefix, written_before=written_before, written_after=written_after
+        ):
             if not isinstance(value, Unreadable):
                 yield key, value
 

@@ -260,3 +260,23 @@ def test_a_controller_that_cannot_be_read_is_told_and_its_pod_is_not_replaced(wo
     world.run("5m")
     (alert,) = world.alerts("FailoverRefused")
     assert (pod.untouched, "azd provision" in alert.advice) == (True, True)
+
+
+def test_a_pod_that_asks_not_to_be_disrupted_outlasts_a_blip(world, shop, vm):
+    asks = {"protected_by": "karpenter.sh/do-not-disrupt"}
+    pods = shop.deployment("web", on=[vm], **asks).pods + shop.job("train", on=vm, **asks).pods
+    shop.stateful_set("db", on=vm)
+    vm.fail("cut_off", fixed_by="nothing")
+    world.clock.after("2m", vm.mend)
+    world.run("10m")
+    assert (vm.calls, [pod.untouched and pod.serves for pod in pods]) == ([], [True, True])
+
+
+@pytest.mark.parametrize(("blip", "down"), [(75, 75), (120, 390)])
+def test_a_blip_can_cost_a_lone_deployment_its_start(world, shop, vm, blip, down):
+    """The figures in docs/failover.md."""
+    web = shop.deployment("web", on=[vm], starts_in="5m")
+    vm.fail("cut_off", fixed_by="nothing")
+    world.clock.after(blip, vm.mend)
+    world.run("10m")
+    assert web.downtime.total_seconds() == down

@@ -49,7 +49,7 @@ def test_no_reboot_under_a_pod_that_its_budget_cannot_spare(world, terminal, vm,
     assert (world.finish(vm).outcome, vm.calls) == ("handed_over", [])
     assert (pod.untouched, lone.untouched) == (True, True)
     (card,) = world.alerts("RepairHandedOver")
-    assert ("shop/quorum" in card.text, "ease their budget" in card.advice) == (True, True)
+    assert ("shop/quorum" in card.text, "ease it or add a replica" in card.advice) == (True, True)
 
 
 def test_pods_that_stay_count_against_their_budget_together(world, shop, apps, vm):
@@ -116,6 +116,98 @@ def test_a_pod_that_azure_has_just_rebooted_is_no_spare(world, terminal, shop, a
     world.run("1m")
     terminal.repair(apps[0])
     assert (world.finish(apps[0]).cured_by, web.fewest) == ("restart", 2)
+
+
+@pytest.mark.parametrize("ahead", ["9m", "30s", "-20s"])
+@pytest.mark.parametrize("data", [True, False], ids=["stays", "is evicted"])
+def test_a_repair_waits_while_azure_reboots_a_peer(world, terminal, shop, apps, ahead, data):
+    kafka = shop.deployment("kafka", on=apps[:3], max_unavailable=1, empty_dir=data, starts_in="1m")
+    apps[1].schedule("Reboot", "10m")
+    world.run(span("10m") + (span(ahead[1:]) if ahead[0] == "-" else -span(ahead)) - span("20s"))
+    terminal.repair(apps[0])
+    assert (world.finish(apps[0]).cured_by, kafka.time_below_budget) == ("restart", NONE)
+
+
+def test_a_drain_that_we_choose_leaves_a_budgets_turn_to_one_that_azure_forces(
+    world, terminal, shop, apps
+):
+    web = shop.deployment("web", on=[apps[0]] * 4 + apps[1:3], max_unavailable=1, starts_in="3m")
+    terminal.drain(apps[0])
+    world.run("30s")
+    apps[1].schedule("Redeploy")
+    world.run("30m")
+    assert (web.time_below_budget, {d.outcome for d in world.drains()}) == (NONE, {"drained"})
+
+
+def test_a_repair_that_waits_for_anothers_turn_says_so_and_is_not_handed_over(world, shop, apps):
+    world.configure("guards: {max_in_flight: 2}")
+    kafka = shop.deployment("kafka", on=apps[:3], max_unavailable=1, empty_dir=True)
+    apps[0].add_pod("slow", grace=1800, stops_in=1800)
+    apps[0].fail("KernelDeadlock")
+    world.clock.after("1m", apps[1].fail, "KernelDeadlock")
+    repair = world.finish(apps[1])
+    assert (repair.cured_by, kafka.time_below_budget) == ("restart", NONE)
+    assert f"goes to {apps[0].name} first" in told(repair)
+
+
+def test_a_drain_that_is_getting_on_is_not_handed_over(world, shop, apps, vm):
+    shop.deployment("web", on=[vm] * 4 + [apps[1]], max_unavailable=1, starts_in="4m")
+    vm.fail("KernelDeadlock")
+    assert world.finish(vm).cured_by == "restart"
+
+
+def test_a_last_pod_waits_for_one_that_may_outlast_the_repair(world, shop, vm):
+    db = shop.stateful_set("db", on=vm)
+    world.kube.workloads.terminate(vm.add_pod("slow", grace=21600, stops_in=21600), 21600)
+    vm.fail("KernelDeadlock")
+    assert (world.finish(vm).outcome, db.downtime) == ("handed_over", NONE)
+
+
+def test_a_last_pod_waits_until_the_budget_can_spare_a_pod_that_stays(world, shop, apps, vm):
+    web = shop.deployment("web", on=[vm, vm, apps[1]], max_unavailable=1, starts_in="3h")
+    shop.pods.edit(web.pods[0], empty_dir=True)
+    db = shop.stateful_set("db", on=vm)
+    vm.fail("KernelDeadlock")
+    assert (world.finish(vm).outcome, db.downtime) == ("handed_over", NONE)
+
+
+def test_a_replica_whose_data_may_go_does_not_wait_for_the_primary_that_waits_for_it(
+    world, shop, apps, vm
+):
+    world.configure("drain: {delete_emptydir_data: true}")
+    shop.cloudnative_pg("pg", on=[vm, vm, apps[1]], empty_dir=True)
+    vm.fail("KernelDeadlock")
+    assert world.finish(vm).cured_by == "restart"
+
+
+def test_a_repair_names_whatever_it_destroys(world, shop, apps, vm):
+    shop.bare_pod("notebook", on=vm, empty_dir=True)
+    shop.deployment("cache", on=apps[:2], empty_dir=True)
+    shop.job("train", on=vm, works_for="9h")
+    vm.fail("KernelDeadlock", fixed_by="reimage")
+    world.finish(vm)
+    said = " ".join(card.text for card in world.alerts("DataLost"))
+    assert len(shop.lost) >= 2
+    assert [
+        name for name in ("shop/notebook", "shop/cache", "shop/train") if name not in said
+    ] == []
+
+
+def test_a_redeploy_warns_of_a_local_volume_while_there_is_time_to_save_it(world, shop, apps, vm):
+    shop.stateful_set("db", on=apps[:3], disk="local", max_unavailable=1)
+    vm.schedule("Redeploy")
+    world.run("5s")
+    (card,) = world.alerts("DrainStarted")
+    assert (card.severity, "local volumes may be wiped: shop/db" in card.text) == ("warning", True)
+
+
+def test_the_reboot_of_a_pod_that_came_back_is_counted(world, terminal, shop, vm):
+    web = shop.deployment("web", on=[vm], starts_in="20s", pinned=True)
+    shop.job("train", on=vm)
+    terminal.repair(vm)
+    world.finish(vm)
+    counted = sum(each.seconds(world.now) for each in world.repair(vm).downtimes)
+    assert (len(web.outages), counted) == (2, pytest.approx(web.downtime.total_seconds(), abs=15))
 
 
 def test_before_a_wipe_a_pod_with_data_is_evicted_since_staying_would_save_nothing(world, shop, vm):

@@ -252,6 +252,15 @@ def test_a_drain_that_we_choose_checks_a_surged_pod_like_any_other(world, termin
     assert (world.finish(vm).outcome, db.downtime, releases(world)) == ("handed_over", NONE, [])
 
 
+def test_a_drain_with_no_deadline_surges_however_long_it_has_been_open(world, terminal, shop, vm):
+    web = shop.deployment("web", on=[vm], min_available=1, empty_dir=True)
+    terminal.drain(vm)
+    world.run("30m")
+    terminal.drain(vm, delete_emptydir_data=True)
+    world.run("3m")
+    assert (world.drain(vm).outcome, web.downtime) == ("drained", NONE)
+
+
 def test_and_costs_no_service_if_the_surge_fails_under_a_budget(world, terminal, shop, vm):
     web = shop.deployment("web", on=[vm], min_available=1, quota=1)
     db = shop.stateful_set("db", on=vm)

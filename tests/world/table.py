@@ -28,11 +28,13 @@ class MemoryTable:
         self.fetched.append(key)
         return self.partitions[partition].get(key)
 
-    def query(self, partition, prefix, written_before=None):
+    def query(self, partition, prefix, written_before=None, written_after=None):
         rows = self.partitions[partition]
         keys = sorted(key for key in rows if key.startswith(prefix))
         if written_before:
             keys = [key for key in keys if self._written[partition, key] < written_before]
+        if written_after:
+            keys = [key for key in keys if self._written[partition, key] > written_after]
         self.fetched += keys
         return iter([rows[key] for key in keys])
 

@@ -1,0 +1,95 @@
+"""Finds the other nodes whose pods a budget counts as Ready, but a drain must not rely on."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from shared.model.incidents import DRAINS, REPAIRS, Incident, Repair
+from shared.model.notices import REMOVALS
+from shared.model.records import SNAPSHOT, VM_EVENTS, VmEvent
+from shared.nodes.careful import OtherNodes
+from shared.nodes.eviction_rules import Terms
+from shared.services import Services
+from shared.storage.store import Transaction
+from shared.workloads.known import Workloads
+
+_FORCED = ("Redeploy", *REMOVALS)
+#: Azure's notice of a Reboot. A pod that we move or reboot now may not be back before it comes.
+_SOON = timedelta(minutes=15)
+#: Not every event's end is reported, so one that was due longer ago than this is taken to be over.
+_LONGEST_EVENT = timedelta(minutes=20)
+#: Kubernetes marks a dead node's pods as not Ready within this time.
+_UNNOTICED = timedelta(minutes=1)
+
+
+def read(
+    services: Services, incident: Incident, known: Workloads | None, terms: Terms
+) -> OtherNodes:
+    """Reads them from the table, if there is any budget that they could mislead."""
+    if not (known and known.budgets):
+        return OtherNodes()
+    tx, own = services.begin(incident.cluster_id), {incident.node}
+    repairs = [each for each in tx.all(REPAIRS).values() if each.node != incident.node]
+    cordoned = set(known.cordoned) - own
+    drains = [each for each in tx.all(DRAINS).values() if each.node in cordoned] if cordoned else []
+    snapshot = tx.get(SNAPSHOT)
+    return OtherNodes(
+        quiet=snapshot.quiet.keys() - own if snapshot else (),
+        going={
+            *(each.node for each in repairs if _is_rebooting(each)),
+            *(each.node for each in drains if each.event_type in _FORCED and each.emptying),
+            *(_taken_by_azure(services, tx, incident, terms) - own),
+        },
+        ahead={
+            each.node
+            for each in repairs
+            if (each.opened, each.id) < (incident.opened, incident.id) and not each.well_since
+        },
+        drained_first={
+            each.node
+            for each in (*repairs, *drains)
+            if each.node in cordoned and _is_first(each, incident)
+        },
+    )
+
+
+def _taken_by_azure(
+    services: Services, tx: Transaction, incident: Incident, terms: Terms
+) -> set[str]:
+    """Gives the nodes that a scheduled event takes down now or soon, with a drain or without.
+
+    A drain with a deadline of its own does not wait for what is only announced: two of those would
+    wait for each other.
+    """
+    now = services.now()
+    until = now if terms.deadline else now + _SOON
+    lately = tx.each(VM_EVENTS, written_after=now - _SOON - _LONGEST_EVENT)
+    machines = {key for key, known in lately if _takes_vm_down(known.events, now, until)}
+    nodes = services.kube(incident.cluster_id).nodes() if machines - {incident.machine.key} else ()
+    return {node.name for node in nodes if node.machine and node.machine.key in machines}
+
+
+def _takes_vm_down(events: Iterable[VmEvent], now: datetime, until: datetime) -> bool:
+    for event in events:
+        if event.type in ("Reboot", *_FORCED) and not event.ours and event.ending != "canceled":
+            start = event.started or event.not_before or event.announced
+            over = event.ending in ("completed", "gone")
+            if now - (_UNNOTICED if over else _LONGEST_EVENT) < start <= (now if over else until):
+                return True
+    return False
+
+
+def _is_first(other: Incident, incident: Incident) -> bool:
+    """Says whether the other's drain began first. A first pass gives way to every other drain.
+
+    Each pass cordons before it reads, so of two first passes at least one sees the other.
+    """
+    own, theirs = incident.emptying, other.emptying
+    if own is None:
+        return True
+    return theirs is not None and (theirs.began, other.id) < (own.began, incident.id)
+
+
+def _is_rebooting(repair: Repair) -> bool:
+    last = repair.last
+    sent = last is not None and last.state not in ("put_off", "denied")
+    return sent and not repair.well_since
