@@ -105,7 +105,8 @@ class Acts:
         mark = node.annotations.get(MARK, "") if node and not act.repair else ""
         if any(e.type in HARD and (e.pending or e.type in mark) for e in events):
             return Cause.HARD_EVENT
-        return Cause.HELD_STEP if machine.awaits_our_step else Cause.CHOICE
+        held = machine.has_awaited_our_step(self._world.host.stack[-1].began)
+        return Cause.HELD_STEP if held else Cause.CHOICE
 
     def _act(self, machine):
         invocation = self._world.host.stack[-1]

@@ -192,7 +192,8 @@ class Witness:
             for event in machine.events
             if not event.ours and actions.get(event.type.lower()) != "ignore"
         )
-        return ailed or announced or self._flaps(own) or own.awaits_our_step
+        held = own.has_awaited_our_step(self._world.host.stack[-1].began)
+        return ailed or announced or held or self._flaps(own)
 
     def _after_commit(self, changes):
         for change in changes:

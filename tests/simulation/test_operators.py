@@ -62,7 +62,7 @@ MUTATIONS = {
     "a later notice is a new event": (
         must.CANCELLED,
         {"drain.intake.merge._could_be": over_when_called_off},
-        207,
+        70,
     ),
 }
 REACHED = (

@@ -23,7 +23,8 @@ class WellVms:
         if ours and run.startswith("repair-"):
             for machine in self._site.machines:
                 # A step that ARM holds cannot be called back, so the node is drained for it.
-                if machine.node and machine.name == node.name and not machine.awaits_our_step:
+                held = machine.has_awaited_our_step(self._world.host.stack[-1].began)
+                if machine.node and machine.name == node.name and not held:
                     self._check(machine, "a repair's cordon")
 
     def _check(self, machine, what, step=None):

@@ -150,13 +150,13 @@ class Host:
         instances = self._of(group_of(function))
         instances.append(instance := instances.pop(0))
         client = (self.adapters["engine"],) if function in TAKE_A_CLIENT else ()
-        invocation = Invocation(function, run, instance)
+        invocation = Invocation(function, run, instance, self.now)
         return self._call(invocation, FUNCTIONS[function], argument, *client)
 
     def run_in_background(self, instance, work):
         if not instance.replaced:
             with suppress(Failed):
-                self._call(Invocation("background", None, instance), work)
+                self._call(Invocation("background", None, instance, self.now), work)
 
     def hear_news(self):
         if self._watches and not self._watch_is_due:

@@ -1,6 +1,7 @@
 """An instance of the app: one process, with its own Services and so its own memory."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from shared.services import Services
 from tests.world.functions import ACTIVITIES
@@ -32,6 +33,7 @@ class Invocation:
     #: The orchestration that it is an activity of.
     run: str | None
     instance: Instance
+    began: datetime | None = None
     #: For whoever watches the wire.
     notes: dict = field(default_factory=dict)
 

@@ -72,11 +72,6 @@ class Machine:
         return [call.step for call in self.calls]
 
     @property
-    def awaits_our_step(self):
-        """Says whether ARM has accepted a step of the app's, and has not yet ended it."""
-        return any(call.state == "running" for call in self.calls)
-
-    @property
     def kind(self):
         return self.ailment.kind if self.ailment else None
 
@@ -89,6 +84,10 @@ class Machine:
         """None unless it runs, has no fault, and has a Node or is about to register one."""
         began, ended = self.well_times[-1] if self.well_times else (None, None)
         return None if ended else began
+
+    def has_awaited_our_step(self, since):
+        """Says whether ARM has been at work on a step of the app's at any moment since then."""
+        return any(c.state == "running" or (c.ended and c.ended > since) for c in self.calls)
 
     def has_disk(self, wipes):
         """Says whether it still has the disk that it had after so many wipes."""
