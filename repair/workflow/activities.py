@@ -127,7 +127,7 @@ def _prepare(services: Services, tx: Transaction, decision: _Decision) -> _Decis
     """Evidence comes before a step, and then a drain if the node still runs pods."""
     repair, move, seen, rules = decision.repair, decision.move, decision.seen, decision.rules
     store = partial(journal.record, services, tx)
-    if isinstance(move, Wait) and (terms := clearance.terms_while_held(repair, seen.node, rules)):
+    if isinstance(move, Wait) and (terms := clearance.terms_while_held(repair, seen, rules)):
         assert seen.node
         repair = eviction.cordon_and_evict(services, store, repair, seen.node, terms)
         if repair.emptying and not repair.emptying.emptied:

@@ -17,7 +17,7 @@ from repair.workflow.ladder import (
     hand_over,
 )
 from shared.model.incidents import PodLeft, Repair
-from shared.model.models import Node, Verdict
+from shared.model.models import Verdict
 from shared.model.reasons import Outcome, Reason
 from shared.model.steps import STEPS, Step
 from shared.model.text import counted, listing
@@ -110,19 +110,19 @@ def with_new_drain_time(repair: Repair, now: datetime) -> Repair:
     return replace(repair, emptying=replace(progress, began=now, emptied=None, advanced=None))
 
 
-def terms_while_held(repair: Repair, node: Node | None, rules: Rules) -> Terms | None:
+def terms_while_held(repair: Repair, seen: Observation, rules: Rules) -> Terms | None:
     """Gives the terms for draining a node that has come back while Azure holds our step.
 
     ARM cannot be told to drop the step, so this is a drain for a reboot that comes regardless.
     """
-    last, progress = repair.last, repair.emptying
+    last, progress, node, vm = repair.last, repair.emptying, seen.node, seen.reading.vm
     if not (node and node.ready and last and last.in_progress) or repair.cancelled:
         return None
     came_back = node.boot_id == last.boot_id and node.lease_renewed != last.heartbeat
     drained_before = progress is not None and progress.began <= last.at
     left_alone = rules.mode == "observe" or checks.exemption(node, rules)
-    # A call whose answer was lost may never have reached ARM. One that did shows on the VM.
-    held = came_back and (last.state == "running" or last.stirred)
+    # A call whose answer was lost may never have reached ARM. One that ARM holds keeps the VM busy.
+    held = came_back and (last.state == "running" or (vm is not None and vm.busy))
     if not held or drained_before or left_alone or was_uncordoned(repair, node):
         return None
     why = f"ahead of our {last.step}, which Azure has accepted and not begun"

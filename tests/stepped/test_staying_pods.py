@@ -315,14 +315,25 @@ def test_otherwise_a_held_restart_drains_nothing(world, terminal, vm, why):
     assert (pod.untouched, vm.node.cordoned) == (True, False)
 
 
-def test_a_step_that_never_reached_arm_drains_nothing(world, vm):
+@pytest.mark.parametrize("vm_changes", [False, True], ids=["alone", "beside another operation"])
+def test_a_step_that_never_reached_arm_drains_nothing(world, vm, vm_changes):
     world.configure("repair: {ladder: [reimage]}")
     pod, lost = vm.add_pod(empty_dir=True), world.wire.crash("compute.start")
     vm.fail("hung")
     world.run_until(lambda: lost.hits)
+    vm.changed = world.now if vm_changes else vm.changed
     vm.mend()
     assert (world.finish(vm).outcome, vm.calls) == ("recovered", [])
     assert (pod.untouched, world.kube.patches) == (True, [])
+
+
+def test_a_held_step_whose_answer_was_lost_is_drained_for(world, vm):
+    pod, lost = vm.add_pod(), world.wire.crash("compute.start", after=True)
+    vm.fail("hung")
+    world.run_until(lambda: lost.hits)
+    vm.mend()
+    world.run("2m")
+    assert (pod.gone, vm.node.cordoned, vm.up) == (True, True, True)
 
 
 # Pods that are still stopping.
