@@ -9,7 +9,7 @@ from repair.workflow import attempts, ladder
 from shared.model.models import OUT_OF_SERVICE
 from shared.model.records import Reboot
 from shared.nodes import marks
-from shared.nodes.careful import Reboots
+from shared.nodes.careful import OtherNodes
 from shared.services import Services
 from tests.simulation import violations as must
 from tests.simulation.seed import simulate
@@ -48,7 +48,7 @@ def as_planned(plan, *facts):
 
 
 def without_other_repairs(**nodes):
-    return replace(Reboots(**nodes), sent=(), ahead=())
+    return replace(OtherNodes(**nodes), going=(), ahead=())
 
 
 def any_later_success(silence, vm, done):
@@ -106,9 +106,9 @@ MUTATIONS = {
     ),
     "no thought of other repairs": (
         must.BUDGETS,
-        {"shared.nodes.pass_reads.Reboots": without_other_repairs},
+        {"shared.nodes.other_nodes.OtherNodes": without_other_repairs},
     ),
-    "no turns between drains": (must.BUDGETS, {"shared.nodes.pass_reads._is_first": nothing}),
+    "no turns between drains": (must.BUDGETS, {"shared.nodes.other_nodes._is_first": nothing}),
     "no budget where a webhook answers": (
         must.BUDGETS,
         {"shared.nodes.careful._within_budgets": as_planned},

@@ -6,8 +6,8 @@ from tests.simulation.seed import simulate
 from tests.simulation.troubles import EVENTS, FAULTS
 from tests.world.outages import HOWS, SERVICES
 
-#: The last eleven reach what is rare, such as an outage of an hour.
-SEEDS = [*range(70), 91, 171, 871, 1076, 1423, 1499, 1516, 1575, 1674, 1876, 1968]
+#: The last twelve reach what is rare, such as an outage of an hour.
+SEEDS = [*range(70), 91, 171, 159, 871, 1076, 1423, 1499, 1516, 1575, 1674, 1876, 1968]
 #: Each of these once found a fault.
 SEEDS += [1715, 4317, 5324, 5910, 6280, 6416, 7048, 7085, 10266, 13524, 14679, 19049, 32241]
 SEEDS += [722, 1018, 11368, 57663, 59426, 63202, 66654, 70977, 94032, 94707]
