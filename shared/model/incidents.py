@@ -88,7 +88,7 @@ class DrainProgress:
     emptied: datetime | None = None
     #: When a pod last left or was on its way, or the drain last waited for another node's turn.
     advanced: datetime | None = None
-    #: The workloads of the pods that have been evicted or released.
+    #: A digest of each workload that has had a pod evicted or released. Names could fill the row.
     moved: tuple[str, ...] = ()
     #: The UIDs of the pods for which the timeline says why they were not surged.
     not_surged: tuple[str, ...] = ()

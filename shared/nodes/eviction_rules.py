@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from shared.model.ids import digest
 from shared.model.incidents import DrainProgress, Incident, PodLeft
 from shared.model.models import MarkedEvent, Node, Pod
 from shared.model.steps import STEPS, Step
@@ -89,7 +90,7 @@ def to_evict(pods: Iterable[Pod], progress: DrainProgress | None, node_uid: str 
         if pod.uid in listed or pod.created is None or pod.created < began:
             return False
         got_past = pod.pinned or pod.created >= began + _TO_LEARN
-        return pod.tolerates_cordon or (got_past and pod.workload in progress.moved)
+        return pod.tolerates_cordon or (got_past and digest(pod.workload or "") in progress.moved)
 
     return [pod for pod in pods if not (pod.stays or came_back(pod))]
 

@@ -6,6 +6,7 @@ from datetime import datetime
 from itertools import batched
 
 from shared.model.errors import Denied, Unavailable
+from shared.model.ids import digest
 from shared.model.incidents import MAX_PODS, DrainProgress, Incident, PodLeft
 from shared.model.models import Node, Pod
 from shared.model.reasons import Reason, Severity
@@ -50,7 +51,7 @@ def planned[I: Incident](
         progress = replace(progress, left=waiting)
     going = [each.pod for each in plan.values() if each.do is Do.EVICT and not each.refusal]
     releasing = pods_to(Do.RELEASE, plan)
-    moved = (pod.workload for pod in (*going, *releasing) if pod.workload)
+    moved = (digest(pod.workload) for pod in (*going, *releasing) if pod.workload)
     progress = replace(
         progress,
         node_uid=node.uid,

@@ -1,31 +1,19 @@
 """Surge is never worse than a plain eviction: it backs out or does not begin, and says why."""
 
-from datetime import timedelta
-
 import pytest
 
 from shared.model.errors import Unavailable
 from shared.model.models import ARGO_CD_OPTIONS
 from shared.workloads.selectors import Selector
+from tests.stepped import test_surge
+from tests.stepped.test_surge import NONE, releases
 from tests.world.clock import at, span
 from tests.world.controllers import Controllers
 from tests.world.pods import Budget
 from tests.world.world import World, told
 
-NONE = timedelta()
+shop = test_surge.shop
 SYNC = "argocd.argoproj.io/sync-options"
-
-
-@pytest.fixture
-def shop(world):
-    world.configure("workloads: {surge: true}")
-    shop = Controllers(world)
-    yield shop
-    assert (shop.strays, shop.ran_twice) == ([], [])
-
-
-def releases(world):
-    return [what for _, _, what in world.clock.notes if what.startswith("nodemend releases")]
 
 
 def redeploy(surge, replicas, prepare=lambda world: None, **options):
