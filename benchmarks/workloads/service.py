@@ -37,8 +37,8 @@ class Need:
     labels: Mapping[str, str]
     least: int
 
-    def selects(self, pod: Sighting) -> bool:
-        return self.labels.items() <= pod.labels.items()
+    def is_met_by(self, serving: Iterable[Sighting]) -> bool:
+        return sum(self.labels.items() <= pod.labels.items() for pod in serving) >= self.least
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Record:
 
         def is_short(at: float) -> bool:
             serving = self._serving(at)
-            return any(sum(map(need.selects, serving)) < need.least for need in needs)
+            return not all(need.is_met_by(serving) for need in needs)
 
         if is_short(self.end):
             return math.inf

@@ -33,6 +33,7 @@ class Subject:
         )
         nodes = self._box.add_pool(pool, self._side.cluster)
         kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+        self._budgets: list[Need] = []
         site = Site(name, nodes[0])
         self._manifests = shape.manifests(site)
         for manifest in self._manifests:
@@ -59,9 +60,10 @@ class Subject:
         self._began = time.time()
 
     def is_whole(self) -> bool:
-        """Says whether it has as many pods as it should, and no more, and all are Ready."""
+        """Says whether it has just the pods that it should, all Ready, and its budgets are met."""
         pods = self._pods()
-        return len(pods) == self._shape.replicas and all(pod.ready for pod in pods)
+        all_ready = len(pods) == self._shape.replicas and all(pod.ready for pod in pods)
+        return all_ready and all(budget.is_met_by(pods) for budget in self._budgets)
 
     def has_left_the_node(self) -> bool:
         return all(pod.node != self.node for pod in self._pods())

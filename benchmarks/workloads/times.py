@@ -64,7 +64,8 @@ class Times:
 
     @property
     def blip(self) -> float:
-        return 100 / self.speedup
+        """This is long enough for failover to ask for a restart, and ends before the restart."""
+        return 150 / self.speedup
 
     def policy(self) -> Json:
         """Returns what is laid over the default policy."""
