@@ -64,8 +64,8 @@ class Times:
 
     @property
     def blip(self) -> float:
-        """This is long enough for failover to ask for a restart, and ends before the restart."""
-        return 150 / self.speedup
+        """This lasts until failover has restarted the VM, and ends before the VM is back."""
+        return 180 / self.speedup
 
     def policy(self) -> Json:
         """Returns what is laid over the default policy."""

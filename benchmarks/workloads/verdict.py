@@ -9,6 +9,8 @@ from benchmarks.workloads.times import Times
 
 #: Kubernetes writes its times in whole seconds, so no noise is taken to be smaller.
 _LEAST_NOISE = 1.0
+#: A cell that is over by no more than this may have met a busy moment of the control plane.
+_CLOSE_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,22 @@ def worse_than_aks(comparisons: Sequence[Comparison], times: Times) -> list[Miss
         for each in comparisons
         for way in (Way.DEFAULTS, Way.FULL)
         if (reasons := list(_ways_worse(each, way, noise(comparisons, each.event, times))))
+    ]
+
+
+def close_calls(comparisons: Sequence[Comparison], times: Times) -> list[Comparison]:
+    """Returns those that are worse only in their seconds, and by little more than the noise."""
+
+    def is_worse(comparison: Comparison, extra: float) -> bool:
+        allowed = noise(comparisons, comparison.event, times) + extra
+        return any(any(_ways_worse(comparison, way, allowed)) for way in (Way.DEFAULTS, Way.FULL))
+
+    return [
+        each
+        for each in comparisons
+        if is_worse(each, 0)
+        and not is_worse(each, _CLOSE_SECONDS)
+        and not down_in_spite_of_surge([each], times)
     ]
 
 

@@ -70,6 +70,20 @@ def test_surge_must_give_zero_where_there_is_room_and_time(shape, event, must_be
     assert bool(verdict.down_in_spite_of_surge([comparison], TIMES)) == must_be_zero
 
 
+@pytest.mark.parametrize(
+    ("ours", "shape", "is_close"),
+    [
+        (Outcome(13, 0), "disk", True),
+        (Outcome(10, 0), "disk", False),
+        (Outcome(15, 0), "disk", False),
+        (Outcome(13, 0, lost_data=True), "disk", False),
+        (Outcome(13, 0), "lone", False),
+    ],
+)
+def test_only_a_cell_that_is_a_little_slow_is_measured_again(ours, shape, is_close):
+    assert bool(verdict.close_calls([compared(ours, shape=shape)], TIMES)) == is_close
+
+
 def test_the_table_hides_no_short_gap_no_loss_and_no_miss():
     aks = Outcome(math.inf, 7.4, lost_data=True, ending=Ending.ASKED)
     comparisons = [compared(Outcome(0.2, 0), aks)]
