@@ -8,7 +8,7 @@ rules:
     resources: [nodes]
     verbs: [get, list, watch, patch]
   - apiGroups: [""]
-    resources: [pods, persistentvolumes]
+    resources: [pods, persistentvolumes, resourcequotas]
     verbs: [list]
   - apiGroups: [""]
     resources: [pods/eviction]

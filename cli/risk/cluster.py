@@ -10,9 +10,10 @@ from cli.dumps.objects import Object, decode, name_of
 from cli.dumps.objects import field as field_of
 from cli.errors import Unusable
 from cli.risk import manifests
-from cli.risk.manifests import Amounts, Claim, Scheduling
+from cli.risk.manifests import Claim, Scheduling
 from shared.adapters.kube.manifests import NodeManifest
 from shared.adapters.kube.pod_manifests import PodManifest
+from shared.adapters.kube.resource_manifests import Amounts, amounts
 from shared.adapters.kube.volume_manifests import VolumeManifest
 from shared.adapters.kube.workload_manifests import (
     BudgetManifest,
@@ -148,7 +149,7 @@ class _Reader:
         node = node_of(decode(item, NodeManifest, what), None)
         self._found.nodes[node.name] = node
         size = decode(item, manifests.SizedNode, what).status.allocatable
-        self._found.allocatable[node.name] = manifests.amounts(size)
+        self._found.allocatable[node.name] = amounts(size)
 
     def _pod(self, item: Object, what: str) -> None:
         manifest = decode(item, PodManifest, what)

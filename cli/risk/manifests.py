@@ -1,45 +1,15 @@
 """What the scheduler and the disruption controller go by, which the app itself never reads."""
 
-from functools import lru_cache
-
-from kubernetes.utils.quantity import parse_quantity
 from msgspec import field
 
 from shared.adapters.kube.manifests import Metadata, Wire
 from shared.adapters.kube.pod_manifests import Toleration
+from shared.adapters.kube.resource_manifests import ONE, Amounts, Container, Quantities, pod_total
 from shared.adapters.kube.volume_manifests import NodeTerms
 from shared.workloads.selectors import Selector
 
-type Quantities = dict[str, str | int | float]
-#: In thousandths, by resource.
-type Amounts = dict[str, int]
-
 #: A node has one of each host port, so they count as resources.
 PORT = "host port "
-ONE = 1000
-
-
-@lru_cache(4096)
-def _amount(quantity: str) -> int:
-    try:
-        if len(quantity) > 40 or abs(value := parse_quantity(quantity)) > 10**30:  # type: ignore[no-untyped-call]
-            raise ValueError
-        return int(value * ONE)
-    except (ValueError, ArithmeticError):
-        raise ValueError(f"{quantity[:40]!r} is not a quantity such as 500m or 2Gi") from None
-
-
-def amounts(quantities: Quantities | None) -> Amounts:
-    return {name: _amount(str(each)) for name, each in (quantities or {}).items()}
-
-
-class _Resources(Wire):
-    requests: Quantities | None = None
-    limits: Quantities | None = None
-
-    def asked(self) -> Amounts:
-        """A limit with no request is the request."""
-        return amounts(self.limits) | amounts(self.requests)
 
 
 class _Port(Wire):
@@ -47,10 +17,8 @@ class _Port(Wire):
     protocol: str = "TCP"
 
 
-class _Container(Wire):
-    resources: _Resources | None = None
+class _Container(Container):
     ports: tuple[_Port, ...] | None = None
-    restart_policy: str = ""
 
     def asked(self) -> Amounts:
         ports = {f"{PORT}{p.host_port}/{p.protocol}": ONE for p in self.ports or () if p.host_port}
@@ -91,15 +59,11 @@ class Scheduling(Wire):
     def requests(self) -> Amounts:
         """An init container runs by itself, unless it is a sidecar."""
         first = self.init_containers or ()
-        sidecars = (each for each in first if each.restart_policy == "Always")
-        total = {"pods": ONE}
-        for each in (*self.containers, *sidecars):
-            for name, amount in each.asked().items():
-                total[name] = total.get(name, 0) + amount
-        for each in first:
-            total |= {name: max(n, total.get(name, 0)) for name, n in each.asked().items()}
-        total |= {name: n + total.get(name, 0) for name, n in amounts(self.overhead).items()}
-        return {name: amount for name, amount in total.items() if amount > 0}
+        running = (*self.containers, *(each for each in first if each.is_sidecar))
+        total = pod_total(
+            map(_Container.asked, running), map(_Container.asked, first), self.overhead
+        )
+        return {"pods": ONE} | total
 
     @property
     def node_terms(self) -> NodeTerms | None:

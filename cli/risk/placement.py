@@ -9,9 +9,10 @@ from operator import or_
 
 from cli.risk.cluster import Cluster, Needs
 from cli.risk.labels import PodsByLabel
-from cli.risk.manifests import ONE, PORT, Amounts, PodTerm
+from cli.risk.manifests import PORT, PodTerm
 from cli.risk.node_sets import Bits, NodeSets, Ranking
 from cli.risk.words import Cause, no_place
+from shared.adapters.kube.resource_manifests import ONE, Amounts
 from shared.model.models import Node, Pod
 from shared.workloads.selectors import Selector
 

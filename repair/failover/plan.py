@@ -64,6 +64,9 @@ def action_for(pod: Pod, known: Workloads) -> PodAction:
 
 def why_not_at_once(pod: Pod, known: Workloads) -> str | None:
     """Says why the pod is not evicted for as long as it may still be running."""
+    if quota := known.beyond_quota.get(pod.uid):
+        # The dead pod goes on counting, and its ReplicaSet waits longer after each refusal.
+        return f"the quota {quota} has no room for its replacement"
     return f"it has {pod.protected_by}" if pod.protected_by else copies.why_not_twice(pod, known)
 
 

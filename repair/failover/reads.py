@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from repair.failover import early_restart
-from repair.failover.plan import concerns_failover
+from repair.failover.plan import Do, action_for, concerns_failover
 from repair.failover.rules import DeadNode
 from shared.adapters.protocols import Kube
 from shared.model.models import Node, Pod
@@ -16,10 +16,12 @@ from shared.workloads.known import Workloads
 def dead_node(
     kube: Kube, node: Node, pods: Sequence[Pod], since: datetime, due: datetime
 ) -> DeadNode:
-    """Reads the controllers and the volumes, which the plan for each pod goes by."""
+    """Reads the controllers, the volumes and the quotas, which the plan for each pod goes by."""
     pods = list(filter(concerns_failover, pods))
     known = workload_reads.with_controllers(kube, Workloads(), pods)
     known = workload_reads.with_volumes(kube, known, pods)
+    replaceable = [pod for pod in pods if action_for(pod, known).do is Do.REPLACE]
+    known = workload_reads.with_quotas(kube, known, replaceable)
     return DeadNode(node=node, since=since, due=due, pods=pods, known=known)
 
 
@@ -27,4 +29,5 @@ def with_budgets(kube: Kube, dead: DeadNode) -> DeadNode:
     """Adds the budgets and their pods, if there is an early restart to judge by them."""
     if not early_restart.would_help(dead):
         return dead
-    return replace(dead, known=workload_reads.read(kube, dead.pods))
+    known = replace(workload_reads.read(kube, dead.pods), beyond_quota=dead.known.beyond_quota)
+    return replace(dead, known=known)

@@ -79,6 +79,20 @@ def with_selectors(kube: Kube, known: Workloads, pods: Iterable[Pod]) -> Workloa
     return replace(known, selectors=selectors)
 
 
+def with_quotas(kube: Kube, known: Workloads, pods: Sequence[Pod]) -> Workloads:
+    """Adds which of these pods, all of one node, have no room in a quota for a second copy."""
+    namespaces = sorted({pod.namespace for pod in pods})
+    try:
+        answers = _each(
+            kube.beyond_quota, [[p for p in pods if p.namespace == n] for n in namespaces]
+        )
+    except Forbidden as error:
+        return replace(known, refusal=str(error))
+    return replace(
+        known, beyond_quota={uid: name for each in answers for uid, name in each.items()}
+    )
+
+
 def with_scale_ups(kube: Kube, known: Workloads, pending: Sequence[Pod]) -> Workloads:
     answers = zip(pending, _each(kube.scale_up, pending), strict=True)
     return replace(known, scale_ups={pod.uid: says for pod, says in answers if says is not None})

@@ -1,11 +1,11 @@
 """The one model of a workload, which drains, surge, failover, downtime and `risk` all ask. Pure.
 
-| Question                                                | Module                |
-|---------------------------------------------------------|-----------------------|
-| Whose pod is it, and which are its peers?               | `names`, `known`      |
-| May two copies run? Will a new one start beside it?     | `copies`, `surge`     |
-| What is lost if it is evicted?                          | `storage`             |
-| May it be disrupted now, together with these others?    | `budgets`             |
-| When did it have too few Ready pods?                    | `gaps`                |
-| Who moves it: we, or its operator?                      | `operators`           |
+| Question                                             | Module                      |
+|------------------------------------------------------|-----------------------------|
+| Whose pod is it, and which are its peers?            | `names`, `known`            |
+| May two copies run? Will a new one start beside it?  | `copies`, `surge`, `quotas` |
+| What is lost if it is evicted?                       | `storage`                   |
+| May it be disrupted now, together with these others? | `budgets`                   |
+| Who moves it: we, or its operator?                   | `operators`                 |
+| When did it have too few Ready pods?                 | `gaps`                      |
 """

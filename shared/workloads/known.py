@@ -29,6 +29,8 @@ class Workloads:
     scale_ups: Mapping[str, bool] = field(default_factory=dict)
     #: Whether an autoscaler may still answer for the others.
     autoscaled: bool = False
+    #: By a pod's UID, the quota that has no room for its replacement while the pod still counts.
+    beyond_quota: Mapping[str, str] = field(default_factory=dict)
     #: Why a read was refused, if that is for a person to cure.
     refusal: str | None = None
 

@@ -8,10 +8,11 @@ import pytest
 
 from shared.adapters.kube.manifests import decode
 from shared.adapters.kube.pod_manifests import PodManifest
+from shared.adapters.kube.resource_manifests import QuotaManifest, UsageManifest
 from shared.adapters.kube.volume_manifests import VolumeManifest
 from shared.adapters.kube.workload_manifests import BudgetManifest, ControllerManifest
 from shared.model.models import Pod
-from shared.workloads import copies, operators
+from shared.workloads import copies, operators, quotas
 from shared.workloads.controllers import Controller
 from shared.workloads.known import Workloads, serves
 from tests.rules.builders import NOW
@@ -165,3 +166,23 @@ def test_a_status_that_is_behind_the_spec_or_the_pods_allows_nothing(seen, ready
     status = {"observedGeneration": seen, "disruptionsAllowed": 1, "desiredHealthy": 2}
     budget = read(BudgetManifest, {"minAvailable": 2}, status, generation=2)
     assert budget.with_pods([READY] * ready, {}).allowed == allowed
+
+
+@pytest.mark.parametrize(
+    ("hard", "used", "without_room"),
+    [
+        ({"pods": "5"}, {"pods": "3"}, []),
+        ({"count/pods": "4"}, {"count/pods": "3"}, ["b"]),
+        ({"requests.cpu": "2"}, {"requests.cpu": "1300m"}, ["b"]),
+        ({"cpu": "2"}, {"cpu": "1500m"}, ["a", "b"]),
+        ({"limits.memory": "4Gi"}, {"limits.memory": "3073Mi"}, ["a", "b"]),
+        ({"services": "1", "requests.nvidia.com/gpu": "0"}, {"services": "2"}, []),
+    ],
+)
+def test_which_replacements_a_quota_has_no_room_for(hard, used, without_room):
+    app = {"resources": {"requests": {"cpu": "500m"}, "limits": {"memory": "1Gi"}}}
+    sidecar = {"restartPolicy": "Always", "resources": {"requests": {"cpu": "100m"}}}
+    usage = read(UsageManifest, {"containers": [app], "initContainers": [sidecar]})
+    status = {"metadata": {}, "status": {"hard": hard, "used": used}}
+    free = {"team": decode(json.dumps(status).encode(), QuotaManifest).free()}
+    assert list(quotas.without_room(free, {"a": usage, "b": usage})) == without_room

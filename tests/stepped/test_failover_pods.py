@@ -280,3 +280,14 @@ def test_a_blip_can_cost_a_lone_deployment_its_start(world, shop, vm, blip, down
     world.clock.after(blip, vm.mend)
     world.run("10m")
     assert web.downtime.total_seconds() == down
+
+
+@pytest.mark.parametrize(("quota", "is_evicted"), [(1, False), (2, True)])
+def test_a_pod_is_not_evicted_early_if_its_quota_would_refuse_the_replacement(
+    world, shop, vm, quota, is_evicted
+):
+    """Each refusal doubles its ReplicaSet's pause, which would outlast the node's return."""
+    (pod,) = shop.deployment("web", on=[vm], quota=quota).pods
+    vm.fail("hung")
+    world.run("4m")
+    assert bool(pod.evicted) == is_evicted

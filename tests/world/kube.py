@@ -148,6 +148,10 @@ class ApiServer:
     def budgets(self, namespace):
         return self.workloads.budgets(namespace)
 
+    def beyond_quota(self, pods):
+        workloads = {pod.uid: self.workloads.find(pod).workload for pod in pods}
+        return {uid: each.name for uid, each in workloads.items() if each and each.over_quota}
+
     def cordoned_nodes(self):
         return {node.name for node in self.objects.values() if node.cordoned}
 

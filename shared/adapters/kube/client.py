@@ -23,6 +23,7 @@ from shared.adapters.kube.manifests import (
 )
 from shared.adapters.kube.pages import PAGE, pages
 from shared.adapters.kube.pod_manifests import PodManifest
+from shared.adapters.kube.resource_manifests import QuotaManifest, UsageManifest
 from shared.adapters.kube.volume_manifests import AttachmentManifest, VolumeManifest
 from shared.adapters.kube.workload_manifests import (
     BudgetManifest,
@@ -34,7 +35,7 @@ from shared.model.ids import MachineId
 from shared.model.models import POOL_LABEL, Eviction, Node, NodeEvent, Pod
 from shared.model.text import plain
 from shared.threads import Threads
-from shared.workloads import names
+from shared.workloads import names, quotas
 from shared.workloads.budgets import Budget
 from shared.workloads.controllers import Controller
 from shared.workloads.selectors import Selector
@@ -221,6 +222,21 @@ class Kube:
     def budgets(self, namespace: str) -> list[Budget]:
         request = Api.list_namespaced_pod_disruption_budget
         return [each.model() for each in self._items(BudgetManifest, request, namespace)]
+
+    def beyond_quota(self, pods: Sequence[Pod]) -> dict[str, str]:
+        """Gives, by UID, the quota that has no room for a second copy of a pod.
+
+        The pods are of one namespace and one node.
+        """
+        namespace, on_node = pods[0].namespace, f"spec.nodeName={pods[0].node}"
+        limits = self._items(QuotaManifest, Api.list_namespaced_resource_quota, namespace)
+        if not (free := {each.metadata.name: each.free() for each in limits}):
+            return {}
+        query = {"field_selector": on_node, "resource_version": "0"}
+        listed = self._items(UsageManifest, Api.list_namespaced_pod, namespace, **query)
+        uids = {pod.uid for pod in pods}
+        usage = {each.metadata.uid: each.model() for each in listed if each.metadata.uid in uids}
+        return quotas.without_room(free, usage)
 
     def cordoned_nodes(self) -> set[str]:
         query = {"field_selector": "spec.unschedulable=true"}

@@ -1,0 +1,111 @@
+"""The JSON of what pods ask for, and of the quotas that limit it, as amounts."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+
+from kubernetes.utils.quantity import parse_quantity
+from msgspec import field
+
+from shared.adapters.kube.manifests import Metadata, Wire
+
+type Quantities = dict[str, str | int | float]
+#: In thousandths, by resource.
+type Amounts = dict[str, int]
+
+ONE = 1000
+
+
+@lru_cache(4096)
+def _amount(quantity: str) -> int:
+    try:
+        if len(quantity) > 40 or abs(value := parse_quantity(quantity)) > 10**30:  # type: ignore[no-untyped-call]
+            raise ValueError
+        return int(value * ONE)
+    except (ValueError, ArithmeticError):
+        raise ValueError(f"{quantity[:40]!r} is not a quantity such as 500m or 2Gi") from None
+
+
+def amounts(quantities: Quantities | None) -> Amounts:
+    return {name: _amount(str(each)) for name, each in (quantities or {}).items()}
+
+
+class Resources(Wire):
+    requests: Quantities | None = None
+    limits: Quantities | None = None
+
+    def asked(self) -> Amounts:
+        """A limit with no request is the request."""
+        return amounts(self.limits) | amounts(self.requests)
+
+
+def pod_total(
+    running: Iterable[Amounts], first: Iterable[Amounts], overhead: Quantities | None
+) -> Amounts:
+    """Adds up a pod's containers. Each of those that run `first` runs by itself."""
+    total: Counter[str] = Counter()
+    for each in running:
+        total.update(each)
+    for each in first:
+        total |= Counter(each)
+    return dict(total + Counter(amounts(overhead)))
+
+
+class Container(Wire):
+    resources: Resources | None = None
+    restart_policy: str = ""
+
+    @property
+    def is_sidecar(self) -> bool:
+        return self.restart_policy == "Always"
+
+
+class _PodSpec(Wire):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    overhead: Quantities | None = None
+    resources: Resources | None = None
+
+
+class UsageManifest(Wire):
+    """A pod, of which only what a quota counts is read."""
+
+    metadata: Metadata
+    spec: _PodSpec = field(default_factory=_PodSpec)
+
+    def model(self) -> Amounts:
+        spec, none = self.spec, Resources()
+        sidecars = (each for each in spec.init_containers if each.is_sidecar)
+        running = [each.resources or none for each in (*spec.containers, *sidecars)]
+        first = [each.resources or none for each in spec.init_containers]
+        whole = spec.resources or none
+        requests = pod_total(
+            map(Resources.asked, running), map(Resources.asked, first), spec.overhead
+        )
+        limits = pod_total(
+            (amounts(each.limits) for each in running),
+            (amounts(each.limits) for each in first),
+            None,
+        )
+        requests, limits = requests | amounts(whole.requests), limits | amounts(whole.limits)
+        return {
+            "pods": ONE,
+            "count/pods": ONE,
+            **requests,
+            **{f"requests.{name}": amount for name, amount in requests.items()},
+            **{f"limits.{name}": amount for name, amount in limits.items()},
+        }
+
+
+class _QuotaStatus(Wire):
+    hard: Quantities | None = None
+    used: Quantities | None = None
+
+
+class QuotaManifest(Wire):
+    metadata: Metadata
+    status: _QuotaStatus = field(default_factory=_QuotaStatus)
+
+    def free(self) -> Amounts:
+        used = amounts(self.status.used)
+        return {name: hard - used.get(name, 0) for name, hard in amounts(self.status.hard).items()}
