@@ -266,6 +266,8 @@ class Eviction:
     ]
     detail: str = ""
     retry_after: float = 0
+    #: When it was accepted.
+    at: datetime | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

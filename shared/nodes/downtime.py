@@ -48,13 +48,22 @@ def lost(pods: Iterable[Pod], at: datetime) -> Downtimes:
     return stopped(with_pods((), (pod for pod in pods if not gaps.was_sick(pod, at))), at)
 
 
-def stopped(known: Downtimes, at: datetime, *, but: Iterable[str | None] = ()) -> Downtimes:
-    """Notes that the node's pods have stopped serving, but for those of the workloads named."""
-    serving = set(but)
+def stopped(
+    known: Downtimes,
+    at: datetime,
+    *,
+    but: Iterable[str | None] = (),
+    later: Mapping[str, datetime] | None = None,
+) -> Downtimes:
+    """Notes that the node's pods have stopped serving, but for those of the workloads named.
+
+    `later` gives the time of each workload whose pods are known to have served beyond `at`.
+    """
+    serving, times = set(but), later or {}
     return tuple(
         each
         if each.since or each.workload in serving
-        else replace(each, since=max(at, each.up_at or at))
+        else replace(each, since=max(at, each.up_at or at, times.get(each.workload, at)))
         for each in known
     )
 

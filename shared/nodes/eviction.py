@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from datetime import timedelta
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 
 from shared.adapters.protocols import Kube
 from shared.model.errors import Unavailable
@@ -81,7 +81,7 @@ def cordon_and_evict[I: Incident](
     unwarned = known is None and work.is_blocked_unwarned(plan, left)
     done = services.now()
     after = pass_notes.passed(incident, node, plan, left, progress, now, warn=unwarned)
-    after = pass_notes.stopped(after, on_node, left, now)
+    after = pass_notes.stopped(after, on_node, left, now, work.evicted_at)
     refusals = (error for error in failed.values() if surge.is_lasting(error))
     denied = next(refusals, known.refusal if known and terms.surge else None)
     after = pass_notes.surged(after, plan, failed, denied, done)
@@ -116,6 +116,8 @@ class _Pass:
     on_node: Sequence[Pod]
     #: Those of them that the drain is about.
     pods: Sequence[Pod]
+    #: By UID, when the API server accepted each eviction of this pass.
+    evicted_at: dict[str, datetime] = field(default_factory=dict)
 
     @property
     def kube(self) -> Kube:
@@ -154,6 +156,8 @@ class _Pass:
         for (pod, seconds), answer in zip(graces, answers, strict=True):
             stopping = replace(pod, stops_by=now + timedelta(seconds=seconds))
             left[pod.uid] = self._left(stopping, answer)
+            if answer.at:
+                self.evicted_at[pod.uid] = answer.at
         return left
 
     def is_blocked_unwarned(self, plan: Plan, left: dict[str, PodLeft]) -> bool:

@@ -77,12 +77,23 @@ def losing[I: Incident](incident: I, losses: Sequence[str], terms: Terms, now: d
 
 
 def stopped[I: Incident](
-    incident: I, pods: Sequence[Pod], left: Mapping[str, PodLeft], now: datetime
+    incident: I,
+    pods: Sequence[Pod],
+    left: Mapping[str, PodLeft],
+    now: datetime,
+    evicted_at: Mapping[str, datetime],
 ) -> I:
-    """Notes which workloads have no pod serving on the node any longer."""
+    """Notes which workloads have no pod serving on the node any longer, and since when.
+
+    A pod serves until its eviction is accepted. Any earlier time would show a gap before a
+    replacement that became Ready in between, and for which the budget let the pod go.
+    """
     leaving = {uid for uid, each in left.items() if each.reason == "terminating"}
     serving = (pod.workload for pod in pods if pod.serving and pod.uid not in leaving)
-    return replace(incident, downtimes=downtime.stopped(incident.downtimes, now, but=serving))
+    evicted = sorted((evicted_at[p.uid], p.workload or "") for p in pods if p.uid in evicted_at)
+    last = {workload: at for at, workload in evicted}
+    records = downtime.stopped(incident.downtimes, now, but=serving, later=last)
+    return replace(incident, downtimes=records)
 
 
 def passed[I: Incident](

@@ -317,6 +317,24 @@ def test_nor_is_a_drain_that_moves_pods_in_turn(world, shop, vm):
     assert not any("no Ready pod" in alert.text or alert.downtime for alert in world.alerts())
 
 
+@pytest.mark.parametrize("pods", [2, 3])
+def test_nor_if_a_replacement_gets_ready_while_the_eviction_is_sent(
+    world, shop, vm, monkeypatch, pods
+):
+    checkout = shop.deployment("checkout", on=[vm] * pods, min_available=pods - 1)
+    evict = world.kube.evict
+
+    def evict_late(due, within, deadline=None):
+        world.clock.sleep(span(checkout.starts_in) + span("2s") if due else span(0))
+        return evict(due, within, deadline)
+
+    monkeypatch.setattr(world.kube, "evict", evict_late)
+    vm.schedule("Redeploy")
+    drain = world.finish(vm)
+    assert checkout.outages == []
+    assert [(each.was_down, each.shortfalls) for each in drain.downtimes] == [(False, ())]
+
+
 def test_one_that_was_short_before_is_counted_until_it_is_as_it_was(world, shop, apps, monkeypatch):
     with_budgets(world, monkeypatch, web=({"app": "web"}, 3))
     web = shop.deployment("web", on=apps[:2])

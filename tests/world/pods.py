@@ -205,7 +205,7 @@ class Pods:
             self._clock.note(pod.node, f"nodemend evicts {pod.label}")
         pod.evicted = pod.evicted or self._clock.now
         self.terminate(pod, grace)
-        return Eviction("accepted")
+        return Eviction("accepted", at=self._clock.now)
 
     def delete(self, model, grace):
         pod = self.find(model)

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from datetime import datetime
+from datetime import UTC, datetime
 
 from shared.adapters.kube.eviction_queue import THROTTLED, EvictionQueue, Job
 from shared.adapters.kube.http import Api, KubeHttp, Refusal
@@ -121,7 +121,9 @@ class Evictor:
             )
         except Unavailable as error:
             return Eviction("error", plain(str(error), 160))
-        return _refused(answer) if isinstance(answer, Refusal) else Eviction("accepted")
+        if isinstance(answer, Refusal):
+            return _refused(answer)
+        return Eviction("accepted", at=datetime.now(UTC))
 
 
 def _refused(answer: Refusal) -> Eviction:
