@@ -21,8 +21,6 @@ from benchmarks.workloads.verdict import Comparison
 _BLIP_SHAPES = ("disk",)
 #: With more noise than this, "no worse" would mean little. Then the machine is too busy.
 _MOST_NOISE = 10
-#: A ReplicaSet that a quota has refused backs off, which alone moves a hung node's figure by 10 s.
-_MOST_NOISE_WHEN_HUNG = 20
 _TIMELINES = "timelines.txt"
 
 
@@ -113,8 +111,7 @@ def _judge(comparisons: list[Comparison], times: Times) -> Results:
     results.append(f"{len(comparisons)} comparisons, with room and time to surge in {could_surge}.")
     for event in dict.fromkeys(each.event for each in comparisons):
         noise = verdict.noise(comparisons, event, times)
-        most = _MOST_NOISE_WHEN_HUNG if event is Event.HUNG else _MOST_NOISE
-        results.append(Target(f"workloads_{event}_noise_seconds", noise, most))
+        results.append(Target(f"workloads_{event}_noise_seconds", noise, _MOST_NOISE))
     return [
         *results,
         Target("workloads_cells_worse_than_aks_alone", len(worse), 0),
