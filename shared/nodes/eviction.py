@@ -60,10 +60,11 @@ def cordon_and_evict[I: Incident](
     risk = plan_words.at_risk(plan, known, terms) if known and not progress else ""
     plan = work.made_careful(plan, known, work.dry_run)
 
-    # Stored first, since a pod that stops at once leaves no other trace.
+    # Stored first, since a pod that stops at once, or is given back, leaves no other trace.
     now = work.planner.now
     planned = pass_notes.planned(incident, node, plan, terms, risk, now)
     planned = pass_notes.losing(planned, plan_words.losses(plan, known, terms, now), terms, now)
+    planned = pass_notes.not_surged(planned, plan, now)
     # A pod that came back past the cordon is in no plan, and goes down with the VM all the same.
     serving = downtime.with_pods(planned.downtimes, (pod for pod in on_node if pod.serving))
     incident = store(incident, replace(planned, downtimes=serving))

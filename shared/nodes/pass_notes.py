@@ -155,6 +155,14 @@ def surged[I: Incident](
         if isinstance(refusal, Denied):
             advice = _ADMIT
         incident = incident.noted(now, Reason.REPLACEMENT_REFUSED, message, "warning", advice)
+    progress = replace(progress, surge_refused=progress.surge_refused or bool(refusal))
+    return not_surged(replace(incident, emptying=progress), plan, now)
+
+
+def not_surged[I: Incident](incident: I, plan: Plan, now: datetime) -> I:
+    """Notes once for each pod why it is evicted without a replacement."""
+    assert incident.emptying
+    progress = incident.emptying
     # A pod that was surged after all, and then given up on, is told of again.
     told = [uid for uid in progress.not_surged if uid in plan and plan[uid].do is not Do.RELEASE]
     new = [each for uid, each in plan.items() if each.not_surged and uid not in told]
@@ -173,11 +181,7 @@ def surged[I: Incident](
             incident = incident.noted(
                 now, Reason.PODS_NOT_SURGED, f"Not surged: {name_left(named)}."
             )
-    progress = replace(
-        progress,
-        not_surged=(*told, *(each.pod.uid for each in new))[:MAX_PODS],
-        surge_refused=progress.surge_refused or bool(refusal),
-    )
+    progress = replace(progress, not_surged=(*told, *(each.pod.uid for each in new))[:MAX_PODS])
     return replace(incident, emptying=progress)
 
 

@@ -153,9 +153,10 @@ def test_a_pod_that_would_lose_its_traffic_or_come_back_is_not_released(scene):
     story = " ".join(entry.message for entry in scene.drained(node).timeline)
     assert "its template names its node" in story
     assert f"Service {scene.pool}/by-hash selects on its hash label" in story
-    assert [entry["objectRef"].get("subresource") for entry in scene.writes("pods")] == [
-        "eviction"
-    ] * 2
+    # A pass that loses a race for its row is made again, and may ask for a pod that has gone.
+    writes = [entry for entry in scene.writes("pods") if entry["responseStatus"]["code"] != 404]
+    assert {entry["objectRef"].get("subresource") for entry in writes} == {"eviction"}
+    assert len({entry["objectRef"]["name"] for entry in writes}) == 2
 
 
 def await_release(scene):

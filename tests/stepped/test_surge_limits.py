@@ -55,6 +55,23 @@ def test_it_gives_the_pod_back_and_says_why(world, shop, vm):
     assert "nodemend gives back shop/web-1" in world.story()
 
 
+def test_it_says_why_also_if_the_pass_ends_as_the_pod_is_given_back(world, shop, vm):
+    shop.deployment("web", on=[vm], quota=1)
+    patch_pod, crashes = world.kube.patch_pod, []
+
+    def release_then_crash_at_the_next_patch(*patch):
+        patch_pod(*patch)
+        if not crashes:
+            crashes.append(world.wire.crash("kube.patch_pod", after=True))
+
+    world.kube.patch_pod = release_then_crash_at_the_next_patch
+    vm.schedule("Redeploy")
+    world.finish(vm)
+    assert crashes[0].hits
+    (card,) = world.alerts("ReplacementFailed")
+    assert "cannot be created: exceeded quota" in card.text
+
+
 @pytest.mark.parametrize(
     ("autoscaled", "says", "wait"), [(False, None, 3), (True, False, 3), (True, None, 30)]
 )
