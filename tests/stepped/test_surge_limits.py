@@ -57,17 +57,12 @@ def test_it_gives_the_pod_back_and_says_why(world, shop, vm):
 
 def test_it_says_why_also_if_the_pass_ends_as_the_pod_is_given_back(world, shop, vm):
     shop.deployment("web", on=[vm], quota=1)
-    patch_pod, crashes = world.kube.patch_pod, []
-
-    def release_then_crash_at_the_next_patch(*patch):
-        patch_pod(*patch)
-        if not crashes:
-            crashes.append(world.wire.crash("kube.patch_pod", after=True))
-
-    world.kube.patch_pod = release_then_crash_at_the_next_patch
     vm.schedule("Redeploy")
+    world.run_until(lambda: releases(world), "1m")
+    assert "gives back" not in world.story()
+    crash = world.wire.crash("kube.patch_pod", after=True)
     world.finish(vm)
-    assert crashes[0].hits
+    assert crash.hits
     (card,) = world.alerts("ReplacementFailed")
     assert "cannot be created: exceeded quota" in card.text
 
