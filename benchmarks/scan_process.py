@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from shared.storage.store import Change
+from shared.table.transaction import Change
 
 
 def _baseline(kubeconfig: str) -> tuple[Callable[[str], object], list[Change]]:
@@ -23,7 +23,7 @@ def _scan(engine: str) -> tuple[Callable[[str], object], list[Change]]:
     from durabletask.client import TaskHubGrpcClient
 
     import function_app  # noqa: F401  # the app's memory includes all that it loads
-    from repair.detect.scan import scan
+    from repair.scan.cluster_scan import scan
     from shared.adapters.kube.nodes import KnownNodes
     from shared.model.records import SNAPSHOT
     from shared.services import app_services

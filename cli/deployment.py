@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from azure.core.exceptions import ClientAuthenticationError
@@ -12,7 +12,8 @@ from cli.errors import Unusable
 from cli.finding import programs
 from cli.finding.place import Place
 from cli.output import warn
-from shared.doctor import DEPLOYED
+from shared.commands.doctor import DEPLOYED
+from shared.model.copying import replace
 from shared.model.errors import Unavailable, Unreadable
 from shared.model.ids import ClusterId
 from shared.model.records import APP

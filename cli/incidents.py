@@ -8,8 +8,8 @@ from cli.deployment import Deployment, for_each
 from cli.errors import Unusable
 from cli.output import Json
 from cli.past.outages import gaps_as_json
+from shared.alerts.card_commands import cluster_name
 from shared.alerts.cards import run_url
-from shared.alerts.commands import cluster_name
 from shared.model import phases
 from shared.model.errors import Unreadable
 from shared.model.ids import ClusterId

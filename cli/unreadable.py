@@ -8,7 +8,7 @@ from shared.model.errors import Unreadable
 from shared.model.kinds import Kind
 from shared.model.text import counted
 from shared.services import Services
-from shared.storage.store import Transaction
+from shared.table.transaction import Transaction
 
 _MOST_WARNINGS = 10
 

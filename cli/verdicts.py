@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from cli.output import Json, Line, section
-from repair.detect.assess import HEALTHY
+from repair.scan.assess import HEALTHY
 from shared.model.models import Verdict
 from shared.model.pools import PoolSteps
 from shared.model.text import counted

@@ -4,7 +4,6 @@ All of them decide afresh. One that finds another move due than its own leaves t
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from drain import decide, outcomes, places, progress, reads, rules
@@ -13,14 +12,15 @@ from drain.moves import Close, Decision, Evict, Observation
 from shared import telemetry
 from shared.durable import messages
 from shared.durable.messages import SUPERSEDED, Progress, Ticket
+from shared.model.copying import replace
 from shared.model.errors import Conflict, TableDown, Unavailable, Unreadable
 from shared.model.incidents import DRAINS, Drain
 from shared.model.models import Node
 from shared.model.records import VM_EVENTS
-from shared.nodes import aftercare, eviction
+from shared.nodes import cleanup, drain_pass
 from shared.services import Services
 from shared.storage import journal
-from shared.storage.store import Transaction, retrying
+from shared.table.transaction import Transaction, retrying
 
 #: Takes the drain as it is stored, what was read, and what was decided.
 type _Act = Callable[[Services, Transaction, Drain, Observation, Decision], Progress]
@@ -78,7 +78,7 @@ def _decide(services: Services, tx: Transaction, drain: Drain, seen: Observation
 
 
 def _with_downtime(services: Services, decision: Decision) -> Decision:
-    drain, move = aftercare.count_downtime(services, decision.drain), decision.move
+    drain, move = cleanup.count_downtime(services, decision.drain), decision.move
     if isinstance(move, Close):
         move = replace(move, drain=replace(move.drain, downtimes=drain.downtimes))
     return replace(decision, drain=drain, move=move)
@@ -100,9 +100,11 @@ def _evict(
     if not isinstance(decision.move, Evict):
         return _store(services, tx, stored, seen, decision)
     before, node = _commit(services, tx, stored, decision.drain), decision.move.node
-    terms = rules.terms_of(before, seen.event, node, seen.rules, services.now())
-    drain = eviction.cordon_and_evict(services, partial(_record, services, tx), before, node, terms)
-    if before.emptying is None and not drain.requested:
+    options = rules.options_of(before, seen.event, node, seen.rules, services.now())
+    drain = drain_pass.cordon_and_evict(
+        services, partial(_record, services, tx), before, node, options
+    )
+    if before.evictions is None and not drain.requested:
         _measure(drain, seen)
     seen = replace(seen, now=services.now())
     decision = decide.after_evicting(before, drain, seen)
@@ -137,9 +139,9 @@ def _close(
 ) -> Progress:
     if not isinstance(decision.move, Close):
         return _store(services, tx, stored, seen, decision)
-    drain = aftercare.settle_pods(services, decision.move.drain)
+    drain = cleanup.settle_pods(services, decision.move.drain)
     if node := decision.move.uncordon:
-        drain = aftercare.uncordon(services, drain, node)
+        drain = cleanup.uncordon(services, drain, node)
     tx.put(VM_EVENTS, drain.machine.key, merge.put(seen.known, decision.event))
     drain = replace(drain, closed=services.now(), hold=None)
     return messages.finished(journal.record(services, tx, stored, drain))
@@ -156,7 +158,7 @@ def _failed(services: Services, ticket: Ticket, error: Unavailable) -> Progress:
 
 
 def _measure(drain: Drain, seen: Observation) -> None:
-    assert drain.emptying
-    delay = drain.emptying.began - max(drain.opened, rules.start_time(seen.event, seen.rules))
+    assert drain.evictions
+    delay = drain.evictions.began - max(drain.opened, rules.start_time(seen.event, seen.rules))
     labels = {"cluster": drain.cluster_id.name, "type": seen.event.type, "via": drain.via}
     telemetry.NOTICE_TO_CORDON.record(max(0, delay.total_seconds()), labels)

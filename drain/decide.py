@@ -1,12 +1,12 @@
 """What a drain does next. Pure."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 from datetime import datetime
 
 from drain import outcomes, rules
 from drain.intake import merge
 from drain.moves import Decision, Evict, Observation, Wait
+from shared.model.copying import replace
 from shared.model.ids import MachineId
 from shared.model.incidents import Drain
 from shared.model.models import Verdict
@@ -14,9 +14,9 @@ from shared.model.phases import DrainPhase
 from shared.model.reasons import Hold, Outcome, Reason
 from shared.model.records import Ending, Pause
 from shared.model.text import plain
+from shared.model.times import moment, span
 from shared.nodes import downtime
 from shared.nodes.eviction_rules import was_uncordoned
-from shared.policy.units import moment, span
 
 
 def ending(drain: Drain, seen: Observation) -> Ending | None:
@@ -30,10 +30,12 @@ def noting_new_boot(drain: Drain, seen: Observation) -> Drain:
         return drain
     if not rules.is_still_to_come(drain, seen.event, seen.known, node, seen.now):
         return drain
-    assert drain.emptying
+    assert drain.evictions
     # A Node that has registered again has lost its cordon, and may have taken pods.
-    outcome = drain.outcome if node.uid == drain.emptying.node_uid else None
-    drain = replace(drain, emptying=replace(drain.emptying, boot_id=node.boot_id), outcome=outcome)
+    outcome = drain.outcome if node.uid == drain.evictions.node_uid else None
+    drain = replace(
+        drain, evictions=replace(drain.evictions, boot_id=node.boot_id), outcome=outcome
+    )
     message = f"The node has rebooted, but the {drain.event_type} is still to come."
     if drain.until:
         message = f"The node has rebooted. {rules.awaited(drain)}"
@@ -44,9 +46,9 @@ def noting_stops(drain: Drain, seen: Observation) -> Drain:
     """Pods that were still on the node stopped with its VM."""
     node, event = seen.node, seen.event
     went = seen.vm_gone or not (node and node.ready) or rules.has_rebooted(drain, node)
-    if not (went and drain.emptying and event.type != "Freeze" and event.ending != "canceled"):
+    if not (went and drain.evictions and event.type != "Freeze" and event.ending != "canceled"):
         return drain
-    at = max(min(drain.until or rules.deadline(event), seen.now), drain.emptying.began)
+    at = max(min(drain.until or rules.deadline(event), seen.now), drain.evictions.began)
     return replace(drain, downtimes=downtime.stopped(drain.downtimes, at))
 
 
@@ -73,7 +75,7 @@ def next_move(drain: Drain, seen: Observation) -> Decision:
         return Decision(drain, event, wait)
     if policy.mode == "observe":
         return outcomes.observed(drain, seen)
-    if node is None and not drain.emptying and now >= rules.deadline(event):
+    if node is None and not drain.evictions and now >= rules.deadline(event):
         gone = replace(seen, event=merge.end(event, "gone", now), vm_gone=True)
         return outcomes.wind_down(drain, gone)
     if node and drain.outcome != Outcome.DRAINED and not drain.stopped:
@@ -92,7 +94,7 @@ def paused(drain: Drain, pauses: Iterable[Pause], seen: Observation) -> Verdict 
 
 def needs_a_place(drain: Drain) -> bool:
     """Under drain.max_optional."""
-    return drain.event_type not in rules.HARD and not drain.admitted
+    return drain.event_type not in rules.FORCED_EVENTS and not drain.admitted
 
 
 def capped(
@@ -129,17 +131,17 @@ def held_or_admitted(
 
 
 def after_evicting(before: Drain, drain: Drain, seen: Observation) -> Decision:
-    assert drain.emptying
+    assert drain.evictions
     event, policy, now = seen.event, seen.rules, seen.now
-    summary = rules.summary(drain.emptying)
+    summary = rules.summary(drain.evictions)
     # No result before ARM has been asked whether the VM is still there.
-    unsure = not (before.emptying or drain.vm_id) and rules.is_late(event, drain.emptying.began)
-    leaving = drain.emptying.left and now < rules.result_time(event, drain.emptying, policy)
+    unsure = not (before.evictions or drain.vm_id) and rules.is_late(event, drain.evictions.began)
+    leaving = drain.evictions.left and now < rules.result_time(event, drain.evictions, policy)
     if not (unsure or leaving):
         drain = outcomes.with_result(drain, now)
     if drain.outcome == Outcome.DRAINED:
         wait = Wait(summary, _idle(drain, seen), DrainPhase.AWAITING_EVENT_END)
-    elif drain.until and drain.emptying and drain.outcome and drain.emptying.emptied:
+    elif drain.until and drain.evictions and drain.outcome and drain.evictions.emptied:
         wait = Wait(summary, _idle(drain, seen), DrainPhase.EVICTING)  # only spared pods are left
     else:
         wait = Wait("Pods are leaving.", now + rules.pace(event, policy, now), DrainPhase.EVICTING)
@@ -150,7 +152,7 @@ def after_failure(drain: Drain, seen: Observation, error: str) -> Decision:
     """For a check that could not read the node, or change it."""
     event, policy, now = seen.event, seen.rules, seen.now
     if drain.cancelled and (
-        not drain.emptying or now - drain.cancelled.at >= policy.drain.overstay_after
+        not drain.evictions or now - drain.cancelled.at >= policy.drain.overstay_after
     ):
         return outcomes.call_off(drain, seen)
     if (ended := event.ended or drain.until) and now - ended >= policy.drain.overstay_after:
@@ -161,7 +163,7 @@ def after_failure(drain: Drain, seen: Observation, error: str) -> Decision:
         )
     if not drain.outcome and not drain.has_noted(Reason.DRAIN_FAILING):
         drain = drain.noted(now, Reason.DRAIN_FAILING, error, "critical", "Run `nodemend doctor`.")
-    late = drain.emptying and now >= rules.result_time(event, drain.emptying, policy)
+    late = drain.evictions and now >= rules.result_time(event, drain.evictions, policy)
     if late and not drain.outcome:
         drain = outcomes.with_result(drain, now)
     return Decision(
@@ -181,9 +183,9 @@ def _dismissal(drain: Drain, seen: Observation, verdict: Verdict) -> str | None:
         )
     if verdict.action == "none":
         return f"The policy no longer drains for a {drain.event_type}."
-    if drain.emptying and seen.rules.mode == "observe":
+    if drain.evictions and seen.rules.mode == "observe":
         return "The mode is now observe."
-    return None if drain.emptying else drain.stopped
+    return None if drain.evictions else drain.stopped
 
 
 def _noting_overstay(drain: Drain, seen: Observation) -> Drain:

@@ -7,9 +7,10 @@ from durabletask.task import OrchestrationContext
 from drain import activities, orchestrators
 from drain.intake import eventgrid as scheduled_events
 from drain.intake import requested, watchers
-from shared.adapters import eventgrid
+from shared.adapters import eventgrid_envelope
 from shared.alerts.troubles import telling
-from shared.durable import bindings, requests, runs, version_1
+from shared.commands import take_requests
+from shared.durable import bindings, runs, version_1
 from shared.durable.calls import Steps
 from shared.durable.messages import Payload
 from shared.model.errors import NotForUs, Unreadable
@@ -29,9 +30,9 @@ def on_scheduled_event(event: func.EventGridEvent, client: df.SyncDurableFunctio
     """Raising fails the delivery, and repeated failures make Event Grid delay other events."""
     with telling(app_services(), None, "notice") as services:
         try:
-            scheduled_events.deliver(services, client, eventgrid.unwrap(event))
+            scheduled_events.deliver(services, client, eventgrid_envelope.unwrap(event))
         except (NotForUs, Unreadable) as why:
-            eventgrid.ignore(event, why)
+            eventgrid_envelope.ignore(event, why)
 
 
 def _add_watcher(name: str) -> None:
@@ -58,7 +59,7 @@ for _name in watchers.TIMERS:
 def take_drain_requests(payload: dict, client: df.SyncDurableFunctionsClient) -> None:
     cluster = ClusterId.parse(payload["cluster"])
     with telling(app_services(), cluster, "request") as services:
-        requests.take(services, client, cluster, "drain", requested.propose)
+        take_requests.take(services, client, cluster, "drain", requested.propose)
 
 
 @blueprint.orchestration_trigger("ctx")

@@ -7,7 +7,7 @@ from shared.model.incidents import Drain
 from shared.model.models import Node
 from shared.model.phases import DrainPhase
 from shared.model.records import VmEvent, VmEvents
-from shared.nodes.plan_words import Forecast
+from shared.nodes.drain_plan_words import Forecast
 from shared.policy.schema import Rules
 
 

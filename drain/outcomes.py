@@ -1,13 +1,13 @@
 """How a drain ends: an honest result, and whether our cordon is to be lifted. Pure."""
 
 from collections.abc import Container
-from dataclasses import replace
 from datetime import datetime
 
 from drain import rules
 from drain.intake import merge
 from drain.moves import Close, Decision, Observation, Wait
 from shared.model import sent
+from shared.model.copying import replace
 from shared.model.incidents import Drain
 from shared.model.phases import DrainPhase
 from shared.model.reasons import Hold, Outcome, Reason, Severity
@@ -34,13 +34,13 @@ _RESULTS: dict[Outcome, tuple[Reason, Severity, str]] = {
 
 def with_result(drain: Drain, now: datetime, *, too_late: bool = False) -> Drain:
     """The result as the last listing of the pods has it."""
-    if drain.emptying is None or too_late:
+    if drain.evictions is None or too_late:
         outcome = Outcome.MISSED
         over = "Its time was up" if drain.until else "The event was over"
         message = f"{over}, or the VM gone, before the drain began."
     else:
-        outcome = Outcome.PARTIAL if drain.emptying.left else Outcome.DRAINED
-        message = rules.summary(drain.emptying)
+        outcome = Outcome.PARTIAL if drain.evictions.left else Outcome.DRAINED
+        message = rules.summary(drain.evictions)
     if outcome == drain.outcome:
         return drain
     if drain.hold and outcome != Outcome.DRAINED:
@@ -58,15 +58,15 @@ def with_result(drain: Drain, now: datetime, *, too_late: bool = False) -> Drain
 
 def needs_recount(drain: Drain, seen: Observation) -> bool:
     """Evicted pods may have left since the last check. If the VM went too, there is no telling."""
-    if drain.outcome in (Outcome.DRAINED, Outcome.MISSED) or not drain.emptying:
+    if drain.outcome in (Outcome.DRAINED, Outcome.MISSED) or not drain.evictions:
         return False
     return bool(seen.node and seen.node.ready and not rules.has_rebooted(drain, seen.node))
 
 
 def recounted(drain: Drain, present: Container[str]) -> Drain:
-    assert drain.emptying
-    left = tuple(p for p in drain.emptying.left if p.uid in present or p.reason != "terminating")
-    return replace(drain, emptying=replace(drain.emptying, left=left))
+    assert drain.evictions
+    left = tuple(p for p in drain.evictions.left if p.uid in present or p.reason != "terminating")
+    return replace(drain, evictions=replace(drain.evictions, left=left))
 
 
 def wind_down(drain: Drain, seen: Observation) -> Decision:
@@ -78,7 +78,7 @@ def wind_down(drain: Drain, seen: Observation) -> Decision:
     if drain.outcome not in (Outcome.DRAINED, Outcome.MISSED):
         # A first pass does not wait to ask ARM, so it may have met only the Node of a dead VM.
         never_seen = seen.vm_gone and not drain.vm_id and not drain.outcome
-        late = drain.emptying is not None and rules.is_late(event, drain.emptying.began)
+        late = drain.evictions is not None and rules.is_late(event, drain.evictions.began)
         result = with_result(drain, now, too_late=never_seen and late)
 
     def ended(message: str) -> Drain:
@@ -120,7 +120,7 @@ def call_off(drain: Drain, seen: Observation) -> Decision:
     """For `nodemend cancel`."""
     node, event, now = seen.node, seen.event, seen.now
     advice = "Nothing."
-    if event.type in rules.HARD and not event.ending:
+    if event.type in rules.FORCED_EVENTS and not event.ending:
         advice = f"Azure's {event.type} still comes, and any pods on the node stop with the VM."
     closed = replace(drain, outcome=Outcome.CANCELLED)
     closed = closed.noted(now, Reason.DRAIN_CANCELLED, sent.cancellation(drain), "info", advice)

@@ -3,12 +3,12 @@
 A drain that is refused goes by what was read a moment ago. One that is admitted has read afresh.
 """
 
-from dataclasses import replace
 from datetime import timedelta
 
 from drain import decide
 from drain.moves import Observation
 from shared.caches import Places
+from shared.model.copying import replace
 from shared.model.errors import Conflict, Unreadable
 from shared.model.ids import MachineId
 from shared.model.incidents import DRAINS, Drain
@@ -18,7 +18,7 @@ from shared.model.records import LEDGER, SNAPSHOT, Ledger, Snapshot
 from shared.nodes import rush
 from shared.services import Services
 from shared.storage.pauses import read_pauses
-from shared.storage.store import Transaction, retrying
+from shared.table.transaction import Transaction, retrying
 
 _FRESH_FOR = timedelta(seconds=1)
 _FOR_ITS_TURN = timedelta(seconds=10)

@@ -1,12 +1,12 @@
 """What an activity tells the orchestration: where the drain stands, and what comes next. Pure."""
 
-from dataclasses import replace
 from enum import StrEnum
 
 from drain import rules
 from drain.moves import Close, Evict, Move, Wait
 from shared.durable import messages
 from shared.durable.messages import Progress
+from shared.model.copying import replace
 from shared.model.incidents import Drain
 from shared.model.phases import DrainPhase
 from shared.model.records import VmEvent
@@ -40,7 +40,7 @@ def after(drain: Drain, event: VmEvent, move: Move) -> Progress:
     status = messages.status(drain) | {
         "step": event.type,
         "deadline": messages.stamp(drain.until or rules.deadline(event)),
-        "podsLeft": len(drain.emptying.left) if drain.emptying else None,
+        "podsLeft": len(drain.evictions.left) if drain.evictions else None,
     }
     progress = Progress(about=about, status=status)
     match move:

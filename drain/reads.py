@@ -1,22 +1,22 @@
 """The reads of a drain: its event, its node, its VM, and what may hold it."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 from drain import decide, rules
 from drain.intake import merge
 from drain.moves import Observation
+from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.incidents import Drain
 from shared.model.models import Node
 from shared.model.notices import REMOVALS
 from shared.model.records import VM_EVENTS, VmEvents
-from shared.nodes import eviction
+from shared.nodes import drain_pass
+from shared.nodes.drain_plan_words import Forecast
 from shared.nodes.eviction_rules import to_evict
 from shared.nodes.lookup import find_node
-from shared.nodes.plan_words import Forecast
 from shared.services import Services
-from shared.storage.store import Transaction
+from shared.table.transaction import Transaction
 from shared.threads import within
 
 
@@ -41,7 +41,7 @@ def observe(services: Services, tx: Transaction, drain: Drain) -> tuple[Drain, O
 
 def still_empty(services: Services, drain: Drain, seen: Observation) -> Drain:
     """A drained node that has lost its cordon, or has pods again, is drained no longer."""
-    node, progress = seen.node, drain.emptying
+    node, progress = seen.node, drain.evictions
     if not (node and progress and decide.is_kept_empty(drain, seen)):
         return drain
     pods = services.kube(drain.cluster_id).pods
@@ -56,14 +56,14 @@ def would_do(services: Services, drain: Drain, seen: Observation) -> Forecast:
     due = seen.now >= rules.start_time(seen.event, seen.rules) and not seen.event.ending
     if seen.rules.mode == "observe" and seen.node and due:
         with suppress(Unavailable):
-            terms = rules.terms_of(drain, seen.event, seen.node, seen.rules, seen.now)
-            return eviction.would_do(services, drain, seen.node, terms)
+            options = rules.options_of(drain, seen.event, seen.node, seen.rules, seen.now)
+            return drain_pass.would_do(services, drain, seen.node, options)
     return Forecast()
 
 
 def _is_another_vm(services: Services, drain: Drain, seen: Observation) -> bool:
     """For a requested drain, which has the time to be sure: a failed read is raised."""
-    node, progress = seen.node, drain.emptying
+    node, progress = seen.node, drain.evictions
     if drain.cancelled or rules.ending(drain, seen.event, node, vm_gone=False, now=seen.now):
         return False
     if node and progress and (node.uid, node.boot_id) == (progress.node_uid, progress.boot_id):
@@ -78,7 +78,7 @@ def _read_vm(services: Services, drain: Drain, seen: Observation) -> tuple[Drain
         return drain, _is_another_vm(services, drain, seen)
     event, policy, now = seen.event, seen.rules, seen.now
     # While a drain waits for its time, the instance id may pass to another VM.
-    waited = not drain.emptying and (drain.vm_id or now < rules.start_time(event, policy))
+    waited = not drain.evictions and (drain.vm_id or now < rules.start_time(event, policy))
     removed = event.type in REMOVALS and event.ending == "completed"
     # ARM allows 12 reads of a VM a minute, and a repair of the same node needs its share.
     reads = services.caches.vm_reads

@@ -1,24 +1,25 @@
 """When a drain starts, on what terms, and when its event is over. Pure."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 from drain.intake import merge
+from shared.model.copying import replace
 from shared.model.ids import MachineId
-from shared.model.incidents import Drain, DrainProgress
+from shared.model.incidents import Drain, EvictionProgress
 from shared.model.models import MarkedEvent, Node, Verdict
 from shared.model.notices import CONDITIONS, REMOVALS, condition_notices
 from shared.model.reasons import Finding, Hold, Reason
 from shared.model.records import Ending, VmEvent, VmEvents
 from shared.model.text import counted, listing, plain
-from shared.nodes.eviction_rules import Terms, terms_for
+from shared.model.times import moment
+from shared.nodes.eviction_rules import EvictionOptions, options_for
 from shared.policy.schema import SECOND, Rules
-from shared.policy.units import moment, share_of
+from shared.policy.units import share_of
 from shared.workloads.storage import Loss
 
 #: The VM goes whatever we do.
-HARD = ("Redeploy", "Preempt", "Terminate")
+FORCED_EVENTS = ("Redeploy", "Preempt", "Terminate")
 #: The type of the event that stands for `nodemend drain`.
 REQUEST = "Request"
 _TO_BOOT = timedelta(minutes=5)
@@ -94,13 +95,15 @@ def pace(event: VmEvent, rules: Rules, now: datetime, *, slower: int = 1) -> tim
 
 def is_to_begin(drain: Drain) -> bool:
     """Nothing holds it, and no pass is known to have got as far as its evictions."""
-    unasked = drain.emptying is None or any(pod.reason == "waiting" for pod in drain.emptying.left)
+    unasked = drain.evictions is None or any(
+        pod.reason == "waiting" for pod in drain.evictions.left
+    )
     return unasked and not (drain.hold or drain.stopped or drain.outcome)
 
 
 def marked(incident: str, event: VmEvent, boot_id: str) -> MarkedEvent | None:
     """What the node's mark says of the event. One that can wait for the table needs no record."""
-    if event.type not in HARD:
+    if event.type not in FORCED_EVENTS:
         return None
     return MarkedEvent(
         incident,
@@ -113,19 +116,26 @@ def marked(incident: str, event: VmEvent, boot_id: str) -> MarkedEvent | None:
     )
 
 
-def terms_of(drain: Drain, event: VmEvent, node: Node, rules: Rules, now: datetime) -> Terms:
+def options_of(
+    drain: Drain, event: VmEvent, node: Node, rules: Rules, now: datetime
+) -> EvictionOptions:
     """Gives the terms of its event, with what the person who asked for the drain has allowed."""
-    usual = terms(drain.id, event, node, rules, now)
+    usual = options(drain.id, event, node, rules, now)
     allowed = {Loss.EMPTY_DIR} if drain.delete_emptydir_data else set()
     return replace(usual, spares=usual.spares - allowed)
 
 
-def terms(incident: str, event: VmEvent, node: Node, rules: Rules, now: datetime) -> Terms:
+def options(
+    incident: str, event: VmEvent, node: Node, rules: Rules, now: datetime
+) -> EvictionOptions:
     drain = rules.drain
     if event.type == REQUEST:
-        return terms_for(rules, why="on request", hard=False, deadline=None)
-    usual = terms_for(
-        rules, why=f"ahead of the {event.type}", hard=event.type in HARD, deadline=deadline(event)
+        return options_for(rules, why="on request", forced=False, deadline=None)
+    usual = options_for(
+        rules,
+        why=f"ahead of the {event.type}",
+        forced=event.type in FORCED_EVENTS,
+        deadline=deadline(event),
     )
     preempt = event.type == "Preempt"
     return replace(
@@ -141,12 +151,12 @@ def terms(incident: str, event: VmEvent, node: Node, rules: Rules, now: datetime
     )
 
 
-def result_time(event: VmEvent, emptying: DrainProgress, rules: Rules) -> datetime:
+def result_time(event: VmEvent, evictions: EvictionProgress, rules: Rules) -> datetime:
     """When pods that are still there make the result `partial`. A late notice gets its grace."""
     if event.type == REQUEST:  # pods that are spared will not leave, however long it waits
-        return emptying.emptied or emptying.began + rules.repair.drain_timeout
+        return evictions.emptied or evictions.began + rules.repair.drain_timeout
     floor = rules.drain.min_grace_preempt if event.type == "Preempt" else rules.drain.min_grace
-    return max(deadline(event), emptying.began + floor + 2 * rules.drain.check_every)
+    return max(deadline(event), evictions.began + floor + 2 * rules.drain.check_every)
 
 
 def may_be_too_late(event: VmEvent, node: Node | None, now: datetime) -> bool:
@@ -167,14 +177,14 @@ def is_successor(node: Node, event: VmEvent, now: datetime) -> bool:
 
 
 def has_rebooted(drain: Drain, node: Node) -> bool:
-    return drain.emptying is not None and node.boot_id not in ("", drain.emptying.boot_id)
+    return drain.evictions is not None and node.boot_id not in ("", drain.evictions.boot_id)
 
 
 def is_still_to_come(
     drain: Drain, event: VmEvent, known: VmEvents, node: Node, now: datetime
 ) -> bool:
     """Whether a new boot is known not to be the event: it has another cause, or Azure says so."""
-    assert drain.emptying
+    assert drain.evictions
     if drain.until:
         return True
     if event.ending or event.status != "scheduled" or now >= deadline(event):
@@ -184,7 +194,7 @@ def is_still_to_come(
     if not event.conditions:  # as on Windows: Event Grid would have said that it has started
         return True
     # A node is Ready on its new boot only some time after the restart has ended.
-    began = drain.emptying.began - _TO_BOOT
+    began = drain.evictions.began - _TO_BOOT
     restarts = [call.ended for call in known.calls if call.event_type == "Reboot"] + [
         other.ended
         for other in known.events
@@ -225,7 +235,7 @@ def ending(
 def _was_shown_by_another(drain: Drain, event: VmEvent, node: Node) -> bool:
     """A watch that catches up replays Nodes that are gone, and a condition dates no start."""
     begun = event.type in REMOVALS and event.status == "started" and bool(event.conditions)
-    drained_here = drain.emptying is not None and drain.emptying.node_uid == node.uid
+    drained_here = drain.evictions is not None and drain.evictions.node_uid == node.uid
     return begun and not drained_here and "True" not in map(node.status, event.conditions)
 
 
@@ -267,18 +277,18 @@ def over(drain: Drain) -> str:
     return "The time that was asked for is up" if drain.until else f"The {drain.event_type} is over"
 
 
-def summary(emptying: DrainProgress) -> str:
-    left = [str(pod) for pod in emptying.left]
+def summary(evictions: EvictionProgress) -> str:
+    left = [str(pod) for pod in evictions.left]
     if left:
-        spared = all(pod.reason == "spared" for pod in emptying.left)
-        text = f"{len(left)} of {counted(max(emptying.pods, len(left)), 'pod')} "
+        spared = all(pod.reason == "spared" for pod in evictions.left)
+        text = f"{len(left)} of {counted(max(evictions.pods, len(left)), 'pod')} "
         text += "stayed on purpose" if spared else "did not leave in time"
         text += f": {listing(left, 20)}."
     else:
-        text = f"The node is empty, after evicting {counted(emptying.pods, 'pod')}."
-    stayed = tuple(f"{pod.pod} " for pod in emptying.left if pod.reason != "terminating")
-    if lossy := [pod for pod in emptying.lossy if not pod.startswith(stayed)]:
+        text = f"The node is empty, after evicting {counted(evictions.pods, 'pod')}."
+    stayed = tuple(f"{pod.pod} " for pod in evictions.left if pod.reason != "terminating")
+    if lossy := [pod for pod in evictions.lossy if not pod.startswith(stayed)]:
         text += f" Evicted all the same: {listing(lossy, 20)}."
-    if emptying.deleted:
-        text += f" Deleted past their budget: {listing(emptying.deleted, 20)}."
+    if evictions.deleted:
+        text += f" Deleted past their budget: {listing(evictions.deleted, 20)}."
     return text

@@ -4,11 +4,13 @@ import azure.durable_functions as df
 import azure.functions as func
 from durabletask.task import OrchestrationContext
 
-from repair.detect import host_health, inventory, scan
-from repair.workflow import activities, evidence, orchestrators, requested
-from shared.adapters import eventgrid
+from repair.health import resource_health
+from repair.scan import cluster_scan, inventory
+from repair.workflow import evidence, orchestrators, repair_activities, requested_repairs
+from shared.adapters import eventgrid_envelope
 from shared.alerts.troubles import telling
-from shared.durable import bindings, cluster_jobs, requests, runs, version_1
+from shared.commands import take_requests
+from shared.durable import bindings, cluster_jobs, runs, version_1
 from shared.durable.calls import Steps
 from shared.durable.messages import Payload
 from shared.model.errors import NotForUs, Unreadable
@@ -34,7 +36,7 @@ def scan_clusters(timer: func.TimerRequest, client: df.SyncDurableFunctionsClien
 def scan_cluster(payload: dict, client: df.SyncDurableFunctionsClient) -> None:
     cluster = ClusterId.parse(payload["cluster"])
     with telling(app_services(), cluster, "scan") as services:
-        scan.scan(services, client, cluster)
+        cluster_scan.scan(services, client, cluster)
 
 
 @blueprint.timer_trigger("timer", schedule=ncrontab(_app.inventory_every), use_monitor=False)
@@ -55,16 +57,16 @@ def inventory_cluster(payload: dict) -> None:
 def take_repair_requests(payload: dict, client: df.SyncDurableFunctionsClient) -> None:
     cluster = ClusterId.parse(payload["cluster"])
     with telling(app_services(), cluster, "request") as services:
-        requests.take(services, client, cluster, "repair", requested.propose)
+        take_requests.take(services, client, cluster, "repair", requested_repairs.propose)
 
 
 @blueprint.event_grid_trigger("event")
 def on_health_event(event: func.EventGridEvent) -> None:
     with telling(app_services(), None, "health_event") as services:
         try:
-            host_health.receive(services, eventgrid.unwrap(event))
+            resource_health.receive(services, eventgrid_envelope.unwrap(event))
         except (NotForUs, Unreadable) as why:
-            eventgrid.ignore(event, why)
+            eventgrid_envelope.ignore(event, why)
 
 
 @blueprint.orchestration_trigger("ctx")
@@ -80,7 +82,7 @@ bindings.add_stages(blueprint, orchestrators.STAGES)
 @blueprint.activity_trigger("payload")
 @blueprint.durable_client_input("client")
 def check_repair(payload: dict, client: df.SyncDurableFunctionsClient) -> dict:
-    return runs.serve(app_services(), client, payload, activities.check)
+    return runs.serve(app_services(), client, payload, repair_activities.check)
 
 
 @blueprint.activity_trigger("payload")
@@ -91,14 +93,14 @@ def save_evidence(payload: dict) -> dict:
 @blueprint.activity_trigger("payload")
 @blueprint.durable_client_input("client")
 def send_attempt(payload: dict, client: df.SyncDurableFunctionsClient) -> dict:
-    return runs.serve(app_services(), client, payload, activities.send_attempt)
+    return runs.serve(app_services(), client, payload, repair_activities.send_attempt)
 
 
 @blueprint.activity_trigger("payload")
 def hand_to_person(payload: dict) -> dict:
-    return runs.serve(app_services(), None, payload, activities.close)
+    return runs.serve(app_services(), None, payload, repair_activities.close)
 
 
 @blueprint.activity_trigger("payload")
 def close_repair(payload: dict) -> dict:
-    return runs.serve(app_services(), None, payload, activities.close)
+    return runs.serve(app_services(), None, payload, repair_activities.close)

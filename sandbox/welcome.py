@@ -8,8 +8,8 @@ from sandbox.layout import Cluster
 from sandbox.plan import Plan
 from shared.model.ids import ClusterId
 from shared.model.text import listing
+from shared.model.times import span
 from shared.policy.loader import parse_policy
-from shared.policy.units import span
 
 
 def describe_policy(plan: Plan) -> str:

@@ -47,8 +47,8 @@ class Followed:
     @property
     def reopened(self) -> bool:
         """Its Node has registered again since the last pass that got through."""
-        emptying = self.drain.emptying
-        return emptying is not None and self.node_uid not in (None, emptying.node_uid)
+        evictions = self.drain.evictions
+        return evictions is not None and self.node_uid not in (None, evictions.node_uid)
 
 
 @dataclass(slots=True)

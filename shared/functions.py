@@ -4,11 +4,11 @@ import azure.durable_functions as df
 import azure.functions as func
 from durabletask.task import OrchestrationContext
 
-from shared import answering
+from shared import sweep as sweeping
 from shared.alerts import outbox
 from shared.alerts.troubles import telling
+from shared.commands import answering
 from shared.durable import cluster_jobs, runs
-from shared.durable import sweep as sweeping
 from shared.durable.calls import Steps
 from shared.durable.messages import Payload
 from shared.model.ids import ClusterId

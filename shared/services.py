@@ -23,8 +23,8 @@ from shared.model.records import ADDRESS, Address
 from shared.policy.loader import load_policy
 from shared.policy.schema import Policy
 from shared.settings import Settings
-from shared.storage.hurried import HurriedTable
-from shared.storage.store import Table, Transaction
+from shared.table.hurried import HurriedTable
+from shared.table.transaction import Table, Transaction
 from shared.threads import within
 
 if TYPE_CHECKING:

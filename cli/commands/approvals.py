@@ -8,7 +8,7 @@ from repair.guards import approval
 from shared.model.incidents import REPAIRS, Repair
 from shared.model.text import listing
 from shared.storage import journal
-from shared.storage.store import retrying
+from shared.table.transaction import retrying
 
 
 def answer(deployment: Deployment, target: str, cluster: str | None, *, approved: bool) -> Report:
@@ -21,16 +21,16 @@ def answer(deployment: Deployment, target: str, cluster: str | None, *, approved
         raise incidents.not_found(deployment, f"No open repair matches {target}. {others}", REPAIRS)
     deployment.try_deployed_policy()  # its mode says whether a Kubernetes Event is posted
     repair = retrying(lambda: _record(deployment, found[0], approved))
-    assert repair.consent
-    step = repair.consent.step
+    assert repair.approval
+    step = repair.approval.step
     then = "It starts when the other guards allow." if approved else "The node goes to a person."
     data = {
         "incident": repair.id,
         "cluster": repair.cluster_id.name,
         "node": repair.node,
         "step": step,
-        "answer": repair.consent.answer,
-        "by": repair.consent.by,
+        "answer": repair.approval.answer,
+        "by": repair.approval.by,
     }
     verb = "Approved" if approved else "Denied"
     where = f"{repair.node} in {repair.cluster_id.name}"
@@ -43,12 +43,14 @@ def _record(deployment: Deployment, seen: Repair, approved: bool) -> Repair:
     repair = tx.get(REPAIRS, seen.key)
     if repair is None or repair.id != seen.id:
         raise Unusable(f"{seen.id} has just ended.")
-    if repair.consent and repair.consent.answer:
-        given = f"{repair.consent.step} was already {repair.consent.answer} by {repair.consent.by}"
+    if repair.approval and repair.approval.answer:
+        given = (
+            f"{repair.approval.step} was already {repair.approval.answer} by {repair.approval.by}"
+        )
         raise Unusable(f"{repair.id} is not waiting for approval: the {given}.")
     if not approval.is_awaited(repair):
         raise Unusable(f"{repair.id} is not waiting for approval. {incidents.latest(repair)}")
-    if repair.consent != seen.consent:  # consent is for the step that the person knew of
+    if repair.approval != seen.approval:  # consent is for the step that the person knew of
         raise Unusable(f"{repair.id} has just moved on. {incidents.latest(repair)}")
     after = approval.answer(repair, approved=approved, by=deployment.operator, now=services.now())
     return journal.record(services, tx, repair, after)

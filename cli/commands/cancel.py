@@ -9,15 +9,16 @@ from cli.commands import requests
 from cli.deployment import Deployment, for_each
 from cli.errors import Unusable
 from cli.output import Line, Report
-from drain.rules import HARD
+from drain.rules import FORCED_EVENTS
+from shared.commands import cancelling
 from shared.model import sent
 from shared.model.ids import ClusterId
 from shared.model.incidents import DRAINS, FAILOVERS, REPAIRS, Asked, Drain, Incident, Repair
 from shared.model.kinds import Kind
 from shared.model.requests import REQUESTS, Request
 from shared.model.text import listing, plain
-from shared.storage import cancelling, journal
-from shared.storage.store import retrying
+from shared.storage import journal
+from shared.table.transaction import retrying
 
 _KINDS: tuple[Kind[Any], ...] = (REPAIRS, DRAINS, FAILOVERS)
 
@@ -104,7 +105,7 @@ def _lines(deployment: Deployment, incident: Incident, asked: Asked) -> Iterator
         yield Line("The machine is deleted, and its pool is still scaled back.", 2, "yellow")
     else:
         yield Line("The app undoes our marks at its next check.", 2)
-    if isinstance(incident, Drain) and incident.event_type in HARD:
+    if isinstance(incident, Drain) and incident.event_type in FORCED_EVENTS:
         text = (
             f"This does not stop Azure's {incident.event_type}: pods on the node stop with the VM."
         )

@@ -1,11 +1,10 @@
-"""`nodemend doctor`. The app checks its own rights (shared/doctor.py); the rest is checked here."""
+"""`nodemend doctor`. The app checks its own rights, and the rest is checked here."""
 
 import json
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from datetime import timedelta
 
 import yaml
@@ -15,14 +14,15 @@ from cli.commands import doctor_alerts, doctor_events, doctor_rows
 from cli.commands.status import is_late
 from cli.deployment import Deployment, for_each
 from cli.output import Json, Line, Report, section
-from shared.doctor import REQUESTS, Answer, Check, Request, Right
+from shared.commands.doctor import REQUESTS, Answer, Check, Request, Right
+from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId
 from shared.model.records import APP, INVENTORY, SNAPSHOT
 from shared.model.text import counted, listing
-from shared.policy.units import moment, span
+from shared.model.times import moment, span
 from shared.settings import APP_ROOT
-from shared.storage.store import retrying
+from shared.table.transaction import retrying
 
 APP_IDENTITY = "nodemend-remediator"
 _INFRA = APP_ROOT / "infra"

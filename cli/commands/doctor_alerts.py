@@ -2,19 +2,19 @@
 
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Literal
 
 from cli import unreadable
 from cli.deployment import Deployment
-from shared.alerts.pages import TEST
+from shared.alerts.pagerduty_events import TEST
 from shared.alerts.routing import TOPIC, parts, place
-from shared.doctor import Check
+from shared.commands.doctor import Check
+from shared.model.copying import replace
 from shared.model.records import APP, DELIVERY, OUTBOX, Alert, Delivery, DeliveryFailure
 from shared.model.text import counted
 from shared.services import Services
 from shared.storage import journal
-from shared.storage.store import retrying
+from shared.table.transaction import retrying
 
 type Wait = Callable[[Callable[[], bool | None]], bool | None]
 

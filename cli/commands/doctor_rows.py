@@ -6,10 +6,10 @@ from typing import Any
 
 from cli import unreadable
 from cli.deployment import Deployment
-from shared import doctor
 from shared.adapters.tables import TABLE
-from shared.doctor import Check
-from shared.model import incidents, outages, pages, records, requests
+from shared.commands import doctor
+from shared.commands.doctor import Check
+from shared.model import incidents, open_pages, outages, records, requests
 from shared.model.errors import Unreadable
 from shared.model.kinds import Kind
 from shared.model.records import APP, PAUSES, TOLD
@@ -19,7 +19,7 @@ from shared.threads import Threads
 
 KINDS: dict[str, Kind[Any]] = {
     value.prefix: value
-    for module in (records, incidents, outages, pages, requests, doctor)
+    for module in (records, incidents, outages, open_pages, requests, doctor)
     for value in vars(module).values()
     if isinstance(value, Kind)
 }

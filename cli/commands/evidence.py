@@ -1,7 +1,8 @@
 """`nodemend evidence`: what was saved before a repair's steps."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+
+from msgspec.structs import asdict
 
 from cli import incidents, unreadable
 from cli.deployment import Deployment
@@ -10,7 +11,7 @@ from shared.model import phases
 from shared.model.incidents import CLOSED_REPAIRS, REPAIRS, Repair
 from shared.model.records import EVIDENCE, Evidence
 from shared.model.text import counted, plain
-from shared.policy.units import moment
+from shared.model.times import moment
 
 #: How many lines of each section fit on one screen with the rest. Their newest come last.
 _SHOWN = {"conditions": 4, "events": 4, "instance_view": 3, "resource_health": 2, "serial_log": 5}

@@ -12,12 +12,12 @@ from cli.dumps.scope import scope_of
 from cli.errors import Unusable
 from cli.output import Line, Report
 from drain.rules import judge_conditions
-from repair.detect.assess import assess_file
+from repair.scan.assess import assess_file
 from shared.model.models import Node, Verdict
 from shared.model.pools import steps_by_pool
 from shared.model.text import listing
+from shared.model.times import moment
 from shared.policy.schema import Policy
-from shared.policy.units import moment
 
 #: A kubelet posts an unchanged status every five minutes.
 _STALE = timedelta(minutes=10)

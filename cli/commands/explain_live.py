@@ -1,7 +1,7 @@
 """`nodemend explain --live`: the verdicts with the stored history, pauses and caps."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from cli import incidents, unreadable, verdicts
@@ -9,9 +9,10 @@ from cli.deployment import Deployment, for_each
 from cli.output import Line, Report
 from drain import rules as drain_rules
 from drain.intake import merge
-from repair.detect.assess import HEALTHY, Facts, assess, in_mode
-from repair.detect.facts import Stopped, gather
+from repair.scan.assess import HEALTHY, Facts, assess, in_mode
+from repair.scan.facts import Stopped, gather
 from shared.model import phases
+from shared.model.copying import replace
 from shared.model.errors import Unavailable, Unreadable
 from shared.model.ids import ClusterId
 from shared.model.incidents import DRAINS, REPAIRS, Drain, Repair
@@ -20,10 +21,10 @@ from shared.model.notices import condition_notices
 from shared.model.pools import PoolSteps, steps_by_pool
 from shared.model.reasons import Finding
 from shared.model.records import HISTORIES, SNAPSHOT, VM_EVENTS, VmEvents
+from shared.model.times import moment
 from shared.policy.schema import Policy, Rules
-from shared.policy.units import moment
 from shared.services import Services
-from shared.storage.store import Transaction
+from shared.table.transaction import Transaction
 
 
 @dataclass(frozen=True)
@@ -90,11 +91,11 @@ def _fresh(services: Services, tx: Transaction, cluster: ClusterId, real: Policy
     facts, stored = gather(services, tx, cluster)
     # What the operator cannot read would show as a hold, though the app can read it.
     errors = [
-        history.reading.error
+        history.vm_status.error
         for name, history in facts.histories.items()
-        if history.reading
-        and history.reading.error
-        and (name not in stored or stored[name].reading != history.reading)
+        if history.vm_status
+        and history.vm_status.error
+        and (name not in stored or stored[name].vm_status != history.vm_status)
     ]
     if problems := [*facts.unreadable, *errors]:
         raise Unavailable(problems[0])

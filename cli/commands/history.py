@@ -14,7 +14,7 @@ from shared.model.incidents import Incident, Repair
 from shared.model.outages import Outage
 from shared.model.reasons import Outcome
 from shared.model.text import counted
-from shared.policy.units import moment, span
+from shared.model.times import moment, span
 
 
 def history(

@@ -9,14 +9,14 @@ from cli.arguments import duration_of, name_of, reason_of, time_of
 from cli.deployment import Deployment, for_each
 from cli.errors import Unusable
 from cli.output import Json, Line, Report
-from shared.alerts.commands import cluster_name
+from shared.alerts.card_commands import cluster_name
 from shared.model.errors import Unavailable, Unreadable
 from shared.model.ids import ClusterId, digest
 from shared.model.records import APP, HANDOVERS, HISTORIES, PAUSES, SNAPSHOT, Handover, Pause
 from shared.model.text import listing
-from shared.policy.units import moment
+from shared.model.times import moment
 from shared.storage.pauses import UNREADABLE, read_pauses
-from shared.storage.store import retrying
+from shared.table.transaction import retrying
 
 DEFAULT_LENGTH = timedelta(hours=4)
 

@@ -13,7 +13,7 @@ from shared.model.ids import ClusterId
 from shared.model.outages import MOST_DOWNTIMES
 from shared.model.records import SNAPSHOT
 from shared.model.text import counted, listing
-from shared.policy.units import moment
+from shared.model.times import moment
 
 _MOST_OUTAGES = 10
 

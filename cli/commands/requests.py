@@ -5,7 +5,6 @@ An operator may have no right to the cluster or its VMs, so the app says what wi
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from datetime import timedelta
 
 from cli import incidents
@@ -13,14 +12,15 @@ from cli.arguments import name_of, reason_of
 from cli.deployment import Deployment
 from cli.errors import Unusable
 from cli.output import Json, Line, Report
+from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId, digest
 from shared.model.incidents import Asked
 from shared.model.requests import HELD_FOR, REQUESTS, Action, Preview, Request
 from shared.model.steps import Step
 from shared.model.text import listing
-from shared.policy.units import moment, span
-from shared.storage.store import retrying
+from shared.model.times import moment, span
+from shared.table.transaction import retrying
 
 LONGEST_DRAIN = timedelta(days=30)
 #: For the app's timer, a cold start and one read of the node.

@@ -23,7 +23,7 @@ from shared.model.records import (
 )
 from shared.model.requests import REQUESTS, Request
 from shared.model.text import counted
-from shared.policy.units import moment, span
+from shared.model.times import moment, span
 
 _NODE = "{node} in {cluster}: {reason}"
 _REQUEST = "{node} in {cluster}: a {action}, for {by} ({reason})"

@@ -27,7 +27,7 @@ from shared.model.records import HISTORIES, SNAPSHOT, VM_EVENTS
 from shared.policy.loader import load_policy
 from shared.services import Services
 from shared.settings import Settings
-from shared.storage.store import Transaction
+from shared.table.transaction import Transaction
 
 _CHANGES_A_VM = ("restart", "reimage", "redeploy", "replace", "scale")
 

@@ -7,8 +7,8 @@ from typing import Literal
 
 from cli.demo import checks
 from cli.demo.seen import Frame
-from repair.detect import diagnosis
 from repair.guards import breaker
+from repair.health import diagnosis
 from shared.model.incidents import Drain, Incident, Repair
 from shared.model.records import WHOLE_CLUSTER
 from shared.storage.journal import TITLES
@@ -91,7 +91,7 @@ def lines(frame: Frame) -> Iterator[tuple[object, Line]]:
         # A hand-over and the breaker have lines of their own.
         hold = frame.hold(name)
         if hold not in (None, "handed_over", "breaker_open") and history.verdict and history.fault:
-            vm = history.reading.vm if history.reading else None
+            vm = history.vm_status.vm if history.vm_status else None
             cause = diagnosis.describe(history.fault, history.diagnosis, vm)
             why = history.verdict.message.removeprefix(cause).strip()
             yield (name, hold), Line(frame.time, name, f"Left alone. {why}", "held")

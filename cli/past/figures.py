@@ -21,7 +21,7 @@ MOST_WORST = 5
 #: For an outage that still lasts, where a key cannot be null.
 STILL_DOWN = "still_down"
 
-type Spell = tuple[datetime, datetime]
+type Gap = tuple[datetime, datetime]
 
 
 def unplanned(past: Past, period: Period) -> list[Down]:
@@ -84,27 +84,25 @@ def steps(repairs: Iterable[Repair]) -> Json:
 
 def workload_seconds(past: Past, period: Period) -> dict[tuple[ClusterId, str], float]:
     """An outage, its repair and its neighbour's may all tell of one time, which counts once."""
-    spells: dict[tuple[ClusterId, str], list[Spell]] = defaultdict(list)
+    gaps: dict[tuple[ClusterId, str], list[Gap]] = defaultdict(list)
     for cluster, each, last in _downtimes(past):
         if each.was_down and each.since:
-            spells[cluster, each.workload].append((each.since, each.until or last or period.end))
-    return _each_once(spells, period)
+            gaps[cluster, each.workload].append((each.since, each.until or last or period.end))
+    return _each_once(gaps, period)
 
 
 def budget_seconds(past: Past, period: Period) -> dict[tuple[ClusterId, str], float]:
     """Gives the time below each budget, which counts once however many workloads share it."""
-    spells: dict[tuple[ClusterId, str], list[Spell]] = defaultdict(list)
+    gaps: dict[tuple[ClusterId, str], list[Gap]] = defaultdict(list)
     for cluster, each, last in _downtimes(past):
         for short in each.shortfalls or ():
             name = f"{names.parts(each.workload)[1]}/{short.budget}"
-            spells[cluster, name].append((short.since, short.until or last or period.end))
-    return _each_once(spells, period)
+            gaps[cluster, name].append((short.since, short.until or last or period.end))
+    return _each_once(gaps, period)
 
 
-def _each_once[K](spells: dict[K, list[Spell]], period: Period) -> dict[K, float]:
-    found = {
-        key: sum(period.seconds_of(*spell) for spell in merged(own)) for key, own in spells.items()
-    }
+def _each_once[K](gaps: dict[K, list[Gap]], period: Period) -> dict[K, float]:
+    found = {key: sum(period.seconds_of(*gap) for gap in merged(own)) for key, own in gaps.items()}
     return {key: seconds for key, seconds in found.items() if seconds}
 
 
@@ -116,9 +114,9 @@ def _downtimes(past: Past) -> Iterator[tuple[ClusterId, Downtime, datetime | Non
         yield from ((incident.cluster_id, each, incident.closed) for each in incident.downtimes)
 
 
-def merged(spells: Iterable[Spell]) -> list[Spell]:
-    joined: list[Spell] = []
-    for start, end in sorted(spells):
+def merged(gaps: Iterable[Gap]) -> list[Gap]:
+    joined: list[Gap] = []
+    for start, end in sorted(gaps):
         if joined and start <= joined[-1][1]:
             joined[-1] = joined[-1][0], max(joined[-1][1], end)
         else:

@@ -15,7 +15,7 @@ from shared.model.kinds import Kind
 from shared.model.outages import LONG_OUTAGES, OUTAGES, Outage
 from shared.model.records import HISTORIES
 from shared.storage.journal import KINDS
-from shared.storage.store import PAGE, Transaction
+from shared.table.transaction import PAGE, Transaction
 
 
 @dataclass(frozen=True, slots=True)

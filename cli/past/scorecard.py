@@ -67,16 +67,16 @@ def _estimate(due: list[Down], period: Period, policy: Policy) -> Json:
 
 def _workloads_saved(outages: list[tuple[Down, Period]]) -> float:
     """A workload that was down for the loss of several nodes counts once."""
-    spells: dict[tuple[object, str], list[figures.Spell]] = {}
+    gaps: dict[tuple[object, str], list[figures.Gap]] = {}
     for down, after in outages:
         for each in down.outage.downtimes or ():
             if each.was_down and each.since:
-                spell = max(each.since, after.start), min(each.until or after.end, after.end)
-                spells.setdefault((down.cluster, each.workload), []).append(spell)
+                gap = max(each.since, after.start), min(each.until or after.end, after.end)
+                gaps.setdefault((down.cluster, each.workload), []).append(gap)
     return sum(
         (end - start).total_seconds()
-        for own in spells.values()
-        for start, end in figures.merged(spell for spell in own if spell[0] < spell[1])
+        for own in gaps.values()
+        for start, end in figures.merged(gap for gap in own if gap[0] < gap[1])
     )
 
 

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
@@ -11,12 +11,13 @@ from cli.risk import words
 from cli.risk.placement import Place
 from cli.risk.words import Cause
 from drain import rules as drain_rules
-from repair.failover import plan as failover
+from repair.failover import failover_plan as failover
 from repair.guards.checks import SKIP
+from shared.model.copying import replace
 from shared.model.models import Node, Pod
 from shared.model.records import VmEvent
 from shared.nodes.actions import Do, pods_to
-from shared.nodes.plan import Planner
+from shared.nodes.drain_plan import Planner
 from shared.policy.schema import Rules
 from shared.workloads import operators, surge
 from shared.workloads.budgets import Budget
@@ -67,7 +68,7 @@ class NodeAtRisk:
             not_before=_NOW + min(_NOTICE[kind], rules.drain.lead_time),
             announced=_NOW,
         )
-        planner = Planner(drain_rules.terms("", event, self.node, rules, _NOW), None, _NOW)
+        planner = Planner(drain_rules.options("", event, self.node, rules, _NOW), None, _NOW)
         drain = _Drain(self, planner)
         return {pod.uid: self._lost(pod) or drain.fate(pod) for pod in self.pods}
 
@@ -125,7 +126,7 @@ class _Drain:
     def __init__(self, at_risk: NodeAtRisk, planner: Planner) -> None:
         self._at_risk, self._planner = at_risk, planner
         self._known, self._places = at_risk.known, at_risk.places
-        self._plan = planner.plan(at_risk.pods, self._known) if planner.terms.surge else {}
+        self._plan = planner.plan(at_risk.pods, self._known) if planner.options.surge else {}
         surged = [p for p in pods_to(Do.RELEASE, self._plan) if not self._places[p.uid].beside]
         serving = [pod for pod in at_risk.pods if pod.serving]
         self._surged_workloads = {pod.workload for pod in surged}
@@ -139,7 +140,7 @@ class _Drain:
         refusal, moved = self._refusal(pod), None
         if refusal and (moved := self._moved(pod)):
             refusal = None
-        if refusal and self._planner.terms.delete_margin is None:
+        if refusal and self._planner.options.delete_margin is None:
             return Fate("blocked", (refusal, *self._why_no_surge(pod), *noted))
         here = self._serving[pod.workload]
         in_turn = not refusal and (self._known.leaves_in_turn(pod, here) or (moved and here > 1))

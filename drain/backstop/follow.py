@@ -23,7 +23,7 @@ from shared.model.models import Node
 from shared.model.notices import Notice
 from shared.model.reasons import Outcome
 from shared.model.records import VmEvent, VmEvents
-from shared.nodes import eviction, rush
+from shared.nodes import drain_pass, rush
 from shared.nodes.lookup import find_node
 from shared.policy.schema import SECOND, Rules
 from shared.services import Services
@@ -36,7 +36,7 @@ _RUN_FIRST = timedelta(seconds=0.5)
 _LONGEST_SLEEP = timedelta(minutes=5)
 _SAVE_FOR = timedelta(days=1)
 #: The longest that a drain's row waits for the evictions of other nodes.
-_STORM_FIRST = timedelta(seconds=eviction.STORM_LIMIT)
+_STORM_FIRST = timedelta(seconds=drain_pass.STORM_LIMIT)
 _MOST_VMS = 2000
 
 
@@ -50,7 +50,7 @@ def remember(services: Services, machine: MachineId, known: VmEvents) -> None:
 
 def stored(services: Services, client: Engine, drain: Drain, event: VmEvent) -> Followed | None:
     """None for a drain that can wait for the table and the engine."""
-    if event.type not in rules.HARD:
+    if event.type not in rules.FORCED_EVENTS:
         return None
     followed = services.caches.followed.get((drain.machine, event.type))
     if followed is None or followed.ended:
@@ -70,7 +70,7 @@ def open_drains(services: Services, client: Engine, cluster: ClusterId) -> None:
     tx = services.begin(cluster)
     for drain in tx.all(DRAINS).values():
         if (
-            drain.event_type in rules.HARD
+            drain.event_type in rules.FORCED_EVENTS
             and (drain.machine, drain.event_type) not in services.caches.followed
         ):
             with isolated(services, cluster, "backstop", drain.node):
@@ -125,7 +125,7 @@ def without_table(
         followed.notices += [] if notice in followed.notices else [notice]
     remember(services, notice.machine, merge.put(known, followed.event))
     _pass(services, client, followed, node)
-    return followed.drain.emptying is not None and notice.status == "scheduled"
+    return followed.drain.evictions is not None and notice.status == "scheduled"
 
 
 def _event_of(services: Services, followed: Followed, known: VmEvents, notice: Notice) -> VmEvent:
@@ -226,8 +226,8 @@ def _pass_and_tell(services: Services, client: Engine, followed: Followed) -> No
 
 def _can_wait_for_storm(services: Services, followed: Followed) -> bool:
     """All of its pods have been evicted, and those of other nodes have not."""
-    emptying, cluster = followed.drain.emptying, followed.drain.cluster_id
-    sent = emptying is not None and all(pod.reason == "terminating" for pod in emptying.left)
+    evictions, cluster = followed.drain.evictions, followed.drain.cluster_id
+    sent = evictions is not None and all(pod.reason == "terminating" for pod in evictions.left)
     return sent and followed.in_storm and rush.is_storm(services, cluster)
 
 
@@ -260,12 +260,12 @@ def _has_time(services: Services, followed: Followed) -> bool:
     """Until its result is due. Without a row, until it can lift its own cordon."""
     drain, event, policy = followed.drain, followed.event, _rules(services, followed)
     end = (
-        rules.result_time(event, drain.emptying, policy)
-        if drain.emptying
+        rules.result_time(event, drain.evictions, policy)
+        if drain.evictions
         else rules.deadline(event)
     )
     end += policy.drain.overstay_after if followed.unsaved else 2 * policy.drain.check_every
-    over = event.ending and not (followed.unsaved and drain.emptying)
+    over = event.ending and not (followed.unsaved and drain.evictions)
     return not (followed.ended or over or event.ours) and services.now() < end
 
 

@@ -1,7 +1,6 @@
 """One pass of a followed drain, with the table or without it, and storing it afterwards."""
 
 from contextlib import suppress
-from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
@@ -13,11 +12,12 @@ from shared.caches import Followed
 from shared.durable import runs
 from shared.durable.messages import Ticket
 from shared.durable.runs import Engine
+from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.incidents import CLOSED_DRAINS, DRAINS, Drain
 from shared.model.models import Node
 from shared.model.records import VM_EVENTS, VmEvent, VmEvents
-from shared.nodes import aftercare, cordon, eviction, marks
+from shared.nodes import cleanup, cordon, drain_pass, marks
 from shared.nodes.lookup import find_node
 from shared.services import Services
 from shared.storage import journal
@@ -39,7 +39,7 @@ def with_table(services: Services, client: Engine, followed: Followed) -> None:
     followed.drain, followed.event = stored, seen.event
     due = seen.now >= rules.start_time(seen.event, seen.rules) and not seen.event.ending
     behind = rules.is_to_begin(stored) or followed.reopened
-    moving = stored.emptying != last.emptying and not behind
+    moving = stored.evictions != last.evictions and not behind
     if due and not (moving or stored.stopped or runs.is_halted(client, stored)):
         activities.evict(services, Ticket.of(stored))
         followed.drain = services.begin(stored.cluster_id).get(DRAINS, stored.key) or stored
@@ -64,22 +64,24 @@ def without_table(services: Services, followed: Followed, node: Node | None = No
     # It stays so once that Redeploy has cured the node.
     was_broken = not node.ready or _may_have_cured(followed, node)
     doubtful = not event.claimed and event.type == "Redeploy" and was_broken
-    if not drain.emptying and (doubtful or now > rules.deadline(event) + _TOO_LATE):
+    if not drain.evictions and (doubtful or now > rules.deadline(event) + _TOO_LATE):
         return
     drain = reads.still_empty(services, decide.noting_new_boot(drain, seen), seen)
     move = decide.next_move(drain, seen).move
     if isinstance(move, Close) and move.uncordon and rules.has_rebooted(drain, node):
-        _keep(followed, drain, aftercare.uncordon(services, move.drain, node))
+        _keep(followed, drain, cleanup.uncordon(services, move.drain, node))
         followed.ended = True
     elif isinstance(move, Evict) and not (
         rules.has_rebooted(drain, node) or decide.paused(drain, services.caches.pauses, seen)
     ):
-        terms = rules.terms(drain.id, event, node, seen.rules, now)
-        after = eviction.cordon_and_evict(services, partial(_keep, followed), drain, node, terms)
+        options = rules.options(drain.id, event, node, seen.rules, now)
+        after = drain_pass.cordon_and_evict(
+            services, partial(_keep, followed), drain, node, options
+        )
         seen = replace(seen, now=services.now())
         decided = decide.after_evicting(drain, after, seen).drain
         if decided.outcome != after.outcome:  # for its card; no eviction is waiting now
-            decided = aftercare.count_downtime(services, decided)
+            decided = cleanup.count_downtime(services, decided)
         _keep(followed, after, decided)
 
 
@@ -139,7 +141,7 @@ def _hand_mark_over(
     kube = services.kube(stored.cluster_id)
     node = kube.node(ours.node)
     if node and node.unschedulable and marks.holds(node, ours.id):
-        boot_id = stored.emptying.boot_id if stored.emptying else node.boot_id
+        boot_id = stored.evictions.boot_id if stored.evictions else node.boot_id
         marked = rules.marked(stored.id, event, boot_id)
         node = cordon.cordon(kube, node, stored.id, taint=False, event=marked)
         if not shared:

@@ -1,13 +1,13 @@
 """A drain apart from its row: the mark on its node, and what was done without the table. Pure."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime
 
 from drain import rules
 from drain.intake import claims, merge
+from shared.model.copying import replace
 from shared.model.ids import ClusterId
-from shared.model.incidents import MAX_ENTRIES, Drain, DrainProgress, PodLeft, incident_id
+from shared.model.incidents import MAX_ENTRIES, Drain, EvictionProgress, PodLeft, incident_id
 from shared.model.models import MarkedEvent, Node
 from shared.model.notices import Notice
 from shared.model.reasons import Outcome, Reason
@@ -49,8 +49,10 @@ def from_notice(
     unknown = PodLeft(
         pod="Its pods", uid="", reason="waiting", detail="only the cordon is on record"
     )
-    progress = DrainProgress(began=now, node_uid=node.uid, boot_id=marked.boot_id, left=(unknown,))
-    return replace(drain, id=marked.incident, emptying=progress), event
+    progress = EvictionProgress(
+        began=now, node_uid=node.uid, boot_id=marked.boot_id, left=(unknown,)
+    )
+    return replace(drain, id=marked.incident, evictions=progress), event
 
 
 def own_event(known: VmEvents, drain: Drain) -> VmEvent | None:
@@ -104,7 +106,7 @@ def caught_up(
         return stored
     else:
         drain = _merged(stored, done)
-    if drain.emptying is None or drain.has_noted(Reason.STORED_LATE):
+    if drain.evictions is None or drain.has_noted(Reason.STORED_LATE):
         return drain
     message = "Table Storage did not answer in time, so the drain went on without it."
     if in_storm:
@@ -125,7 +127,7 @@ def _merged(stored: Drain, done: Drain) -> Drain:
         return drain
     return replace(
         drain,
-        emptying=done.emptying,
+        evictions=done.evictions,
         outcome=done.outcome or stored.outcome,
         downtimes=done.downtimes or stored.downtimes,
     )

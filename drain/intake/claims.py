@@ -1,9 +1,9 @@
 """What a notice calls for: a record, a new drain, or a word to the one that is open. Pure."""
 
-from dataclasses import replace
 from datetime import datetime
 
 from drain import rules
+from shared.model.copying import replace
 from shared.model.ids import ClusterId
 from shared.model.incidents import Drain, closed_key, incident_id
 from shared.model.models import Node, Verdict
@@ -23,7 +23,7 @@ def claimed(event: VmEvent, drain: Drain) -> VmEvent:
 
 def was_missed(event: VmEvent) -> bool:
     """The first that we hear of it is that it has happened. Its drain only says so."""
-    return event.ending == "completed" and event.type in rules.HARD
+    return event.ending == "completed" and event.type in rules.FORCED_EVENTS
 
 
 def new_drain(

@@ -18,7 +18,7 @@ from shared.model.models import Node
 from shared.model.notices import Notice, condition_notices
 from shared.model.records import BOOKMARK, Bookmark
 from shared.services import Services
-from shared.storage.store import retrying
+from shared.table.transaction import retrying
 from shared.threads import Threads
 
 #: Nodes of one cluster whose first pass can run at once.

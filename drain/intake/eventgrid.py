@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 
 from drain.intake.receive import receive
-from shared.adapters.eventgrid import Notification
+from shared.adapters.eventgrid_envelope import Notification
 from shared.durable.runs import Engine
 from shared.model.errors import NotForUs
 from shared.model.ids import MachineId

@@ -1,9 +1,9 @@
 """Many notices, by two routes and in any order, make one event. Pure."""
 
-from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import get_args
 
+from shared.model.copying import replace
 from shared.model.ids import digest
 from shared.model.notices import Notice
 from shared.model.records import Ending, EventStatus, OwnCall, VmEvent, VmEvents

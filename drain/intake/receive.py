@@ -24,7 +24,7 @@ from shared.nodes import rush
 from shared.nodes.lookup import find_node
 from shared.services import Services
 from shared.storage import journal
-from shared.storage.store import Transaction, retrying
+from shared.table.transaction import Transaction, retrying
 from shared.threads import Threads
 
 #: For the engine to take a run. One that it has not by then is taken to be missing.
@@ -87,14 +87,14 @@ def _receive(
     def store(quick: Services) -> _Stored:
         return retrying(lambda: _store(quick, cluster, notice, node, tried))
 
-    hard = notice.type in rules.HARD
-    quick = services.hurried(follow.TABLE_PATIENCE if hard else _PATIENCE)
+    forced = notice.type in rules.FORCED_EVENTS
+    quick = services.hurried(follow.TABLE_PATIENCE if forced else _PATIENCE)
     try:
         stored = store(quick)
     except (TableDown, Unreadable) as error:
-        if isinstance(error, Unreadable) and not hard and notice.status in _ENDS:
+        if isinstance(error, Unreadable) and not forced and notice.status in _ENDS:
             services.background(lambda: _store_once_readable(services, client, store))
-        if not hard:
+        if not forced:
             raise
         if follow.without_table(services, client, cluster, notice, node):
             return

@@ -3,27 +3,27 @@
 The request stands as an event of the VM, so that it is a drain like any other that we choose.
 """
 
-from dataclasses import replace
 from datetime import datetime
 
 from drain import decide, rules
 from drain.intake import claims, merge
 from drain.moves import Observation
-from shared.durable.requests import Proposal
+from shared.commands.request_target import Target, read_target
+from shared.commands.take_requests import Proposal
+from shared.model.copying import replace
 from shared.model.ids import ClusterId
 from shared.model.incidents import DRAINS, REPAIRS, Drain, incident_id
 from shared.model.reasons import Reason
 from shared.model.records import VM_EVENTS, VmEvent, VmEvents
 from shared.model.requests import Preview, Request
 from shared.model.text import listing
-from shared.nodes import eviction
-from shared.nodes.eviction_rules import Terms
-from shared.nodes.plan_words import Forecast
-from shared.nodes.target import Target, read_target
-from shared.policy.units import moment, span
+from shared.model.times import moment, span
+from shared.nodes import drain_pass
+from shared.nodes.drain_plan_words import Forecast
+from shared.nodes.eviction_rules import EvictionOptions
 from shared.services import Services
 from shared.storage.pauses import read_pauses
-from shared.storage.store import Transaction
+from shared.table.transaction import Transaction
 from shared.workloads.storage import Loss
 
 _LOSES_DATA = "Pods with data in an emptyDir are evicted too, and lose that data."
@@ -71,12 +71,12 @@ def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Re
     pause = decide.paused(drain, read_pauses(services), seen)
     preview = replace(target.preview, holds=(pause,) if pause else ())
     if request.state == "new":
-        terms = rules.terms_of(drain, event, node, target.rules, now)
-        would = eviction.would_do(services, drain, node, terms)
+        options = rules.options_of(drain, event, node, target.rules, now)
+        would = drain_pass.would_do(services, drain, node, options)
         plan = (
             f"It is cordoned and drained, and stays closed for {span(request.length)}.",
             "Then our cordon is lifted, once the node is Ready. Its VM is not touched.",
-            *_about_emptydirs(would, terms),
+            *_about_emptydirs(would, options),
             *_others_closed(tx, drain),
         )
         return Proposal(replace(preview, plan=plan, pods=would.words))
@@ -94,8 +94,8 @@ def _with_flag(request: Request) -> str:
     return ", with --delete-emptydir-data" if request.delete_emptydir_data else ""
 
 
-def _about_emptydirs(would: Forecast, terms: Terms) -> list[str]:
-    if Loss.EMPTY_DIR not in terms.spares:
+def _about_emptydirs(would: Forecast, options: EvictionOptions) -> list[str]:
+    if Loss.EMPTY_DIR not in options.spares:
         return [_LOSES_DATA]
     if not would.keep_data:
         return []
@@ -107,7 +107,7 @@ def _about_emptydirs(would: Forecast, terms: Terms) -> list[str]:
 
 def _others_closed(tx: Transaction, drain: Drain) -> list[str]:
     busy = (*tx.all(DRAINS).values(), *tx.all(REPAIRS).values())
-    names = {i.node for i in busy if i.pool == drain.pool and (i.emptying or i.kind == "repair")}
+    names = {i.node for i in busy if i.pool == drain.pool and (i.evictions or i.kind == "repair")}
     others = sorted(names - {drain.node})
     return [f"Also out of its pool, in a drain or a repair: {listing(others)}."] if others else []
 

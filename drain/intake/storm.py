@@ -33,7 +33,7 @@ _TO_ANSWER = timedelta(seconds=24)
 
 def is_due(services: Services, cluster: ClusterId, notice: Notice) -> bool:
     """As far as can be told before its node's pool is known."""
-    if notice.type not in rules.HARD or notice.status not in ("scheduled", "started"):
+    if notice.type not in rules.FORCED_EVENTS or notice.status not in ("scheduled", "started"):
         return False
     lead_time = services.policy.rules(cluster, None).drain.lead_time
     return notice.not_before is None or notice.not_before - lead_time <= services.now()
@@ -62,7 +62,7 @@ def drain_first(
     try:
         return pool.submit(drain).result(_TO_ANSWER.total_seconds())
     except TimeoutError:  # its evictions still wait their turn
-        return bool((followed := _unstored(services, notice)) and followed.drain.emptying)
+        return bool((followed := _unstored(services, notice)) and followed.drain.evictions)
     finally:
         pool.shutdown(wait=False)
 

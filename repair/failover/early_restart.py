@@ -1,10 +1,9 @@
 """Decides whether a dead node's restart is brought forward, to prove its pods off sooner. Pure."""
 
-from dataclasses import replace
-
-from repair.failover.plan import Do, PodAction, Why
-from repair.failover.rules import DeadNode
+from repair.failover.failover_plan import Do, PodAction, Why
+from repair.failover.failover_rules import DeadNode
 from repair.workflow import ladder
+from shared.model.copying import replace
 from shared.model.records import Fault, VmStatus
 from shared.model.steps import STEPS
 from shared.policy.schema import Rules

@@ -1,17 +1,17 @@
 """Opens the incident of a dead node, and checks that the node is still the one that was judged."""
 
-from repair.failover import record, rules
-from repair.failover.rules import DeadNode
+from repair.failover import failover_rules, pod_fates
+from repair.failover.failover_rules import DeadNode
 from repair.guards import checks
 from shared.model.ids import ClusterId
 from shared.model.incidents import FAILOVERS, Failover, incident_id
 from shared.model.models import Node
 from shared.model.records import Fault
-from shared.nodes import aftercare, downtime
+from shared.model.times import moment
+from shared.nodes import cleanup, downtime
 from shared.nodes.eviction_rules import workloads
-from shared.policy.units import moment
 from shared.services import Services
-from shared.storage.store import Transaction
+from shared.table.transaction import Transaction
 
 
 def open_failover(
@@ -33,13 +33,16 @@ def open_failover(
         workloads=workloads(dead.pods),
         downtimes=downtime.lost(dead.pods, dead.since),
     )
-    failover = record.with_pods_at_risk(failover, dead.pods, now)
-    return tx, None, aftercare.count_downtime(services, failover)
+    failover = pod_fates.with_pods_at_risk(failover, dead.pods, now)
+    return tx, None, cleanup.count_downtime(services, failover)
 
 
 def is_unchanged(node: Node | None, dead: DeadNode, fault: Fault) -> bool:
     """Says whether a Node that was just read is still dead, and has not been marked to be left."""
     same = node and (node.uid, node.lease_renewed) == (dead.node.uid, dead.node.lease_renewed)
     return bool(
-        node and same and rules.dead_since(node, fault) and not node.is_flagged(checks.SKIP)
+        node
+        and same
+        and failover_rules.dead_since(node, fault)
+        and not node.is_flagged(checks.SKIP)
     )

@@ -14,7 +14,7 @@ from shared.model.incidents import Attempt
 from shared.model.models import NodeEvent, Vm
 from shared.model.notices import REMOVALS
 from shared.model.records import Reboot, Silence, VmEvent, VmStatus
-from shared.policy.units import moment
+from shared.model.times import moment
 
 REBOOTS = ("Reboot", "Redeploy")
 _AKS_STEPS = ("NodeReboot", "NodeReimage", "NodeRedeploy")

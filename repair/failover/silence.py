@@ -5,10 +5,10 @@ only with each other, and the times come from the control plane's clock and from
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from datetime import datetime, timedelta
 
-from repair.detect.blind import STALE
+from repair.health.monitoring_gaps import STALE
+from shared.model.copying import replace
 from shared.model.ids import digest
 from shared.model.models import Node, Pod
 from shared.model.records import Fault, NodeHistory, SignsOfLife, Silence

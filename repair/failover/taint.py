@@ -1,24 +1,31 @@
 """Puts the out-of-service taint on a node whose pods are proved off, and takes it off again."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime, timedelta
 
-from repair.detect import vm_status
-from repair.failover import evictions, record, rules, silence, watch, words
+from repair.failover import (
+    failover_rules,
+    failover_words,
+    pod_fates,
+    pod_removal,
+    silence,
+    silence_reads,
+)
+from repair.failover.failover_plan import Do, concerns_failover
+from repair.failover.failover_rules import OURS, DeadNode
 from repair.failover.opening import is_unchanged, open_failover
-from repair.failover.plan import Do, concerns_failover
-from repair.failover.rules import OURS, DeadNode
 from repair.guards import checks
+from repair.health import vm_status
 from repair.workflow.ladder import FRESH
+from shared.model.copying import replace
 from shared.model.errors import Conflict, Gone, NotSent, Refused, Throttled
 from shared.model.ids import ClusterId
 from shared.model.incidents import Failover
 from shared.model.models import OUT_OF_SERVICE, Node
-from shared.model.records import Fault, NodeHistory, Silence, Spell
+from shared.model.records import Fault, MonitoringGap, NodeHistory, Silence
 from shared.services import Services
 from shared.storage import journal
-from shared.storage.store import Transaction
+from shared.table.transaction import Transaction
 
 
 def may_be_fenced(node: Node, duplicates: Sequence[str]) -> bool:
@@ -33,21 +40,21 @@ def fence(
     cluster: ClusterId,
     dead: DeadNode,
     history: NodeHistory,
-    spells: Sequence[Spell],
+    gaps: Sequence[MonitoringGap],
 ) -> None:
     """Frees the node's pods, if they are proved off. No hold on repairs stops this."""
     fault, quiet = history.fault, history.silence
     if not (dead.needs_proof(services.now()) and fault and quiet):
         return
-    if not watch.find_proof(services, cluster, dead.node, quiet, history.reading):
+    if not silence_reads.find_proof(services, cluster, dead.node, quiet, history.vm_status):
         return
     tx, stored, failover = open_failover(services, cluster, dead)
     if failover.cancelled:
         return
-    if not (proved := _prove_again(services, cluster, dead, fault, quiet, spells)):
+    if not (proved := _prove_again(services, cluster, dead, fault, quiet, gaps)):
         return
     dead, why, asked = proved
-    sparing = rules.sparing_taint(dead.node) is not None
+    sparing = failover_rules.sparing_taint(dead.node) is not None
     if not dead.node.has_taint(OUT_OF_SERVICE.key):
         intent = journal.record(services, tx, stored, replace(failover, proving=why))
         if services.now() - asked > FRESH or not (tainted := _add(services, tx, intent, dead)):
@@ -56,7 +63,7 @@ def fence(
         sparing = dead.taint(asked) != OUT_OF_SERVICE
     # If that took long, the next scan makes the proof afresh and goes on from here.
     if sparing and (pods := dead.to_remove_one_by_one()) and services.now() - asked <= FRESH:
-        evictions.remove(services, tx, stored, failover, pods, proved_off=True)
+        pod_removal.remove(services, tx, stored, failover, pods, proved_off=True)
 
 
 def _prove_again(
@@ -65,7 +72,7 @@ def _prove_again(
     dead: DeadNode,
     fault: Fault,
     quiet: Silence,
-    spells: Sequence[Spell],
+    gaps: Sequence[MonitoringGap],
 ) -> tuple[DeadNode, str, datetime] | None:
     """Makes the proof from fresh reads, since what a scan knows may be minutes old.
 
@@ -73,10 +80,10 @@ def _prove_again(
     """
     assert dead.node.machine
     kube, policy = services.kube(cluster), services.policy.rules(cluster, dead.node.pool)
-    audible = watch.would_be_heard(services, cluster, dead.node, spells)
+    audible = silence_reads.would_be_heard(services, cluster, dead.node, gaps)
     asked = services.now()
     reading = vm_status.read(services, cluster, dead.node.machine, policy, fault)
-    found = watch.find_proof(services, cluster, dead.node, quiet, reading)
+    found = silence_reads.find_proof(services, cluster, dead.node, quiet, reading)
     if not found or (found.rests_on_silence and not audible):
         return None
     pods = kube.pods(dead.node.name)
@@ -97,15 +104,17 @@ def _add(services: Services, tx: Transaction, intent: Failover, dead: DeadNode) 
     except (Conflict, Gone, NotSent, Throttled):
         raise  # the next scan tries again
     except Refused as error:
-        refused = words.with_refused_taint(intent, str(error), services.now())
+        refused = failover_words.with_refused_taint(intent, str(error), services.now())
         journal.record(services, tx, intent, refused)
         return None
     done = (
-        record.without_refusals(intent, dead.to(Do.REPLACE, Do.FREE))
+        pod_fates.without_refusals(intent, dead.to(Do.REPLACE, Do.FREE))
         if taint == OUT_OF_SERVICE
         else intent
     )
-    return journal.record(services, tx, intent, words.with_taint(done, dead, taint, services.now()))
+    return journal.record(
+        services, tx, intent, failover_words.with_taint(done, dead, taint, services.now())
+    )
 
 
 def lift(services: Services, cluster: ClusterId, node: Node, back_for: timedelta | None) -> bool:
@@ -117,7 +126,7 @@ def lift(services: Services, cluster: ClusterId, node: Node, back_for: timedelta
     if (
         tainted
         and back_for is not None
-        and not rules.is_clean(node, kube.pods(node.name), back_for)
+        and not failover_rules.is_clean(node, kube.pods(node.name), back_for)
     ):
         return False
     taints = [taint for taint in node.taints if taint.key != OUT_OF_SERVICE.key]

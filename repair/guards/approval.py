@@ -1,18 +1,18 @@
 """Steps that destroy local data wait for a person's consent. Pure."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime
 
 from repair.guards.checks import hold
 from repair.workflow.ladder import End, hand_over
+from shared.model.copying import replace
 from shared.model.incidents import ApprovalRequest, Repair
 from shared.model.models import Node, Verdict
 from shared.model.reasons import Hold, Reason
 from shared.model.steps import STEPS, Step
 from shared.model.text import listing, plain
+from shared.model.times import moment, span
 from shared.policy.schema import Approval
-from shared.policy.units import moment, span
 
 KEEP_DISK = "nodemend/keep-disk"
 
@@ -38,11 +38,11 @@ def check(
     repair: Repair, step: Step, why: str | None, rules: Approval, now: datetime
 ) -> tuple[Repair, Verdict | End | None]:
     """An approval is for one step: approving a reimage does not approve the redeploy."""
-    consent = repair.consent if repair.consent and repair.consent.step == step else None
+    consent = repair.approval if repair.approval and repair.approval.step == step else None
     if consent and consent.answer == "approved":
         return repair, None
     if why is None:
-        return replace(repair, consent=None), None
+        return replace(repair, approval=None), None
     # A pause is how a person gains the time to save the data, so after any hold the wait is whole.
     if consent is None or repair.hold not in (None, Hold.AWAITING_APPROVAL):
         consent = ApprovalRequest(step=step, asked=now)
@@ -51,16 +51,18 @@ def check(
         waited = f"{span(rules.timeout)} (guards.approval.timeout)"
         return repair, hand_over(f"Nobody approved the {step} in {waited}. It waited since {why}.")
     message = f"The {step} waits until {moment(until)} for `nodemend approve`, since {why}."
-    return replace(repair, consent=consent), hold(Hold.AWAITING_APPROVAL, message)
+    return replace(repair, approval=consent), hold(Hold.AWAITING_APPROVAL, message)
 
 
 def is_awaited(repair: Repair) -> bool:
     """Also while something else holds the repair."""
-    return bool(repair.hold and repair.consent and not (repair.consent.answer or repair.cancelled))
+    return bool(
+        repair.hold and repair.approval and not (repair.approval.answer or repair.cancelled)
+    )
 
 
 def answer(repair: Repair, *, approved: bool, by: str, now: datetime) -> Repair:
-    assert repair.consent
-    consent = replace(repair.consent, answer="approved" if approved else "denied", by=by)
+    assert repair.approval
+    consent = replace(repair.approval, answer="approved" if approved else "denied", by=by)
     message = f"The {consent.step} was {consent.answer} by {plain(by, 100)}."
-    return replace(repair, consent=consent).noted(now, Reason.APPROVAL_ANSWERED, message)
+    return replace(repair, approval=consent).noted(now, Reason.APPROVAL_ANSWERED, message)

@@ -1,19 +1,20 @@
 """How many repairs may start. Pure; the ledger's ETag makes the answer hold across workers."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 from datetime import datetime
 
 from repair.guards.breaker import scope_name
 from repair.guards.checks import hold
 from repair.guards.situation import Situation
+from shared.model.copying import replace
 from shared.model.incidents import Drain, Repair
 from shared.model.models import Verdict
 from shared.model.reasons import Hold, Outcome
 from shared.model.records import WHOLE_CLUSTER, Ledger, Started
 from shared.model.text import counted
+from shared.model.times import moment, span
 from shared.policy.schema import Policy, Rate
-from shared.policy.units import moment, share_of, span
+from shared.policy.units import share_of
 
 #: As many as fit in the ledger's row, and twice the most that guards.rate can allow at once.
 MOST_REMEMBERED = 2000
@@ -77,9 +78,9 @@ def _full_until(starts: Sequence[Started], rate: Rate, now: datetime) -> datetim
 
 def _node_rate(s: Situation, ledger: Ledger) -> Verdict | None:
     assert s.node.machine
-    assert s.reading
-    assert s.reading.vm
-    machine, rate = (s.node.machine.key, s.reading.vm.vm_id), s.rules.guards.node_rate
+    assert s.vm_status
+    assert s.vm_status.vm
+    machine, rate = (s.node.machine.key, s.vm_status.vm.vm_id), s.rules.guards.node_rate
     own = [started for started in ledger.repairs if (started.machine, started.vm_id) == machine]
     if until := _full_until(own, rate, s.now):
         had = f"It has had {counted(rate.repairs, 'repair')} within {span(rate.per)}"
@@ -93,8 +94,8 @@ def _in_flight(s: Situation, repairs: Iterable[Repair], drains: Iterable[Drain])
         drain.machine.key
         for drain in drains
         if drain.pool == pool
-        and drain.emptying
-        and s.now - drain.emptying.began < guards.drain_counts_for
+        and drain.evictions
+        and s.now - drain.evictions.began < guards.drain_counts_for
     }
     busy |= {machine for machine, its_pool in s.unread_repairs.items() if its_pool == pool}
     size = next((state.nodes for scope, state, _ in s.breakers() if scope == pool), 1)

@@ -6,17 +6,17 @@ docs/guards.md lists every reason code.
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 
-from repair.detect import blind
-from repair.detect.diagnosis import MOST_SHARED
 from repair.guards import breaker
 from repair.guards.situation import Situation
+from repair.health import monitoring_gaps
+from repair.health.diagnosis import MOST_SHARED
 from shared.model.models import Cluster, Node, Verdict, Vm
 from shared.model.reasons import Hold
 from shared.model.records import WHOLE_CLUSTER, Handover, VmStatus
 from shared.model.text import listing, plain
+from shared.model.times import moment, span
 from shared.nodes import identity
 from shared.policy.schema import Rules
-from shared.policy.units import moment, span
 
 SKIP = "nodemend/skip"
 AKS_REPAIR = "aks-auto-repair"
@@ -113,10 +113,10 @@ def _power(s: Situation) -> Verdict | None:
         whole = s.cluster.stopped
         reason, what = (Hold.CLUSTER_STOPPED, "cluster") if whole else (Hold.POOL_STOPPED, "pool")
         return hold(reason, f"Its {what} is stopped. Start it to allow repairs.")
-    if not (s.reading and is_out_of_service(s.node, None, s.reading)):
+    if not (s.vm_status and is_out_of_service(s.node, None, s.vm_status)):
         return None
-    vm = s.reading.vm
-    if s.reading.preempted:
+    vm = s.vm_status.vm
+    if s.vm_status.preempted:
         return hold(Hold.VM_EVICTED, "Azure has evicted its spot VM. No setting changes this.")
     if vm is None or vm.provisioning == "deleting":
         return hold(Hold.VM_GONE, "Its VM is gone or being deleted. No setting changes this.")
@@ -129,7 +129,7 @@ def is_about(handover: Handover, vm: Vm | None) -> bool:
 
 
 def _handed_over(s: Situation) -> Verdict | None:
-    if s.handover is None or not is_about(s.handover, s.reading.vm if s.reading else None):
+    if s.handover is None or not is_about(s.handover, s.vm_status.vm if s.vm_status else None):
         return None
     how = f"has ended. {s.handover.message}" if s.handover.cancelled else "handed it to a person."
     return hold(
@@ -192,12 +192,12 @@ def _left_behind(s: Situation) -> Verdict | None:
 
 
 def _unreadable(s: Situation) -> Verdict | None:
-    problems = [*s.unreadable, *([s.reading.error] if s.reading and s.reading.error else [])]
+    problems = [*s.unreadable, *([s.vm_status.error] if s.vm_status and s.vm_status.error else [])]
     if not (s.snapshot and s.snapshot.at and s.now - s.snapshot.at <= s.rules.guards.max_scan_age):
         problems.append("The last scan of the cluster is older than guards.max_scan_age.")
     if not problems:
         return None
-    retry_at = s.reading.retry_at if s.reading else None
+    retry_at = s.vm_status.retry_at if s.vm_status else None
     return hold(Hold.UNREADABLE, f"A guard cannot be checked. {problems[0]}", retry_at)
 
 
@@ -210,8 +210,8 @@ def awaiting_reports(until: datetime) -> Verdict:
 
 
 def _after_blind_spell(s: Situation) -> Verdict | None:
-    spells = s.snapshot.blind if s.snapshot else ()
-    until = blind.reports_due(spells, s.rules.health)
+    gaps = s.snapshot.monitoring_gaps if s.snapshot else ()
+    until = monitoring_gaps.reports_due(gaps, s.rules.health)
     return awaiting_reports(until) if until and s.now < until else None
 
 
@@ -287,7 +287,7 @@ def holds_failover(s: Situation) -> Verdict | None:
 
 def _others_at_work(s: Situation) -> Iterator[tuple[Hold, str, str, timedelta]]:
     """Reason, sentence, setting and time limit of each wait for somebody else."""
-    guards, reading = s.rules.guards, s.reading
+    guards, reading = s.rules.guards, s.vm_status
     last = s.aks_events[-1] if s.aks_events else None
     # AKS's reimage registers a new Node, whose fault is younger than AKS's work on it.
     same_fault = last and (last.time >= s.fault.since or last.time <= (s.node.created or s.now))
@@ -332,8 +332,8 @@ def check(s: Situation) -> tuple[Verdict | None, dict[str, datetime]]:
             bound = f"guards.{setting} ({span(limit)}) ends the wait at {moment(until)}"
             first = hold(reason, f"{text}; {bound}.", until)
     # A read that failed must not start the clocks again.
-    blind = s.unreadable or (s.reading and s.reading.error)
-    return first, {**s.waits, **waits} if blind else waits
+    monitoring_gaps = s.unreadable or (s.vm_status and s.vm_status.error)
+    return first, {**s.waits, **waits} if monitoring_gaps else waits
 
 
 def every_hold(s: Situation) -> list[Verdict]:

@@ -58,7 +58,7 @@ class Situation:
     now: datetime
     snapshot: Snapshot | None
     cluster: Cluster | None
-    reading: VmStatus | None
+    vm_status: VmStatus | None
     aks_events: Sequence[NodeEvent]
     #: Those that cover this node now.
     pauses: Sequence[Pause]
@@ -85,7 +85,7 @@ def situation(
     *,
     node: Node,
     fault: Fault,
-    reading: VmStatus | None,
+    vm_status: VmStatus | None,
     waits: Mapping[str, datetime],
     running: Repair | None,
     now: datetime,
@@ -93,7 +93,7 @@ def situation(
     """For the scan, and with `running` for a repair that is about to make an attempt."""
     live = facts.cluster_id if isinstance(facts.cluster_id, ClusterId) else None
     pool, name = (running.pool, running.node) if running else (node.pool, node.name)
-    unread = ["Its VM has not been read yet."] if live and not reading else []
+    unread = ["Its VM has not been read yet."] if live and not vm_status else []
     return Situation(
         node=node,
         fault=fault,
@@ -102,7 +102,7 @@ def situation(
         now=now,
         snapshot=facts.snapshot,
         cluster=facts.cluster,
-        reading=reading,
+        vm_status=vm_status,
         aks_events=[event for event in facts.aks_events if event.node == node.name],
         pauses=[pause for pause in facts.pauses if live and pause.covers(live, pool, name, now)],
         handover=facts.handovers.get(node.machine.key) if node.machine else None,

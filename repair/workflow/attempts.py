@@ -1,17 +1,17 @@
 """Folds what was seen, and what ARM answered, into a repair. Pure."""
 
-from dataclasses import replace
 from datetime import datetime, timedelta
 
-from repair.detect import blind, health
+from repair.health import monitoring_gaps, node_health
 from repair.workflow.ladder import Observation, is_gone
+from shared.model.copying import replace
 from shared.model.errors import Conflict, Forbidden, Gone, NotSent, Refused, Throttled, Unavailable
 from shared.model.incidents import Attempt, Repair
 from shared.model.models import Node, Operation, Pool, Verdict, Vm
 from shared.model.reasons import Hold, Reason, Severity
-from shared.model.records import Spell
+from shared.model.records import MonitoringGap
+from shared.model.times import moment, span
 from shared.policy.schema import Rules
-from shared.policy.units import moment, span
 
 _MOST_PUT_OFF = 20
 #: Somebody else's call took the place of ours, which says nothing about the step.
@@ -60,10 +60,10 @@ def _put_off(repair: Repair, answer: Refused, rules: Rules, now: datetime) -> Re
 
 def followed(repair: Repair, polled: Operation | None, seen: Observation, rules: Rules) -> Repair:
     """Brings the attempt in progress up to date, by ARM's word or else by watching the VM."""
-    attempt, now, vm = repair.last, seen.now, seen.reading.vm
+    attempt, now, vm = repair.last, seen.now, seen.vm_status.vm
     if not (attempt and attempt.in_progress):
         return repair
-    if is_gone(repair, seen.reading):
+    if is_gone(repair, seen.vm_status):
         gone = Operation("succeeded") if attempt.spec.deletes_vm else Operation("failed", "VM gone")
         return _ended(repair, gone, rules, now)
     if polled and polled.state == "failed" and _may_be_deleted(attempt, vm):
@@ -106,7 +106,7 @@ def _watched_on_vm(
         failed = Operation("failed", "; ".join(vm.statuses[:1]))
         outcome = failed if vm.provisioning == "failed" else Operation("succeeded")
         return _ended(repair, outcome, rules, now)
-    attempt = replace(attempt, stirred=attempt.stirred or changed)
+    attempt = replace(attempt, vm_operation_seen=attempt.vm_operation_seen or changed)
     if vm.busy or now - attempt.at < rules.repair.unconfirmed_wait:
         return repair.with_last(attempt)
     waited = f"{span(rules.repair.unconfirmed_wait)} (repair.unconfirmed_wait)"
@@ -135,16 +135,24 @@ def watched(repair: Repair, seen: Observation, rules: Rules) -> Repair:
     """Keeps the time since which the node has been well without a break."""
     node = seen.node
     if seen.node_error:  # from the check before, which may be the last that saw it
-        spell = Spell(seen.now - 2 * rules.repair.check_every, seen.now)
-        repair = replace(repair, blind=blind.merged(*repair.blind, spell))
-    beat = health.heartbeat(node, repair.pulse, rules.health, seen.now) if node else repair.pulse
-    alive = node is not None and node.ready and not health.is_silent(beat, rules.health, seen.now)
+        gap = MonitoringGap(seen.now - 2 * rules.repair.check_every, seen.now)
+        repair = replace(
+            repair, monitoring_gaps=monitoring_gaps.merged(*repair.monitoring_gaps, gap)
+        )
+    beat = (
+        node_health.heartbeat(node, repair.old_heartbeat, rules.health, seen.now)
+        if node
+        else repair.old_heartbeat
+    )
+    alive = (
+        node is not None and node.ready and not node_health.is_silent(beat, rules.health, seen.now)
+    )
     busy = repair.last is not None and repair.last.in_progress
     if not (node and alive and _is_cured(repair, node, rules, seen.now)) or busy:
-        return replace(repair, pulse=beat, well_since=None, ready_stamp=None)
-    stamp = health.changed_at(node, "Ready")
+        return replace(repair, old_heartbeat=beat, well_since=None, ready_stamp=None)
+    stamp = node_health.changed_at(node, "Ready")
     unbroken = repair.well_since if stamp == repair.ready_stamp else None
-    return replace(repair, pulse=beat, well_since=unbroken or seen.now, ready_stamp=stamp)
+    return replace(repair, old_heartbeat=beat, well_since=unbroken or seen.now, ready_stamp=stamp)
 
 
 def _is_cured(repair: Repair, node: Node, rules: Rules, now: datetime) -> bool:
@@ -153,7 +161,7 @@ def _is_cured(repair: Repair, node: Node, rules: Rules, now: datetime) -> bool:
         return node.boot_id not in ("", repair.boot_id)
     if repair.fault.kind == "flapping":
         operated = any(attempt.state == "succeeded" for attempt in repair.attempts)
-        steady = health.is_steady(node, rules.health, now)
+        steady = node_health.is_steady(node, rules.health, now)
         return operated or steady or rules.health.flapping.action != "repair"
     name = repair.fault.condition
     rule = rules.health.conditions.get(name) if name else None

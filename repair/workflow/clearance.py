@@ -1,7 +1,7 @@
 """What stands between a step that is due and its call: guards, approval, and a drain. Pure."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from repair.guards import approval, checks, replacing
@@ -16,14 +16,15 @@ from repair.workflow.ladder import (
     deadline,
     hand_over,
 )
+from shared.model.copying import replace
 from shared.model.incidents import PodLeft, Repair
 from shared.model.models import Verdict
 from shared.model.reasons import Outcome, Reason
 from shared.model.steps import STEPS, Step
 from shared.model.text import counted, listing
-from shared.nodes.eviction_rules import Terms, spared, terms_for, was_uncordoned
+from shared.model.times import moment, span
+from shared.nodes.eviction_rules import EvictionOptions, options_for, spared, was_uncordoned
 from shared.policy.schema import Policy, Rules
-from shared.policy.units import moment, span
 
 _EVIDENCE_TRIES = 3
 #: The longest that Azure holds an operation back, by the scheduled event that it raises.
@@ -54,7 +55,7 @@ def clear(
         policy,
         node=seen.node,
         fault=repair.fault,
-        reading=seen.reading,
+        vm_status=seen.vm_status,
         waits=repair.waits,
         running=repair,
         now=seen.now,
@@ -66,8 +67,8 @@ def clear(
     if held:
         return repair, held
     if STEPS[wanted.step].deletes_vm:
-        assert seen.reading.vm
-        obstacle = replacing.check(repair, seen.reading.vm, facts.cluster, facts.replacement)
+        assert seen.vm_status.vm
+        obstacle = replacing.check(repair, seen.vm_status.vm, facts.cluster, facts.replacement)
         if obstacle:
             return repair, hand_over(obstacle) if isinstance(obstacle, str) else obstacle
     rules = around.rules.guards.approval
@@ -95,27 +96,27 @@ def with_evidence(repair: Repair, wanted: Try, now: datetime) -> tuple[Repair, S
     return repair, wanted
 
 
-def drain_terms(rules: Rules, step: Step | None) -> Terms:
+def drain_terms(rules: Rules, step: Step | None) -> EvictionOptions:
     """Gives the terms of the drain before a step."""
-    usual = terms_for(rules, why="before the repair", hard=False, deadline=None)
+    usual = options_for(rules, why="before the repair", forced=False, deadline=None)
     wipes = step is not None and STEPS[step].wipes_disk
     return replace(usual, spares=spared(rules, step), reboots=True, wipes=wipes)
 
 
 def with_new_drain_time(repair: Repair, now: datetime) -> Repair:
     """Gives the drain before each attempt its own repair.drain_timeout."""
-    progress, last = repair.emptying, repair.last
+    progress, last = repair.evictions, repair.last
     if not (progress and last and progress.began <= last.at):
         return repair
-    return replace(repair, emptying=replace(progress, began=now, emptied=None, advanced=None))
+    return replace(repair, evictions=replace(progress, began=now, emptied=None, advanced=None))
 
 
-def terms_while_held(repair: Repair, seen: Observation, rules: Rules) -> Terms | None:
+def terms_while_held(repair: Repair, seen: Observation, rules: Rules) -> EvictionOptions | None:
     """Gives the terms for draining a node that has come back while Azure holds our step.
 
     ARM cannot be told to drop the step, so this is a drain for a reboot that comes regardless.
     """
-    last, progress, node, vm = repair.last, repair.emptying, seen.node, seen.reading.vm
+    last, progress, node, vm = repair.last, repair.evictions, seen.node, seen.vm_status.vm
     if not (node and node.ready and last and last.in_progress) or repair.cancelled:
         return None
     came_back = node.boot_id == last.boot_id and node.lease_renewed != last.heartbeat
@@ -126,7 +127,7 @@ def terms_while_held(repair: Repair, seen: Observation, rules: Rules) -> Terms |
     if not held or drained_before or left_alone or was_uncordoned(repair, node):
         return None
     why = f"ahead of our {last.step}, which Azure has accepted and not begun"
-    usual = terms_for(rules, why=why, hard=True, deadline=last.at + _HELD_FOR[last.spec.raises])
+    usual = options_for(rules, why=why, forced=True, deadline=last.at + _HELD_FOR[last.spec.raises])
     return replace(usual, spares=spared(rules, last.step), wipes=last.spec.wipes_disk)
 
 
@@ -134,10 +135,10 @@ def after_detaching(
     repair: Repair, wanted: Try, disks: int, rules: Rules, now: datetime
 ) -> tuple[Repair, Try | Wait]:
     """A disk that is on a VM when it restarts or goes keeps its pod from starting elsewhere."""
-    assert repair.emptying
+    assert repair.evictions
     if not disks or repair.has_noted(Reason.DISKS_STILL_ATTACHED):
         return repair, wanted
-    emptied = repair.emptying.emptied or repair.emptying.began + rules.repair.drain_timeout
+    emptied = repair.evictions.emptied or repair.evictions.began + rules.repair.drain_timeout
     if now < emptied + rules.repair.detach_timeout:
         pace = drain_pace(rules)
         return repair, Wait(
@@ -151,9 +152,9 @@ def after_detaching(
 def after_evicting(
     before: Repair, repair: Repair, wanted: Try, rules: Rules, now: datetime
 ) -> Try | Wait | End:
-    assert repair.emptying
-    left = [pod for pod in repair.emptying.left if pod.reason != "spared"]
-    stuck_at = (repair.emptying.advanced or repair.emptying.began) + rules.repair.drain_timeout
+    assert repair.evictions
+    left = [pod for pod in repair.evictions.left if pod.reason != "spared"]
+    stuck_at = (repair.evictions.advanced or repair.evictions.began) + rules.repair.drain_timeout
     # One check before the repair's own limit, so that the card can still name the pods.
     last_check = deadline(repair, rules, now) - 2 * drain_pace(rules)
     in_time = now < min(stuck_at, last_check)
@@ -161,10 +162,10 @@ def after_evicting(
         limit = f"has made no headway in {span(rules.repair.drain_timeout)} (repair.drain_timeout)"
         if now < stuck_at:
             limit = f"is not done after {span(rules.repair.time_limit)} (repair.time_limit)"
-        nothing = "" if repair.emptying.committed else " No pod was evicted."
+        nothing = "" if repair.evictions.committed else " No pod was evicted."
         message = f"Its drain {limit}: {listing(blocked)}.{nothing}"
         return End(Outcome.HANDED_OVER, message, advice=_UNBLOCK)
-    if (left and in_time) or before.emptying is None:
+    if (left and in_time) or before.evictions is None:
         return Wait("Draining the node.", every=drain_pace(rules), before=wanted.step)
     return wanted
 

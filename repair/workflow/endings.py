@@ -1,18 +1,18 @@
 """How a repair ends: our cordon lifted, the outcome stored, and a person told what is left."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 from repair.guards import caps
 from repair.workflow import operator_marks
 from repair.workflow.ladder import End, Observation
+from shared.model.copying import replace
 from shared.model.errors import Unreadable
 from shared.model.incidents import Repair
 from shared.model.reasons import Outcome, Reason
 from shared.model.records import HANDOVERS, LEDGER, Handover, Ledger
-from shared.nodes import aftercare, marks
+from shared.nodes import cleanup, marks
 from shared.services import Services
-from shared.storage.store import Transaction
+from shared.table.transaction import Transaction
 
 _REASONS = {
     Outcome.RECOVERED: Reason.REPAIR_RECOVERED,
@@ -27,10 +27,10 @@ def close(
 ) -> Repair:
     """Gives the closed repair, and leaves what goes with it pending in `tx`."""
     now, node, handed_over = seen.now, seen.node, end.outcome == Outcome.HANDED_OVER
-    repair = aftercare.settle_pods(services, repair)
+    repair = cleanup.settle_pods(services, repair)
     # A node that is still broken stays cordoned; the sweep uncordons it when it is well.
     if node and not (handed_over and node.unschedulable) and marks.holds(node, repair.id):
-        repair = aftercare.uncordon(services, repair, node)
+        repair = cleanup.uncordon(services, repair, node)
     advice = "Nothing."
     if node and end.outcome == Outcome.RECOVERED:
         advice = operator_marks.cordon_advice(repair, node) or advice

@@ -3,21 +3,21 @@
 import re
 from collections.abc import Callable
 from concurrent.futures import wait
-from dataclasses import replace
 from typing import Any
 
-from repair.detect import clues
-from repair.workflow.progress import RepairStage, stage_of
+from repair.health import likely_cause
+from repair.workflow.repair_stages import RepairStage, stage_of
 from shared.durable.messages import Progress, Ticket
+from shared.model.copying import replace
 from shared.model.errors import Conflict, Refused, Unavailable
 from shared.model.incidents import REPAIRS, Repair
 from shared.model.reasons import Reason
 from shared.model.records import EVIDENCE, HOST_HEALTH, Evidence, HostHealth
 from shared.model.text import plain, redact
-from shared.policy.units import moment
+from shared.model.times import moment
 from shared.services import Services
 from shared.storage import journal
-from shared.storage.store import retrying
+from shared.table.transaction import retrying
 from shared.threads import Threads
 
 LOG_BYTES = 32 * 1024
@@ -41,7 +41,7 @@ def save(services: Services, ticket: Ticket) -> Progress:
     if tx.get(EVIDENCE, key) is None:
         retrying(lambda: _store(services, ticket, key, evidence))
     step = repair.evidence_for[-1]
-    asking = repair.consent and repair.consent.step == step and not repair.consent.answer
+    asking = repair.approval and repair.approval.step == step and not repair.approval.answer
     stage = RepairStage.APPROVAL if asking else stage_of(step)
     return Progress(message=summary(evidence), stage=stage, about={"step": step})
 
@@ -93,7 +93,11 @@ def gather(services: Services, repair: Repair) -> Evidence:
         before=repair.evidence_for[-1],
         sections=sections,
         missing=missing,
-        clue=_cleaned(clues.likely_cause(repair.fault, clues.Sources(**sources), now, first_step)),
+        clue=_cleaned(
+            likely_cause.likely_cause(
+                repair.fault, likely_cause.Sources(**sources), now, first_step
+            )
+        ),
     )
 
 
@@ -107,7 +111,7 @@ def _readers(services: Services, repair: Repair) -> dict[str, Callable[[], _Read
     def conditions() -> _Read:
         node = kube.node(repair.node, lease=repair.fault.kind == "silent")
         found = node.conditions.values() if node else ()
-        return [clues.condition_line(each) for each in found], {"node": node}
+        return [likely_cause.condition_line(each) for each in found], {"node": node}
 
     def events() -> _Read:
         found = kube.events(node=repair.node, besides="nodemend")
@@ -129,7 +133,10 @@ def _readers(services: Services, repair: Repair) -> dict[str, Callable[[], _Read
     def resource_health() -> _Read:
         host = services.begin(repair.cluster_id).get(HOST_HEALTH, repair.machine.key)
         host = host or HostHealth()
-        reports = ((host.state_at, host.state), (host.annotation_at, clues.annotation_line(host)))
+        reports = (
+            (host.state_at, host.state),
+            (host.annotation_at, likely_cause.annotation_line(host)),
+        )
         return [f"{moment(at)} {text}" for at, text in reports if at], {"host": host}
 
     def serial_log() -> _Read:

@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from repair.detect import blind, health
 from repair.guards import checks
+from repair.health import monitoring_gaps, node_health
 from shared.model import pools, sent
 from shared.model.incidents import Attempt, Repair
 from shared.model.models import Cluster, Node, Pool, Verdict, Vm
 from shared.model.reasons import Hold, Outcome
-from shared.model.records import Fault, Spell, VmStatus
+from shared.model.records import Fault, MonitoringGap, VmStatus
 from shared.model.steps import STEPS, Step
 from shared.model.text import listing, plain
+from shared.model.times import span
 from shared.nodes.eviction_rules import was_uncordoned
 from shared.policy.schema import Rules
-from shared.policy.units import span
 
 #: A read that is older than this, as after slow storage, is not acted on.
 FRESH = timedelta(seconds=10)
@@ -25,7 +25,7 @@ class Observation:
     """One fresh read of the machine under repair."""
 
     now: datetime
-    reading: VmStatus
+    vm_status: VmStatus
     #: None if it has no Node, or on an error.
     node: Node | None
     #: When the read began; a slow answer is as old as that.
@@ -34,7 +34,7 @@ class Observation:
     #: Read only where the next move needs them.
     cluster: Cluster | None = None
     new_nodes: tuple[str, ...] = ()
-    spells: tuple[Spell, ...] = ()
+    gaps: tuple[MonitoringGap, ...] = ()
     #: When ARM allows the next poll of the operation, if it said.
     poll_at: datetime | None = None
 
@@ -109,7 +109,7 @@ def is_gone(repair: Repair, reading: VmStatus) -> bool:
 
 def must_drain(repair: Repair, node: Node, rules: Rules, now: datetime) -> bool:
     """Its pods are taken to be serving until it has been down as long as any repaired node."""
-    down_for = now - (health.changed_at(node, "Ready") or now)
+    down_for = now - (node_health.changed_at(node, "Ready") or now)
     serving = node.ready or down_for < rules.health.repair_after
     return repair.fault.kind in ("condition", "flapping", "requested") and serving
 
@@ -151,13 +151,13 @@ def _cancellation(
 ) -> Wait | End:
     """What ARM has cannot be called back, and a pool that lost a machine still gets another."""
     assert repair.cancelled
-    last, kept = repair.last, repair.kept
+    last, kept = repair.last, repair.operator_marks
     if isinstance(sent_already, Wait):
         return sent_already
     if sent_already and last and last.deleted_vm and sent_already.outcome == Outcome.HANDED_OVER:
         return sent_already
     in_time = seen.now < repair.cancelled.at + rules.repair.operation_timeout
-    if seen.node_error and repair.emptying and in_time:
+    if seen.node_error and repair.evictions and in_time:
         return Wait(f"Waiting to lift our cordon. {seen.node_error}")
     marked = kept and (kept.cordon or kept.keep_disk)
     wiped = last and last.state == "succeeded" and last.spec.wipes_disk and not last.deleted_vm
@@ -167,10 +167,10 @@ def _cancellation(
 
 
 def _ending(repair: Repair, seen: Observation, rules: Rules) -> End | None:
-    vm = seen.reading.vm
-    if seen.reading.preempted and (is_gone(repair, seen.reading) or (vm and vm.stopped)):
+    vm = seen.vm_status.vm
+    if seen.vm_status.preempted and (is_gone(repair, seen.vm_status) or (vm and vm.stopped)):
         return End(Outcome.EVICTED, "Azure has evicted the spot VM.")
-    if is_gone(repair, seen.reading):
+    if is_gone(repair, seen.vm_status):
         return End(Outcome.GONE, "The VM is gone.")
     if repair.last and repair.last.state == "denied":
         return hand_over(repair.last.error)
@@ -193,7 +193,7 @@ def _recovery(repair: Repair, seen: Observation, rules: Rules) -> End | Wait | N
     # Only a new boot shows that a step did anything.
     rebooted = [a for a in repair.tried if a.boot_id != seen.node.boot_id and a.state != "denied"]
     if rebooted:
-        step, ours, azures = rebooted[-1].step, rebooted[-1].finished, seen.reading.event_ended
+        step, ours, azures = rebooted[-1].step, rebooted[-1].finished, seen.vm_status.event_ended
         if ours and azures and azures > ours + checks.SKEW:
             return End(
                 Outcome.RECOVERED, f"The node recovered after Azure rebooted it, not our {step}."
@@ -211,10 +211,10 @@ def _interruption(repair: Repair, seen: Observation, rules: Rules) -> End | None
         return End(Outcome.STOPPED, "The mode is now observe.")
     if seen.node and (exempt := checks.exemption(seen.node, rules)):
         return End(Outcome.EXEMPT, f"The node is now exempt. {exempt.message}")
-    if (consent := repair.consent) and consent.answer == "denied":
+    if (consent := repair.approval) and consent.answer == "denied":
         return hand_over(f"The {consent.step} was denied by {plain(consent.by, 100)}.")
-    if seen.reading.forbidden:
-        return hand_over(str(seen.reading.error))
+    if seen.vm_status.forbidden:
+        return hand_over(str(seen.vm_status.error))
     if time_held(repair, seen.now) >= rules.guards.max_hold:
         held = f"has been on hold for {span(rules.guards.max_hold)} (guards.max_hold)"
         return hand_over(f"The repair {held}, last for {repair.hold or 'several reasons'}.")
@@ -235,9 +235,9 @@ def _patience(repair: Repair, seen: Observation, rules: Rules) -> Wait | None:
 
 
 def _next_attempt(repair: Repair, seen: Observation, rules: Rules) -> Move:
-    if problem := seen.node_error or seen.reading.error:
+    if problem := seen.node_error or seen.vm_status.error:
         message = f"A guard cannot be checked. {problem}"
-        return checks.hold(Hold.UNREADABLE, message, seen.reading.retry_at)
+        return checks.hold(Hold.UNREADABLE, message, seen.vm_status.retry_at)
     if (until := _unseen_until(repair, seen, rules)) and seen.now < until:
         return checks.awaiting_reports(until)
     if seen.node is None:
@@ -246,11 +246,11 @@ def _next_attempt(repair: Repair, seen: Observation, rules: Rules) -> Move:
         return hand_over("Its Node was deleted, and the VM has not registered a new one.")
     if was_uncordoned(repair, seen.node):
         return hand_over("Somebody uncordoned the node, which was drained for this repair.")
-    assert seen.reading.vm
-    move = _next_step(repair, steps(rules, repair.fault, seen.node, seen.reading.vm), rules)
-    kind = pools.kind_of(seen.node, seen.reading.vm)
+    assert seen.vm_status.vm
+    move = _next_step(repair, steps(rules, repair.fault, seen.node, seen.vm_status.vm), rules)
+    kind = pools.kind_of(seen.node, seen.vm_status.vm)
     if isinstance(move, End):
-        windows = is_windows(seen.node, seen.reading.vm)
+        windows = is_windows(seen.node, seen.vm_status.vm)
         left_out = pools.why_left_out(rules.repair.ladder, kind, windows=windows)
         return hand_over(" ".join((move.message, *left_out)))
     if STEPS[move.step].wipes_disk and repair.fault.wipe_due and seen.now < repair.fault.wipe_due:
@@ -259,7 +259,7 @@ def _next_attempt(repair: Repair, seen: Observation, rules: Rules) -> Move:
         )
     if restraint := _not_harsher_than_asked(repair, move.step, seen.node, rules, seen.now):
         return restraint
-    unseen = blind.seen_for(repair.opened, rules.repair.time_limit, seen.spells)
+    unseen = monitoring_gaps.seen_for(repair.opened, rules.repair.time_limit, seen.gaps)
     if seen.now >= max(deadline(repair, rules, seen.now), unseen):
         return hand_over(
             f"No attempt starts after {span(rules.repair.time_limit)} (repair.time_limit)."
@@ -280,7 +280,7 @@ def _not_harsher_than_asked(
         return hand_over(
             f"The {asked} gave it no new boot. It is Ready, so nothing harsher is tried."
         )
-    down_since = health.changed_at(node, "Ready")
+    down_since = node_health.changed_at(node, "Ready")
     lately = not node.ready and down_since and now - down_since < rules.health.repair_after
     if lately and now < deadline(repair, rules, now):  # each new Node starts that time afresh
         return Wait(f"Only the {asked} was asked for; the {step} waits for health.repair_after.")
@@ -290,11 +290,13 @@ def _not_harsher_than_asked(
 def _unseen_until(repair: Repair, seen: Observation, rules: Rules) -> datetime | None:
     """A node gets all of its time to recover in our sight, and its kubelet time to report."""
     until, last = (
-        blind.reports_due(seen.spells, rules.health),
+        monitoring_gaps.reports_due(seen.gaps, rules.health),
         repair.tried[-1] if repair.tried else None,
     )
     if until and last and last.finished and (last.state == "succeeded" or last.spec.wipes_disk):
-        return max(until, blind.seen_for(last.finished, rules.repair.recover_within, seen.spells))
+        return max(
+            until, monitoring_gaps.seen_for(last.finished, rules.repair.recover_within, seen.gaps)
+        )
     return until
 
 
@@ -304,7 +306,7 @@ def _next_step(repair: Repair, ladder: tuple[Step, ...], rules: Rules) -> Try | 
         if any(attempt.state == "succeeded" for attempt in attempts):
             continue
         lost = [attempt for attempt in attempts if attempt.state == "lost"]
-        if STEPS[step].wipes_disk and any(attempt.stirred for attempt in lost):
+        if STEPS[step].wipes_disk and any(attempt.vm_operation_seen for attempt in lost):
             return hand_over(f"The {step} may have been carried out, so it is not sent again.")
         if len(attempts) < rules.repair.attempts:
             return Try(step)

@@ -2,10 +2,10 @@
 
 import uuid
 from contextlib import suppress
-from dataclasses import replace
 
 from repair.workflow import attempts
 from repair.workflow.ladder import Observation
+from shared.model.copying import replace
 from shared.model.errors import NotSent, Unavailable, Unreadable
 from shared.model.incidents import REPAIRS, Attempt, Repair
 from shared.model.reasons import Reason
@@ -15,7 +15,7 @@ from shared.nodes import downtime
 from shared.policy.schema import Rules
 from shared.services import Services
 from shared.storage import journal
-from shared.storage.store import Transaction, retrying
+from shared.table.transaction import Transaction, retrying
 
 _NO_PROFILE = "The pool has no scale profile for a VM of that size."
 
@@ -24,15 +24,15 @@ def send(
     services: Services, tx: Transaction, repair: Repair, seen: Observation, step: Step, rules: Rules
 ) -> Repair:
     assert seen.node
-    assert seen.reading.vm
-    pool, vm_size = seen.pool(repair.pool), seen.reading.vm.size
+    assert seen.vm_status.vm
+    pool, vm_size = seen.pool(repair.pool), seen.vm_status.vm.size
     scale = pool.scale(vm_size) if pool else None
     attempt = Attempt(
         step=step,
         at=services.now(),
         request_id=str(uuid.uuid4()),
         boot_id=seen.node.boot_id,
-        vm_changed=seen.reading.vm.changed,
+        vm_changed=seen.vm_status.vm.changed,
         heartbeat=seen.node.lease_renewed,
         pool_size=scale.wanted if scale else 0,
         vm_size=vm_size,

@@ -1,9 +1,8 @@
 """A reimage can register a new Node. What a person had set on the old one is put back on it."""
 
-from dataclasses import replace
-
 from repair.guards.approval import KEEP_DISK
 from repair.workflow.ladder import Observation
+from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.incidents import OperatorMarks, Repair
 from shared.model.models import REMEDIATOR_TAINT, Node
@@ -22,9 +21,9 @@ def set_by_hand(node: Node) -> OperatorMarks:
 
 
 def cordon_advice(repair: Repair, node: Node) -> str | None:
-    if not (repair.kept and repair.kept.cordon):
+    if not (repair.operator_marks and repair.operator_marks.cordon):
         return None
-    if repair.kept.uid != node.uid:
+    if repair.operator_marks.uid != node.uid:
         return f"Somebody's cordon went with the old Node: `kubectl cordon {node.name}`."
     return "Somebody had cordoned the node, and it stays so until they lift that."
 
@@ -32,7 +31,7 @@ def cordon_advice(repair: Repair, node: Node) -> str | None:
 def carry_over(
     services: Services, repair: Repair, seen: Observation, rules: Rules
 ) -> tuple[Repair, Observation]:
-    node, kept, vm = seen.node, repair.kept, seen.reading.vm
+    node, kept, vm = seen.node, repair.operator_marks, seen.vm_status.vm
     # A successor VM may have the same name.
     same_vm = vm is not None and vm.vm_id == repair.vm_id and seen.is_fresh(seen.now)
     if not (node and node.registered and same_vm) or rules.mode == "observe":
@@ -48,4 +47,4 @@ def carry_over(
         what = " and ".join(["cordon"] * kept.cordon + list(annotations))
         message = f"The Node is a new one. Gave it the {what} that somebody had set on the old one."
         repair = repair.noted(seen.now, Reason.MARKS_RESTORED, message)
-    return replace(repair, kept=set_by_hand(node)), replace(seen, node=node)
+    return replace(repair, operator_marks=set_by_hand(node)), replace(seen, node=node)

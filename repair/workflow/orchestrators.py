@@ -2,7 +2,7 @@
 
 from durabletask.task import OrchestrationContext
 
-from repair.workflow.progress import CHECK, SEND, RepairStage, stage_of
+from repair.workflow.repair_stages import CHECK, SEND, RepairStage, stage_of
 from shared.durable.calls import SAFE_TO_REPEAT, Steps
 from shared.durable.messages import Payload, Progress
 from shared.durable.stages import Run, Stage

@@ -1,14 +1,14 @@
 """What a repair is opened with, whether a scan or a person starts it."""
 
 from contextlib import suppress
-from dataclasses import replace
 
-from repair.failover.rules import dead_since
+from repair.failover.failover_rules import dead_since
+from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.incidents import Repair
 from shared.model.models import Node
 from shared.model.reasons import Reason
-from shared.nodes import aftercare, downtime
+from shared.nodes import cleanup, downtime
 from shared.nodes.eviction_rules import workloads
 from shared.services import Services
 
@@ -28,4 +28,4 @@ def with_workloads(services: Services, repair: Repair, node: Node) -> Repair:
         else:
             downtimes = downtime.with_pods((), (pod for pod in pods if pod.serving))
         repair = replace(repair, workloads=workloads(pods), downtimes=downtimes)
-    return aftercare.count_downtime(services, repair)
+    return cleanup.count_downtime(services, repair)

@@ -3,7 +3,6 @@
 import base64
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
 
 import yaml
@@ -16,6 +15,7 @@ from shared.adapters import agent_pools
 from shared.adapters.azure_common import arm_options, calling_arm, send_once
 from shared.adapters.kube.access import Access, with_entra
 from shared.adapters.permissions import Arm
+from shared.model.copying import replace
 from shared.model.errors import Conflict, Forbidden, Refused, Throttled, Unavailable
 from shared.model.ids import ClusterId, MachineId
 from shared.model.models import Cluster, Pool

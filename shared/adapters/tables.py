@@ -13,7 +13,7 @@ from azure.data.tables import TableClient, TableEntity, UpdateMode
 from shared.adapters.azure_common import client_options
 from shared.model.errors import Conflict, Forbidden, Gone, Unavailable
 from shared.settings import Settings
-from shared.storage.store import FORMAT, PAGE, Change, Row
+from shared.table.transaction import FORMAT, PAGE, Change, Row
 
 TABLE = "nodemend"
 # A string property holds 32K UTF-16 units, and one character may take two.

@@ -11,12 +11,12 @@ from itertools import groupby
 from typing import Any, get_args
 from urllib.parse import quote, urlsplit
 
-from shared.alerts import commands
+from shared.alerts import card_commands
 from shared.model.ids import ClusterId, MachineId
 from shared.model.reasons import Outcome, Severity
 from shared.model.records import Alert
 from shared.model.text import counted, listing, plain
-from shared.policy.units import moment
+from shared.model.times import moment
 
 #: Teams takes 28 KB after adding its own fields, and has refused a request of 24 KB.
 MAX_BYTES = 20_000
@@ -81,7 +81,7 @@ def digest(
         if rest:
             body.append(_fact("Not shown", _text(counted(sum(map(len, rest)), "alert"), 100)))
         clusters = dict.fromkeys(ClusterId.parse(group[0].cluster) for group in shown)
-        details = [commands.aimed(_DETAILS, each, watched) for each in clusters][:_MOST_LINES]
+        details = [card_commands.aimed(_DETAILS, each, watched) for each in clusters][:_MOST_LINES]
         body.append(_fact("Details", [block for line in details for block in _advice(line, 1000)]))
         return body, [_link("Open the dashboard", dashboard)] if dashboard else []
 

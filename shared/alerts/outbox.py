@@ -5,24 +5,25 @@ An alert, a cluster or a destination that fails holds back only itself.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from weakref import WeakKeyDictionary
 
 from shared import telemetry
-from shared.alerts import cards, commands, paging, routing
+from shared.alerts import card_commands, cards, paging, routing
 from shared.alerts.pacing import Pacing, Remembered
 from shared.alerts.routing import place
 from shared.alerts.senders import Sender, sender
 from shared.alerts.troubles import isolated, tell_of_error, tell_once
+from shared.model.copying import replace
 from shared.model.errors import Refused, Unavailable
 from shared.model.ids import ClusterId
 from shared.model.reasons import Finding
 from shared.model.records import OUTBOX, Alert, cluster_alert
-from shared.policy.units import moment
+from shared.model.times import moment
 from shared.services import Services
-from shared.storage.store import Transaction
+from shared.table.transaction import Transaction
 
 #: So many failures in a row, and Teams is told that a pager may be silent.
 _FAILURES_TO_TELL = 3
@@ -107,7 +108,7 @@ def _read(services: Services, cluster: ClusterId, memory: _Memory) -> list[_Unse
     for key, alert in alerts.items():
         try:
             to = _route(services, cluster, alert) - progress[key].done
-            shown = commands.with_cluster(alert, services.settings.clusters) if to else alert
+            shown = card_commands.with_cluster(alert, services.settings.clusters) if to else alert
         except Exception as cause:
             error = Unsendable(f"Row {OUTBOX.row(key)}: {type(cause).__name__}: {cause}")
             error.__cause__ = cause

@@ -3,10 +3,11 @@
 They are kept in the `delivery` row, and in the instance's memory while that row cannot be used.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import timedelta
 
 from shared.alerts.troubles import isolated
+from shared.model.copying import replace
 from shared.model.errors import Throttled, Unavailable
 from shared.model.records import APP, DELIVERY, Delivery, DeliveryFailure
 from shared.services import Services

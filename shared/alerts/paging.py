@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 
 from shared import telemetry
-from shared.alerts import pages, routing, standing
+from shared.alerts import pagerduty_events, routing, standing
 from shared.alerts.pacing import Pacing
 from shared.alerts.standing import State
 from shared.alerts.troubles import isolated
+from shared.model.copying import replace
 from shared.model.errors import Refused, Unavailable, Unreadable
 from shared.model.ids import ClusterId
-from shared.model.pages import PAGES, Page
+from shared.model.open_pages import PAGES, Page
 from shared.model.records import OUTBOX, Alert
 from shared.services import Services
-from shared.storage.store import Transaction
+from shared.table.transaction import Transaction
 
 #: For a channel in one round. PagerDuty takes about 120 events a minute for each key.
 MOST_TRIGGERS, _MOST_RESOLVES = 12, 8
@@ -24,18 +24,18 @@ MOST_TRIGGERS, _MOST_RESOLVES = 12, 8
 
 def trigger(services: Services, channel: str, alert: Alert) -> None:
     """Sends nothing if a page that is at least as grave is open for the same trouble."""
-    if pages.is_good_news(alert):
+    if pagerduty_events.is_good_news(alert):
         return
     cluster, key = ClusterId.parse(alert.cluster), _key(channel, alert)
     tx = services.begin(cluster)
-    page = Page(channel=channel, dedup_key=pages.dedup_key(alert), alert=alert)
+    page = Page(channel=channel, dedup_key=pagerduty_events.dedup_key(alert), alert=alert)
     try:
         before = tx.get(PAGES, key)
     except Unreadable:  # a page that a person must resolve is better than none
         _post_trigger(services, page)
         return
     if before and _covers(services, tx, before, alert):
-        if alert.severity == before.alert.severity and not pages.is_past(alert):
+        if alert.severity == before.alert.severity and not pagerduty_events.is_past(alert):
             _store(tx, key, replace(before, alert=alert, well_since=None))
         return
     page = replace(page, dedup_key=(before or page).dedup_key)
@@ -62,7 +62,7 @@ def resolve_ended(services: Services, pacing: Pacing, cluster: ClusterId) -> Non
 
 
 def _key(channel: str, alert: Alert) -> str:
-    return f"{channel}|{pages.trouble_of(alert).key}"
+    return f"{channel}|{pagerduty_events.trouble_of(alert).key}"
 
 
 def _covers(services: Services, tx: Transaction, page: Page, alert: Alert) -> bool:
@@ -70,7 +70,9 @@ def _covers(services: Services, tx: Transaction, page: Page, alert: Alert) -> bo
         return False
     # Otherwise a new trouble could be resolved, untold, with the one that has just ended.
     with suppress(Unreadable):
-        return pages.is_past(alert) or standing.state(services, tx, page) is not State.OVER
+        return (
+            pagerduty_events.is_past(alert) or standing.state(services, tx, page) is not State.OVER
+        )
     return True
 
 
@@ -103,7 +105,7 @@ def _resolve(services: Services, pacing: Pacing, tx: Transaction, key: str, page
     name = routing.destination("pagerduty", page.channel)
     log = partial(telemetry.log, cluster=ClusterId.parse(page.alert.cluster), channel=name)
     try:
-        services.pagerduty.post(page.channel, pages.resolve(page.dedup_key))
+        services.pagerduty.post(page.channel, pagerduty_events.resolve(page.dedup_key))
     except Unavailable as error:
         log("alert_failed", warning=True, error=error)
         if type(error) is not Refused:  # which no retry would change
@@ -117,7 +119,7 @@ def _resolve(services: Services, pacing: Pacing, tx: Transaction, key: str, page
 
 def _post_trigger(services: Services, page: Page) -> None:
     alert = page.alert
-    event = pages.trigger(alert, page.dedup_key, services.settings.dashboard_url)
+    event = pagerduty_events.trigger(alert, page.dedup_key, services.settings.dashboard_url)
     services.pagerduty.post(page.channel, event)
     telemetry.log(
         "page_triggered",

@@ -6,17 +6,17 @@ So a page ends however its trouble does, and nothing that ends one has to know a
 from collections.abc import Callable
 from enum import Enum, auto
 
-from shared.alerts import pages
-from shared.alerts.pages import About
+from shared.alerts import pagerduty_events
+from shared.alerts.pagerduty_events import About
 from shared.model.errors import Unreadable
 from shared.model.ids import ClusterId, MachineId, digest
 from shared.model.incidents import DRAINS, FAILOVERS, REPAIRS, Repair
 from shared.model.kinds import KINDS
-from shared.model.pages import Page
+from shared.model.open_pages import Page
 from shared.model.reasons import Finding, Outcome, Reason
 from shared.model.records import HANDOVERS, HISTORIES, SNAPSHOT, TOLD, Alert, Snapshot
 from shared.services import Services
-from shared.storage.store import Transaction
+from shared.table.transaction import Transaction
 
 
 class State(Enum):
@@ -29,10 +29,10 @@ class State(Enum):
 def state(services: Services, tx: Transaction, page: Page) -> State:
     """Raises Unreadable if a row that would tell cannot be read."""
     alert = page.alert
-    about = pages.trouble_of(alert).about
-    if about is About.NEWS or pages.is_past(alert):
+    about = pagerduty_events.trouble_of(alert).about
+    if about is About.NEWS or pagerduty_events.is_past(alert):
         until = (page.triggered or alert.time) + services.policy.app.page_for
-        stands = alert.reason != pages.TEST and services.now() < until
+        stands = alert.reason != pagerduty_events.TEST and services.now() < until
     elif about is About.NODE:
         return _of_node(tx, alert)
     else:
@@ -63,7 +63,7 @@ def _of_node(tx: Transaction, alert: Alert) -> State:
     if history is None:
         return State.LOOKS_WELL
     if alert.reason == Finding.STALE_TAINT:
-        return State.STANDS if Finding.STALE_TAINT in history.sightings else State.OVER
+        return State.STANDS if Finding.STALE_TAINT in history.symptoms else State.OVER
     unwell = history.fault or history.verdict or history.absent_since
     return State.STANDS if unwell else State.LOOKS_WELL
 
@@ -73,13 +73,13 @@ def _is_parked(tx: Transaction, alert: Alert, machine: MachineId) -> bool:
     if tx.get(FAILOVERS, machine.key):
         return False
     history = tx.get(HISTORIES, digest(alert.node))
-    reading = history.reading if history else None
+    reading = history.vm_status if history else None
     return bool(reading and not reading.error and (reading.vm is None or reading.vm.stopped))
 
 
 def _needs_a_person(repair: Repair) -> bool:
     """A denied step does: the hand-over that follows is the same trouble."""
-    return repair.consent is not None and repair.consent.answer != "approved"
+    return repair.approval is not None and repair.approval.answer != "approved"
 
 
 def _drain(_: Services, tx: Transaction, alert: Alert) -> bool:

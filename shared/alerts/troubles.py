@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import timedelta
 
 from shared import telemetry
+from shared.model.copying import replace
 from shared.model.errors import Conflict, Unavailable
 from shared.model.ids import ClusterId, digest
 from shared.model.reasons import Finding

@@ -1,13 +1,13 @@
 """How an orchestrator calls an activity, and how it waits."""
 
 from collections.abc import Generator
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from durabletask import task
 
 from shared.durable.messages import WAKE, Payload, Progress
+from shared.model.copying import replace
 
 #: Checks before an orchestration starts afresh, which keeps its history small.
 CHECKS = 40

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from datetime import timedelta
 from typing import Protocol
 
@@ -12,6 +11,7 @@ from durabletask.client import OrchestrationState, OrchestrationStatus
 from shared import telemetry
 from shared.alerts.troubles import telling
 from shared.durable.messages import SUPERSEDED, VERSION, WAKE, Payload, Progress, Ticket
+from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.incidents import Incident
 from shared.services import Services

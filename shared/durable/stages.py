@@ -5,7 +5,7 @@ dashboard shows it, and the parent passes a wake down.
 """
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -14,6 +14,7 @@ from durabletask import task
 from shared.durable import calls
 from shared.durable.calls import Steps
 from shared.durable.messages import VERSION, WAKE, Payload, Progress, Ticket
+from shared.model.copying import replace
 from shared.model.ids import digest
 
 STATUS = "status"

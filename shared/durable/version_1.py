@@ -1,6 +1,5 @@
 """The orchestrators of version "1", for runs that began under it. They must replay as they are."""
 
-from dataclasses import replace
 from datetime import timedelta
 
 from durabletask.task import OrchestrationContext
@@ -8,6 +7,7 @@ from durabletask.task import OrchestrationContext
 from shared.durable import calls
 from shared.durable.calls import Steps
 from shared.durable.messages import Payload, Progress, Ticket
+from shared.model.copying import replace
 
 VERSION = "1"
 

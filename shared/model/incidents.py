@@ -1,19 +1,23 @@
 """Repairs, drains and failovers as they are stored. An open one's row is the claim on its node.
 
-Later releases must read these rows: add fields only with defaults, and never rename one.
+Later releases must read these rows. Add a field only with a default, and give a renamed field its
+stored name with `field(name=...)`.
 """
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal, Self
 
+from msgspec import Struct, field
+
+from shared.model.copying import replace
 from shared.model.ids import ClusterId, MachineId, digest
 from shared.model.kinds import Kind, newest_first
 from shared.model.models import Time
 from shared.model.outages import Downtime
 from shared.model.reasons import Hold, Outcome, Severity
-from shared.model.records import Fault, Heartbeat, Spell
+from shared.model.records import Fault, Heartbeat, MonitoringGap
 from shared.model.steps import STEPS, Step, StepSpec
 
 #: These keep a row well under Table Storage's 1 MiB, which is about 520,000 characters.
@@ -69,7 +73,7 @@ class PodLeft:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class DrainProgress:
+class EvictionProgress:
     """How far the evictions from a node have got."""
 
     began: datetime
@@ -110,8 +114,7 @@ class Asked:
         return f"{self.by} {deed}{why}."
 
 
-@dataclass(frozen=True, kw_only=True)
-class Incident:
+class Incident(Struct, frozen=True, kw_only=True):
     id: str
     cluster: str
     node: str
@@ -131,7 +134,7 @@ class Incident:
     #: By `nodemend repair` or `nodemend drain`, and by `nodemend cancel`.
     requested: Asked | None = None
     cancelled: Asked | None = None
-    emptying: DrainProgress | None = None
+    evictions: EvictionProgress | None = field(default=None, name="emptying")
     downtimes: tuple[Downtime, ...] = ()
     #: In observe mode, the pods that would have blocked its drain. None if that was not judged.
     blocked_by: tuple[str, ...] | None = None
@@ -180,8 +183,7 @@ class Incident:
         return any(entry.reason == reason for entry in self.timeline)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Attempt:
+class Attempt(Struct, frozen=True, kw_only=True):
     step: Step
     at: datetime
     #: Sent as x-ms-client-request-id, so that the call can be found in Azure's activity log.
@@ -192,7 +194,7 @@ class Attempt:
     vm_changed: datetime | None = None
     heartbeat: datetime | None = None
     #: Whether some operation has shown on the VM since. It may not be this one.
-    stirred: bool = False
+    vm_operation_seen: bool = field(default=False, name="stirred")
     operation: str | None = None
     error: str = ""
     finished: datetime | None = None
@@ -239,25 +241,24 @@ class OperatorMarks:
     keep_disk: bool
 
 
-@dataclass(frozen=True, kw_only=True)
-class Repair(Incident):
+class Repair(Incident, frozen=True, kw_only=True):
     fault: Fault
     attempts: tuple[Attempt, ...] = ()
     #: Since when the node has been well, and its Ready condition's transition time then.
     well_since: datetime | None = None
     ready_stamp: datetime | None = None
-    pulse: Heartbeat | None = None
+    old_heartbeat: Heartbeat | None = field(default=None, name="pulse")
     hold: Hold | None = None
     held_since: datetime | None = None
     held_for: timedelta = timedelta()
     waits: dict[str, datetime] = field(default_factory=dict)
-    consent: ApprovalRequest | None = None
-    kept: OperatorMarks | None = None
+    approval: ApprovalRequest | None = field(default=None, name="consent")
+    operator_marks: OperatorMarks | None = field(default=None, name="kept")
     evidence_for: tuple[Step, ...] = ()
     #: How often evidence was asked for since some was last saved.
     evidence_asked: int = 0
     #: When its own checks could not read the node.
-    blind: tuple[Spell, ...] = ()
+    monitoring_gaps: tuple[MonitoringGap, ...] = field(default=(), name="blind")
     clue: str = ""
     cured_by: Step | None = None
     #: What AKS calls the machine, once a `replace` has needed to know.
@@ -277,8 +278,7 @@ class Repair(Incident):
         return replace(self, attempts=(*self.attempts[:-1], attempt))
 
 
-@dataclass(frozen=True, kw_only=True)
-class Drain(Incident):
+class Drain(Incident, frozen=True, kw_only=True):
     #: The key of its VmEvent.
     event: str
     event_type: str
@@ -315,8 +315,7 @@ class PodFate:
     refusal: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Failover(Incident):
+class Failover(Incident, frozen=True, kw_only=True):
     """The freeing of a dead node's pods. Scans carry it on, so it has no run."""
 
     #: Why its pods could not be running, when the out-of-service taint was added.

@@ -1,11 +1,12 @@
 """A notice is one sighting of a scheduled event, by Event Grid or in a node condition."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from typing import cast, get_args
 
+from shared.model.copying import replace
 from shared.model.ids import MachineId
 from shared.model.models import Node, NodeEvent
 from shared.model.records import EventStatus

@@ -10,7 +10,7 @@ from typing import Literal
 from shared.model.ids import digest
 from shared.model.kinds import Kind, newest_first
 from shared.model.steps import Step
-from shared.policy.units import span
+from shared.model.times import span
 
 #: other: it came back on a new boot that neither we nor AKS's repair asked for.
 EndedBy = Literal["itself", "aks", "nodemend", "removed", "other"]

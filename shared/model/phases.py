@@ -54,7 +54,7 @@ def state(incident: Incident) -> str:
     if isinstance(incident, Failover):
         return "failing_over"
     assert isinstance(incident, Drain)
-    return incident.hold or incident.outcome or ("draining" if incident.emptying else "waiting")
+    return incident.hold or incident.outcome or ("draining" if incident.evictions else "waiting")
 
 
 def _of_repair(repair: Repair) -> RepairPhase:
@@ -71,7 +71,7 @@ def _of_repair(repair: Repair) -> RepairPhase:
     if last:
         done = last.state == "succeeded"
         return RepairPhase.AWAITING_RECOVERY if done else RepairPhase.AWAITING_RETRY
-    return RepairPhase.DRAINING if repair.emptying else RepairPhase.PREPARING
+    return RepairPhase.DRAINING if repair.evictions else RepairPhase.PREPARING
 
 
 def _of_drain(drain: Drain) -> DrainPhase:
@@ -81,4 +81,4 @@ def _of_drain(drain: Drain) -> DrainPhase:
         return DrainPhase.ON_HOLD
     if drain.outcome:
         return DrainPhase.AWAITING_EVENT_END
-    return DrainPhase.EVICTING if drain.emptying else DrainPhase.WAITING
+    return DrainPhase.EVICTING if drain.evictions else DrainPhase.WAITING

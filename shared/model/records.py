@@ -1,11 +1,14 @@
 """What is kept in Table Storage about clusters and nodes. Incidents are in incidents.py.
 
-Later releases must read these rows: add fields only with defaults, and never rename one.
+Later releases must read these rows. Add a field only with a default, and give a renamed field its
+stored name with `field(name=...)`.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
+
+from msgspec import Struct, field
 
 from shared.model.ids import ClusterId, digest
 from shared.model.kinds import Kind
@@ -109,20 +112,19 @@ class VmStatus:
     preempted: bool = False
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class NodeHistory:
+class NodeHistory(Struct, frozen=True, kw_only=True):
     """Kept only while something is, or lately was, wrong with the node."""
 
     name: str
     pool: str = ""
     provider_id: str = ""
     uid: str = ""
-    sightings: dict[str, Symptom] = field(default_factory=dict)
-    pulse: Heartbeat | None = None
+    symptoms: dict[str, Symptom] = field(default_factory=dict, name="sightings")
+    old_heartbeat: Heartbeat | None = field(default=None, name="pulse")
     drops: tuple[datetime, ...] = ()
     ready_since: datetime | None = None
     fault: Fault | None = None
-    reading: VmStatus | None = None
+    vm_status: VmStatus | None = field(default=None, name="reading")
     diagnosis: Diagnosis | None = None
     #: When each hold with a time limit began.
     waits: dict[str, datetime] = field(default_factory=dict)
@@ -148,15 +150,14 @@ class Breaker:
 
 
 @dataclass(frozen=True, slots=True)
-class Spell:
+class MonitoringGap:
     """A time in which we could not see the nodes, or most of them could not report."""
 
     start: datetime
     end: datetime
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Snapshot:
+class Snapshot(Struct, frozen=True, kw_only=True):
     """The last scan of a cluster."""
 
     #: When the nodes were last seen. A failed scan moves only `tried`.
@@ -180,9 +181,9 @@ class Snapshot:
     #: Cluster-wide troubles that were alerted on and still hold.
     standing: dict[str, datetime] = field(default_factory=dict)
     #: The latest, oldest first.
-    blind: tuple[Spell, ...] = ()
+    monitoring_gaps: tuple[MonitoringGap, ...] = field(default=(), name="blind")
     #: A spell that was too short to tell of, unless a node goes soon after it.
-    untold: Spell | None = None
+    unreported_gap: MonitoringGap | None = field(default=None, name="untold")
     #: The nodes that are down or silent, and since when. Their pods may still look Ready.
     quiet: dict[str, datetime] = field(default_factory=dict)
     #: For each Ready node whose Lease looks old, the time in it.
@@ -373,16 +374,14 @@ class DeliveryFailure:
     retry_at: datetime
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Delivery:
+class Delivery(Struct, frozen=True, kw_only=True):
     """Recent posts, for Teams' rate limit, and the destinations that are failing."""
 
     posts: tuple[datetime, ...] = ()
     troubles: dict[str, DeliveryFailure] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Evidence:
+class Evidence(Struct, frozen=True, kw_only=True):
     incident: str
     node: str
     time: datetime

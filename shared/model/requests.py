@@ -4,15 +4,16 @@ The app shows what it would do, the person confirms that, and the app does it on
 still as shown. Later releases must read these rows: add fields only with defaults.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal
 
+from shared.model.copying import replace
 from shared.model.incidents import Asked
 from shared.model.kinds import Kind
 from shared.model.models import Time, Verdict
 from shared.model.steps import Step
-from shared.policy.units import moment
+from shared.model.times import moment
 
 #: From when the plan was shown. Later than this, its reader may have gone back to bed.
 VALID_FOR = timedelta(minutes=10)

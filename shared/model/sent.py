@@ -8,7 +8,7 @@ NOTHING = "Nothing had been sent."
 
 def already_sent(incident: Incident) -> list[str]:
     sent = []
-    if (progress := incident.emptying) and progress.committed:
+    if (progress := incident.evictions) and progress.committed:
         staying = sum(pod.reason not in ("terminating", "waiting") for pod in progress.left)
         if asked := max(0, progress.pods - staying):
             sent.append(f"the eviction of {asked} of {counted(progress.pods, 'pod')}")

@@ -1,9 +1,10 @@
 """What one pass of a drain does with one pod, and why. Words are made from these last. Pure."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
 
+from shared.model.copying import replace
 from shared.model.incidents import PodLeft, WhyLeft
 from shared.model.models import Eviction, Pod
 

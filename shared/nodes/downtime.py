@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from shared.model.copying import replace
 from shared.model.models import Pod
 from shared.model.outages import MOST_DOWNTIMES, Downtime, Downtimes, Shortfall
 from shared.workloads import gaps

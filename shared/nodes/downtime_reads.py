@@ -7,11 +7,11 @@ a workload that seems to be down or short are its controller and its budget's ot
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime
 from functools import cache, partial
 
 from shared.adapters.protocols import Kube
+from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.models import Pod
 from shared.model.outages import Downtime, Downtimes

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from shared.model.ids import digest
-from shared.model.incidents import DrainProgress, Incident, PodLeft
+from shared.model.incidents import EvictionProgress, Incident, PodLeft
 from shared.model.models import MarkedEvent, Node, Pod
 from shared.model.steps import STEPS, Step
 from shared.model.text import listing
@@ -18,11 +18,11 @@ _TO_LEARN = timedelta(seconds=3)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Terms:
+class EvictionOptions:
     #: Completes "Draining N pods ...".
     why: str
     #: Whether the VM goes regardless. If not, the drain is one that we choose, and may give up.
-    hard: bool
+    forced: bool
     deadline: datetime | None
     min_grace: timedelta
     #: A pod stays on the node if its eviction would cost it any of these.
@@ -50,15 +50,17 @@ class Terms:
         return self.event is not None and self.event.type == "Preempt"
 
 
-def terms_for(rules: Rules, *, why: str, hard: bool, deadline: datetime | None) -> Terms:
+def options_for(
+    rules: Rules, *, why: str, forced: bool, deadline: datetime | None
+) -> EvictionOptions:
     drain = rules.drain
-    return Terms(
+    return EvictionOptions(
         why=why,
-        hard=hard,
+        forced=forced,
         deadline=deadline,
         min_grace=drain.min_grace,
-        spares=frozenset() if hard else spared(rules),
-        wipes=hard,
+        spares=frozenset() if forced else spared(rules),
+        wipes=forced,
         surge=rules.workloads.surge,
         timeout=rules.repair.drain_timeout,
         margin=3 * drain.check_every,
@@ -75,7 +77,9 @@ def spared(rules: Rules, step: Step | None = None) -> frozenset[Loss]:
     return frozenset(Loss) - allowed
 
 
-def to_evict(pods: Iterable[Pod], progress: DrainProgress | None, node_uid: str = "") -> list[Pod]:
+def to_evict(
+    pods: Iterable[Pod], progress: EvictionProgress | None, node_uid: str = ""
+) -> list[Pod]:
     """Leaves out the pods that stay on any node, and those that came back past our cordon.
 
     Evicted again, one of those would come back again. A Node that has registered again had no
@@ -95,24 +99,24 @@ def to_evict(pods: Iterable[Pod], progress: DrainProgress | None, node_uid: str 
     return [pod for pod in pods if not (pod.stays or came_back(pod))]
 
 
-def grace(pod: Pod, terms: Terms, now: datetime) -> int:
+def grace(pod: Pod, options: EvictionOptions, now: datetime) -> int:
     """Never 0: that drops the object at once, and two copies of the pod could then run."""
-    if terms.deadline is None:
+    if options.deadline is None:
         return max(1, pod.grace)
-    allowed = max(terms.deadline - now, terms.min_grace).total_seconds()
+    allowed = max(options.deadline - now, options.min_grace).total_seconds()
     return max(1, min(pod.grace, int(allowed)))
 
 
-def is_last_moment(pod: Pod, left: PodLeft, terms: Terms, now: datetime) -> bool:
-    if terms.delete_margin is None or terms.deadline is None:
+def is_last_moment(pod: Pod, left: PodLeft, options: EvictionOptions, now: datetime) -> bool:
+    if options.delete_margin is None or options.deadline is None:
         return False
-    last = terms.deadline - timedelta(seconds=pod.grace) - terms.delete_margin
-    return terms.hard and left.reason in ("budget", "several_budgets") and now >= last
+    last = options.deadline - timedelta(seconds=pod.grace) - options.delete_margin
+    return options.forced and left.reason in ("budget", "several_budgets") and now >= last
 
 
 def was_uncordoned(incident: Incident, node: Node) -> bool:
     """By somebody else. A Node that has registered again was never cordoned."""
-    same_node = incident.emptying is not None and incident.emptying.node_uid == node.uid
+    same_node = incident.evictions is not None and incident.evictions.node_uid == node.uid
     if marks.holds(node, incident.id):
         return not node.unschedulable
     return same_node and not node.unschedulable

@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 from shared.model.incidents import DRAINS, REPAIRS, Incident, Repair
 from shared.model.notices import REMOVALS
 from shared.model.records import SNAPSHOT, VM_EVENTS, VmEvent
-from shared.nodes.careful import OtherNodes
-from shared.nodes.eviction_rules import Terms
+from shared.nodes.eviction_rules import EvictionOptions
+from shared.nodes.optional_drains import OtherNodes
 from shared.services import Services
-from shared.storage.store import Transaction
+from shared.table.transaction import Transaction
 from shared.workloads.known import Workloads
 
 _FORCED = ("Redeploy", *REMOVALS)
@@ -22,7 +22,7 @@ _UNNOTICED = timedelta(minutes=1)
 
 
 def read(
-    services: Services, incident: Incident, known: Workloads | None, terms: Terms
+    services: Services, incident: Incident, known: Workloads | None, options: EvictionOptions
 ) -> OtherNodes:
     """Reads them from the table, if there is any budget that they could mislead."""
     if not (known and known.budgets):
@@ -36,8 +36,8 @@ def read(
         quiet=snapshot.quiet.keys() - own if snapshot else (),
         going={
             *(each.node for each in repairs if _is_rebooting(each)),
-            *(each.node for each in drains if each.event_type in _FORCED and each.emptying),
-            *(_taken_by_azure(services, tx, incident, terms) - own),
+            *(each.node for each in drains if each.event_type in _FORCED and each.evictions),
+            *(_taken_by_azure(services, tx, incident, options) - own),
         },
         ahead={
             each.node
@@ -53,7 +53,7 @@ def read(
 
 
 def _taken_by_azure(
-    services: Services, tx: Transaction, incident: Incident, terms: Terms
+    services: Services, tx: Transaction, incident: Incident, options: EvictionOptions
 ) -> set[str]:
     """Gives the nodes that a scheduled event takes down now or soon, with a drain or without.
 
@@ -61,7 +61,7 @@ def _taken_by_azure(
     wait for each other.
     """
     now = services.now()
-    until = now if terms.deadline else now + _SOON
+    until = now if options.deadline else now + _SOON
     lately = tx.each(VM_EVENTS, written_after=now - _SOON - _LONGEST_EVENT)
     machines = {key for key, known in lately if _takes_vm_down(known.events, now, until)}
     nodes = services.kube(incident.cluster_id).nodes() if machines - {incident.machine.key} else ()
@@ -83,7 +83,7 @@ def _is_first(other: Incident, incident: Incident) -> bool:
 
     Each pass cordons before it reads, so of two first passes at least one sees the other.
     """
-    own, theirs = incident.emptying, other.emptying
+    own, theirs = incident.evictions, other.evictions
     if own is None:
         return True
     return theirs is not None and (theirs.began, other.id) < (own.began, incident.id)

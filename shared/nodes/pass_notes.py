@@ -1,19 +1,19 @@
 """Folds one pass of a drain into its incident: its progress, and its timeline. Pure."""
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import replace
 from datetime import datetime
 from itertools import batched
 
+from shared.model.copying import replace
 from shared.model.errors import Denied, Unavailable
 from shared.model.ids import digest
-from shared.model.incidents import MAX_PODS, DrainProgress, Incident, PodLeft
+from shared.model.incidents import MAX_PODS, EvictionProgress, Incident, PodLeft
 from shared.model.models import Node, Pod
 from shared.model.reasons import Reason, Severity
 from shared.model.text import counted, listing
 from shared.nodes import downtime, marks
 from shared.nodes.actions import Do, Plan, PodAction, Why, pods_to
-from shared.nodes.eviction_rules import Terms, name_left, workloads
+from shared.nodes.eviction_rules import EvictionOptions, name_left, workloads
 
 _NEWS = {
     Reason.PODS_SPARED: ("Left on the node", ("spared",)),
@@ -32,18 +32,18 @@ _ROOM = "Check that these workloads come back. For the next drain, leave room fo
 
 
 def planned[I: Incident](
-    incident: I, node: Node, plan: Plan, terms: Terms, risk: str, now: datetime
+    incident: I, node: Node, plan: Plan, options: EvictionOptions, risk: str, now: datetime
 ) -> I:
     """Notes what the pass is about to do."""
-    progress, pods = incident.emptying, [action.pod for action in plan.values()]
+    progress, pods = incident.evictions, [action.pod for action in plan.values()]
     waiting = tuple(PodLeft(pod=p.label, uid=p.uid, reason="waiting") for p in pods[:MAX_PODS])
     if progress is None:
         count = sum(not pod.stays for pod in pods)
-        progress = DrainProgress(
+        progress = EvictionProgress(
             began=now, node_uid=node.uid, boot_id=node.boot_id, pods=count, left=waiting
         )
         incident = _started(
-            replace(incident, workloads=workloads(pods)), node, count, terms, risk, now
+            replace(incident, workloads=workloads(pods)), node, count, options, risk, now
         )
     elif progress.node_uid != node.uid:
         message = "The Node has registered again, without our cordon. Cordoned it again."
@@ -60,19 +60,21 @@ def planned[I: Incident](
         released=progress.released or bool(releasing),
         moved=tuple(dict.fromkeys((*progress.moved, *moved)))[:MAX_PODS],
     )
-    return replace(incident, emptying=progress)
+    return replace(incident, evictions=progress)
 
 
-def losing[I: Incident](incident: I, losses: Sequence[str], terms: Terms, now: datetime) -> I:
+def losing[I: Incident](
+    incident: I, losses: Sequence[str], options: EvictionOptions, now: datetime
+) -> I:
     """Notes the pods that lose something. A drain's result names them, and a repair does so now."""
-    assert incident.emptying
-    known = incident.emptying.lossy
+    assert incident.evictions
+    known = incident.evictions.lossy
     if not (new := [each for each in losses if each not in known][: MAX_PODS - len(known)]):
         return incident
-    incident = replace(incident, emptying=replace(incident.emptying, lossy=(*known, *new)))
+    incident = replace(incident, evictions=replace(incident.evictions, lossy=(*known, *new)))
     if incident.kind != "repair":
         return incident
-    message = f"Draining the node {terms.why} costs: {listing(new, 10)}."
+    message = f"Draining the node {options.why} costs: {listing(new, 10)}."
     return incident.noted(now, Reason.DATA_LOST, message, "warning", _RESTORE)
 
 
@@ -101,7 +103,7 @@ def passed[I: Incident](
     node: Node,
     plan: Plan,
     left: Mapping[str, PodLeft],
-    before: DrainProgress | None,
+    before: EvictionProgress | None,
     now: datetime,
     *,
     warn: bool,
@@ -110,23 +112,23 @@ def passed[I: Incident](
 
     `warn`: the budgets could not be read at the start, so a refusal is the first sign.
     """
-    assert incident.emptying
+    assert incident.evictions
     pods = [action.pod for action in plan.values()]
     still = tuple(_explained(left[pod.uid], node) for pod in pods)[:MAX_PODS]
     empty = all(each.reason == "spared" for each in left.values())
-    emptied = (incident.emptying.emptied or now) if empty else None
+    emptied = (incident.evictions.emptied or now) if empty else None
     known = {each.uid: each.reason for each in before.left} if before else {}
     # An operator may move a pod whose every eviction was refused.
     gone = known.keys() - left.keys() - {""}
     moving = gone or any(_is_on_its_way(each, left[uid], now) for uid, each in plan.items())
     progress = replace(
-        incident.emptying,
+        incident.evictions,
         left=still,
         emptied=emptied,
-        advanced=now if moving else incident.emptying.advanced,
-        committed=incident.emptying.committed or any(known[uid] in _ASKED for uid in gone),
+        advanced=now if moving else incident.evictions.advanced,
+        committed=incident.evictions.committed or any(known[uid] in _ASKED for uid in gone),
     )
-    incident = replace(incident, emptying=progress)
+    incident = replace(incident, evictions=progress)
     new = [each for each in still if known.get(each.uid) != each.reason]
     for reason, (heading, reasons) in _NEWS.items():
         if named := [each for each in new if each.reason in reasons]:
@@ -144,8 +146,8 @@ def surged[I: Incident](
     now: datetime,
 ) -> I:
     """Notes which pods were surged, and once for each of the others why it was not."""
-    assert incident.emptying
-    progress = incident.emptying
+    assert incident.evictions
+    progress = incident.evictions
     if released := [pod.label for pod in pods_to(Do.RELEASE, plan) if pod.uid not in failed]:
         message = f"Starting replacements first for {listing(released, 15)}."
         incident = incident.noted(now, Reason.REPLACEMENTS_STARTED, message)
@@ -156,13 +158,13 @@ def surged[I: Incident](
             advice = _ADMIT
         incident = incident.noted(now, Reason.REPLACEMENT_REFUSED, message, "warning", advice)
     progress = replace(progress, surge_refused=progress.surge_refused or bool(refusal))
-    return not_surged(replace(incident, emptying=progress), plan, now)
+    return not_surged(replace(incident, evictions=progress), plan, now)
 
 
 def not_surged[I: Incident](incident: I, plan: Plan, now: datetime) -> I:
     """Notes once for each pod why it is evicted without a replacement."""
-    assert incident.emptying
-    progress = incident.emptying
+    assert incident.evictions
+    progress = incident.evictions
     # A pod that was surged after all, and then given up on, is told of again.
     told = [uid for uid in progress.not_surged if uid in plan and plan[uid].do is not Do.RELEASE]
     new = [each for uid, each in plan.items() if each.not_surged and uid not in told]
@@ -182,20 +184,22 @@ def not_surged[I: Incident](incident: I, plan: Plan, now: datetime) -> I:
                 now, Reason.PODS_NOT_SURGED, f"Not surged: {name_left(named)}."
             )
     progress = replace(progress, not_surged=(*told, *(each.pod.uid for each in new))[:MAX_PODS])
-    return replace(incident, emptying=progress)
+    return replace(incident, evictions=progress)
 
 
 def deleting[I: Incident](incident: I, doomed: Sequence[Pod], now: datetime) -> I:
-    assert incident.emptying
-    names = [pod.label for pod in doomed if pod.label not in incident.emptying.deleted]
+    assert incident.evictions
+    names = [pod.label for pod in doomed if pod.label not in incident.evictions.deleted]
     if not names:
         return incident
-    progress = replace(incident.emptying, deleted=(*incident.emptying.deleted, *names)[-MAX_PODS:])
+    progress = replace(
+        incident.evictions, deleted=(*incident.evictions.deleted, *names)[-MAX_PODS:]
+    )
     message = (
         f"Deleting {listing(names, 20)} past a PodDisruptionBudget, because the VM is about to "
         "go and drain.delete_blocked_pods is on."
     )
-    return replace(incident, emptying=progress).noted(now, Reason.PODS_DELETED, message, "warning")
+    return replace(incident, evictions=progress).noted(now, Reason.PODS_DELETED, message, "warning")
 
 
 def observed[I: Incident](
@@ -211,13 +215,13 @@ def observed[I: Incident](
 
 
 def _started[I: Incident](
-    incident: I, node: Node, pods: int, terms: Terms, risk: str, now: datetime
+    incident: I, node: Node, pods: int, options: EvictionOptions, risk: str, now: datetime
 ) -> I:
     mark = node.mark
     closed = "Cordoned the node" if mark and mark.cordon else "The node was already cordoned"
     closed += ", and tainted it" if mark and mark.taint else ""
     closed += ". Took it out of its load balancers" if mark and mark.label else ""
-    message = f"{closed}. Draining {counted(pods, 'pod')} {terms.why}.{risk}"
+    message = f"{closed}. Draining {counted(pods, 'pod')} {options.why}.{risk}"
     if left_out := marks.left_out_note(node):
         incident = incident.noted(now, Reason.CORDON_INCOMPLETE, left_out)
     stop = f"To stop it: `nodemend cancel {incident.id}`."

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 from shared.adapters.protocols import Kube
+from shared.model.copying import replace
 from shared.model.errors import Unavailable
-from shared.model.incidents import DrainProgress, Incident
+from shared.model.incidents import EvictionProgress, Incident
 from shared.model.models import Node, Pod
 from shared.nodes import workload_reads
-from shared.nodes.eviction_rules import Terms, to_evict
-from shared.nodes.plan import Planner
+from shared.nodes.drain_plan import Planner
+from shared.nodes.eviction_rules import EvictionOptions, to_evict
 from shared.services import ARM_PATIENCE, Services
 from shared.threads import within
 from shared.workloads import surge
@@ -24,10 +24,14 @@ _BRIEFLY, _AT_MOST = 1.0, 10.0
 
 
 def pods_on(
-    kube: Kube, node: Node, progress: DrainProgress | None, terms: Terms, now: datetime
+    kube: Kube,
+    node: Node,
+    progress: EvictionProgress | None,
+    options: EvictionOptions,
+    now: datetime,
 ) -> list[Pod]:
     """Lists the node's pods. The server's cache may show work, but never that it is done."""
-    if terms.hard and terms.deadline is not None and now < terms.deadline:
+    if options.forced and options.deadline is not None and now < options.deadline:
         cached = kube.pods(node.name, cached=True)
         if to_evict(cached, progress, node.uid):
             return cached
@@ -36,8 +40,8 @@ def pods_on(
 
 def warns(planner: Planner) -> bool:
     """Says whether this pass tells whom the drain will hurt. A Preempt has no second to spare."""
-    terms = planner.terms
-    needed = _TO_WARN if terms.is_preempt else min(_TO_WARN, terms.margin)
+    options = planner.options
+    needed = _TO_WARN if options.is_preempt else min(_TO_WARN, options.margin)
     return planner.progress is None and planner.end - planner.now >= needed
 
 
@@ -51,10 +55,10 @@ def workloads_in_time(
     """Reads the workloads that the pass needs. Gives None if that is not done, or not in time."""
     needed = list(filter(planner.needs_workload, pods))
     about = list(pods) if warns(planner) else needed
-    if planner.terms.reboots:
+    if planner.options.reboots:
         about = [pod for pod in on_node if not pod.finished]
     if not about:
-        return None if planner.terms.hard else Workloads()
+        return None if planner.options.forced else Workloads()
     if seconds := _patience(pods, needed, planner):
         with suppress(Unavailable):
             return within(
@@ -75,7 +79,7 @@ def workloads(
     """Reads the workloads of `about`, and what a surge of any of `pods` takes besides."""
     kube = services.kube(incident.cluster_id)
     known = workload_reads.read(kube, about)
-    if planner.terms.surge and (releasing := planner.to_release(pods, known)):
+    if planner.options.surge and (releasing := planner.to_release(pods, known)):
         known = workload_reads.with_selectors(kube, known, releasing)
     coming = (each for pod in pods if pod.let_go for each in surge.replacements(pod, known))
     if pending := list({each.uid: each for each in coming if each.unschedulable}.values()):
@@ -94,7 +98,7 @@ def workloads_afterwards(kube: Kube, pods: Sequence[Pod]) -> Workloads | None:
 
 def _patience(pods: Sequence[Pod], needed: Sequence[Pod], planner: Planner) -> float:
     """Gives the seconds that the read may take. Pods that do not need it are evicted first."""
-    if not planner.terms.hard:
+    if not planner.options.forced:
         return _AT_MOST
     progress, waiting = planner.progress, {pod.uid for pod in needed}
     seen = {each.uid for each in progress.left if each.reason != "waiting"} if progress else set()

@@ -3,10 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from itertools import batched
 
 from shared.adapters.protocols import Kube
+from shared.model.copying import replace
 from shared.model.errors import Forbidden, Refused
 from shared.model.models import Pod
 from shared.threads import Threads

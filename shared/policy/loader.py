@@ -14,10 +14,10 @@ from pydantic_core import ErrorDetails
 
 from shared.model.ids import ClusterId
 from shared.model.text import plain
+from shared.model.times import span
 from shared.policy.layers import Document, Layers, Scope, merge
 from shared.policy.schema import App, Mode, Policy, Rules, scope_path
 from shared.policy.tags import CheckedConstructor
-from shared.policy.units import span
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
@@ -66,14 +66,14 @@ def read_layers(*paths: Path) -> Document:
 def defaults(model: type[BaseModel]) -> Document:
     """A section's defaults, as a policy file would spell them."""
 
-    def spell(value: object) -> Any:
+    def gap(value: object) -> Any:
         if isinstance(value, BaseModel | dict):
-            return {key: spell(item) for key, item in dict(value).items() if item is not None}
+            return {key: gap(item) for key, item in dict(value).items() if item is not None}
         if isinstance(value, tuple):
-            return [spell(item) for item in value]
+            return [gap(item) for item in value]
         return span(value) if isinstance(value, timedelta) else value
 
-    return spell(model())  # type: ignore[no-any-return]
+    return gap(model())  # type: ignore[no-any-return]
 
 
 def parse_policy(document: Mapping[str, Any], *, mode: Mode | None = None) -> Policy:

@@ -1,13 +1,14 @@
 """Every number that nodemend acts on. policy.yaml spells out and explains these defaults."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
+from shared.model.copying import replace
 from shared.model.ids import ClusterId
 from shared.model.reasons import Severity
 from shared.model.steps import Step

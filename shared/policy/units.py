@@ -3,7 +3,7 @@
 import math
 import re
 from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta
 from typing import Annotated
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -23,16 +23,6 @@ def parse_duration(text: object) -> timedelta:
     if duration > _LONGEST:
         raise ValueError(f"a duration is at most {_LONGEST.days}d")
     return duration
-
-
-def span(duration: timedelta) -> str:
-    """A duration for people, to the second."""
-    whole = timedelta(seconds=round(duration.total_seconds()))
-    return str(durationpy.to_str(whole)) if whole else "0s"
-
-
-def moment(when: datetime) -> str:
-    return f"{when.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def share_of(share: str, total: int) -> int:

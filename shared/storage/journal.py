@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Any
 
 from shared import telemetry
-from shared.alerts import harm
 from shared.model import phases
 from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId, digest
@@ -27,7 +26,8 @@ from shared.model.models import NodeEvent
 from shared.model.reasons import Outcome, Reason
 from shared.model.records import OUTBOX, Alert
 from shared.services import Services
-from shared.storage.store import Transaction
+from shared.table.transaction import Transaction
+from shared.workloads import alert_downtime
 
 KINDS: dict[str, tuple[Kind[Any], Kind[Any]]] = {
     "repair": (REPAIRS, CLOSED_REPAIRS),
@@ -163,7 +163,7 @@ def _alert(before: Incident | None, after: Incident, entry: Entry) -> Alert:
         outcome=after.outcome,
         incident_phase=phases.phase(after),
     )
-    return harm.with_downtime(alert, after.downtimes)
+    return alert_downtime.with_downtime(alert, after.downtimes)
 
 
 def _measure(incident: Incident, about: dict[str, Any]) -> None:

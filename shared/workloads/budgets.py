@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self
 
+from shared.model.copying import replace
 from shared.model.models import Pod
 from shared.workloads.selectors import Selector
 

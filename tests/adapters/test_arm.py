@@ -1,6 +1,6 @@
 """The real SDKs against the sandbox's ARM."""
 
-from dataclasses import replace
+from copy import replace
 
 import pytest
 from azure.mgmt.containerservice import ContainerServiceClient

@@ -3,7 +3,7 @@
 import json
 import threading
 import time
-from dataclasses import replace
+from copy import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest

@@ -2,13 +2,13 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from copy import replace
 from unittest import mock
 
 import pytest
 
 from drain.intake.conditions import Reader
-from shared.adapters.kube import pages
+from shared.adapters.kube import pagination
 from shared.adapters.kube.http import Api
 from shared.model.errors import Conflict
 from shared.model.records import BOOKMARK, VM_EVENTS, Bookmark
@@ -61,7 +61,7 @@ def recorded(services, cluster, node):
 
 
 def test_nodes_are_listed_in_pages_each_with_its_lease(kube, add_nodes, queries, monkeypatch):
-    monkeypatch.setattr(pages, "PAGE", 2)
+    monkeypatch.setattr(pagination, "PAGE", 2)
     names = add_nodes(5)
 
     nodes = kube.nodes(leases=True)
@@ -74,7 +74,7 @@ def test_nodes_are_listed_in_pages_each_with_its_lease(kube, add_nodes, queries,
 def test_a_nodes_pods_are_paged_and_chosen_by_the_server(
     box, kube, add_nodes, queries, monkeypatch
 ):
-    monkeypatch.setattr(pages, "PAGE", 2)
+    monkeypatch.setattr(pagination, "PAGE", 2)
     node, other = add_nodes(2)
     own = box.add_pods(node, 5)
     box.add_pods(other, 5)

@@ -12,8 +12,8 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 from drain.intake.receive import receive
-from repair.detect.scan import scan
-from repair.workflow import activities
+from repair.scan.cluster_scan import scan
+from repair.workflow import repair_activities
 from shared.durable.messages import Ticket
 from shared.model.incidents import REPAIRS
 from shared.model.notices import condition_notices
@@ -58,7 +58,9 @@ def test_scans_repairs_and_drains_reach_an_opentelemetry_reader(box, services, c
 
     (repair,) = services.begin(cluster).all(REPAIRS).values()
     box.heal(broken)
-    box.wait_for(lambda: activities.close(services, Ticket.of(repair)).result, 120, every=0.5)
+    box.wait_for(
+        lambda: repair_activities.close(services, Ticket.of(repair)).result, 120, every=0.5
+    )
     found = points(reader)
 
     assert only(found["nodemend.incidents"], kind="repair", outcome="recovered").value == 1

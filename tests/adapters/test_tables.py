@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from shared.model.errors import Conflict
-from shared.storage.store import Change
+from shared.table.transaction import Change
 
 pytestmark = pytest.mark.sandbox
 

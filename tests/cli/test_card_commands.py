@@ -2,14 +2,14 @@
 
 import json
 import shlex
-from dataclasses import replace
+from copy import replace
 
 import pytest
 
 from shared.model.ids import ClusterId
 from shared.model.incidents import REPAIRS
 from shared.model.records import HANDOVERS
-from shared.storage.store import Transaction
+from shared.table.transaction import Transaction
 from tests.cli.test_unreadable_rows import world  # noqa: F401
 from tests.rules.test_cards import runs
 from tests.world.pools import CLUSTER
@@ -55,7 +55,7 @@ def test_an_answer(world, paste, command, answer):
     world.run_until(lambda: world.alerts("ApprovalNeeded"))
     paste(f"nodemend {command}")
     (ours,), (theirs,) = (world.rows(REPAIRS, each.key).values() for each in (CLUSTER, NAMESAKE))
-    assert (ours.consent.answer, theirs.consent.answer) == (answer, None)
+    assert (ours.approval.answer, theirs.approval.answer) == (answer, None)
 
 
 def test_taking_a_node_back(world, paste):

@@ -8,8 +8,8 @@ from cli.commands import doctor
 from cli.deployment import Deployment
 from sandbox import Pool
 from sandbox.arm.event_subscriptions import IDS
-from shared import doctor as app_side
 from shared.adapters.permissions import allows
+from shared.commands import doctor as app_side
 from tests.world.terminal import Terminal
 from tests.world.world import World
 

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from dataclasses import replace
+from copy import replace
 from datetime import UTC, datetime
 from html.parser import HTMLParser
 
@@ -14,7 +14,7 @@ from cli.errors import Unusable
 from cli.past.period import Period, periods
 from shared.model.incidents import CLOSED_REPAIRS, closed_key, incident_id
 from shared.model.outages import Downtime, Outage, Shortfall, place_of
-from shared.storage.store import Transaction
+from shared.table.transaction import Transaction
 from tests.compatibility.fixtures import HERE, read_lines, store
 from tests.world.clock import START, at, span
 from tests.world.controllers import Controllers

@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from repair.detect.hold_words import WORDS
+from repair.scan.hold_words import WORDS
 from shared.storage.journal import TITLES
 
 ROOT = Path(__file__).parents[2]
@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[2]
 def test_the_runbook_has_every_alert():
     scan_titles = re.findall(
         r'"(?:info|warning|critical)",\s*(?:[\w.]+,\s+)?"([A-Z][^"]+)"',
-        (ROOT / "repair/detect/alerts.py").read_text(),
+        (ROOT / "repair/scan/scan_alerts.py").read_text(),
     )
     scan_titles += [*{words.title for words in WORDS.values()}, "Nodes are held back"]
     assert len(scan_titles) >= 10

@@ -1,21 +1,21 @@
 """Each command goes on past a row that cannot be read, and names it."""
 
 import json
-from dataclasses import replace
+from copy import replace
 from datetime import timedelta
 
 import pytest
 
 from cli import deployment
 from cli.commands import doctor, doctor_alerts, doctor_rows
-from shared import doctor as app_side
 from shared.alerts import troubles
+from shared.commands import doctor as app_side
 from shared.model.errors import Refused
 from shared.model.ids import digest
 from shared.model.incidents import CLOSED_REPAIRS
 from shared.model.reasons import Finding
 from shared.model.records import APP, EVIDENCE
-from shared.storage.store import Transaction
+from shared.table.transaction import Transaction
 from tests.compatibility.test_rows import KINDS
 from tests.world.instances import Instance, Invocation
 from tests.world.pools import CLUSTER

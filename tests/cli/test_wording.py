@@ -6,7 +6,7 @@ import pytest
 from rich.text import Text
 
 from cli import deployment
-from shared import doctor
+from shared.commands import doctor
 from tests.world.instances import Instance, Invocation
 from tests.world.world import World
 

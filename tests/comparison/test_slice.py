@@ -5,7 +5,7 @@ away, so a loaded machine makes them slower and does not change the result.
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from copy import replace
 
 import pytest
 

@@ -20,7 +20,7 @@ from durabletask.internal import orchestrator_service_pb2 as pb
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from shared.durable.messages import VERSION
-from shared.storage.store import FORMAT
+from shared.table.transaction import FORMAT
 
 HERE = Path(__file__).parent
 CURRENT = HERE / f"format-{FORMAT}-version-{VERSION}-unreleased"

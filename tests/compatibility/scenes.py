@@ -2,17 +2,17 @@
 
 import json
 from collections import defaultdict
-from dataclasses import replace
+from copy import replace
 from datetime import timedelta
 from functools import partial
 from itertools import cycle
 
-from shared import doctor
 from shared.alerts import paging
 from shared.alerts.troubles import tell_of_error
+from shared.commands import doctor
 from shared.model.outages import OUTAGES, place_of
 from shared.model.records import APP
-from shared.storage.store import Transaction
+from shared.table.transaction import Transaction
 from tests.compatibility.fixtures import history_file, rows_file
 from tests.world.pods import Budget
 from tests.world.pools import CLUSTER

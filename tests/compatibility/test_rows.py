@@ -15,7 +15,7 @@ from shared.model.errors import Unavailable
 from shared.model.incidents import REPAIRS
 from shared.model.kinds import Kind
 from shared.model.records import OUTBOX
-from shared.storage.store import FORMAT, Transaction
+from shared.table.transaction import FORMAT, Transaction
 from tests.compatibility import scenes
 from tests.compatibility.fixtures import HERE, SETS, label, read_lines, store
 from tests.world.world import World

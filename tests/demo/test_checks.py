@@ -1,6 +1,6 @@
 """Each check fails when the record of a good run is doctored in one place."""
 
-from dataclasses import replace
+from copy import replace
 from datetime import timedelta
 
 import pytest

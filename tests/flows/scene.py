@@ -110,7 +110,7 @@ class Scene:
         """Waits until all that is left on the node is that many pods, held by budgets."""
 
         def is_blocked(drain):
-            left = drain.emptying.left if drain.emptying else ()
+            left = drain.evictions.left if drain.evictions else ()
             return len(left) == pods and all("budget" in pod.reason for pod in left)
 
         return self.drain(node, is_blocked)

@@ -1,6 +1,6 @@
 """How the app gets into a cluster, and stays in."""
 
-from dataclasses import replace
+from copy import replace
 from pathlib import Path
 
 import yaml

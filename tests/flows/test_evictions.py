@@ -38,7 +38,7 @@ def test_daemonset_mirror_and_finished_pods_stay(scene):
 
     scene.box.event(node, "Terminate", AMPLE, via="eventgrid")
 
-    assert scene.drained(node).emptying.pods == 1
+    assert scene.drained(node).evictions.pods == 1
     assert pods() == staying
 
 
@@ -81,7 +81,7 @@ def test_a_drain_that_the_policy_opted_into_spares_pods_that_would_lose_somethin
     scene.box.event(node, "Reboot", AMPLE, via="eventgrid")
 
     def only_spared(drain):
-        return drain.emptying and {pod.reason for pod in drain.emptying.left} == {"spared"}
+        return drain.evictions and {pod.reason for pod in drain.evictions.left} == {"spared"}
 
     scene.drain(node, only_spared)
     assert scene.workloads.running(node) == spared
@@ -98,7 +98,7 @@ def test_a_blocked_pod_is_deleted_only_at_its_last_moment_where_the_policy_opts_
 
     scene.box.deliver(later(scheduled, "Started"))
 
-    assert scene.drained(node).emptying.deleted == (f"{scene.pool}/{pod}",)
+    assert scene.drained(node).evictions.deleted == (f"{scene.pool}/{pod}",)
     deletion = next(entry for entry in scene.writes("pods") if entry["verb"] == "delete")
     assert deletion["requestObject"]["gracePeriodSeconds"] == 1
     scene.card(f"Pods deleted past their budget: {node}", pod)

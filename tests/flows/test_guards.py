@@ -59,7 +59,7 @@ def test_a_full_spot_node_is_drained_while_the_breaker_is_open_with_grace_cut(sc
 
     scene.box.event(node, "Preempt", AMPLE, via="eventgrid")
 
-    assert scene.drained(node).emptying.pods == 110
+    assert scene.drained(node).evictions.pods == 110
     assert scene.workloads.running(node) == []
     evictions = [entry["requestObject"] for entry in scene.writes("pods")]
     assert {eviction["metadata"]["name"] for eviction in evictions} == set(pods)

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from repair.detect.scan import scan
+from repair.scan.cluster_scan import scan
 from shared.model.ids import ClusterId
 from shared.model.incidents import CLOSED_REPAIRS
 from tests.flows.access import services_of

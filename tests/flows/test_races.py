@@ -3,7 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from repair.detect.scan import scan
+from repair.scan.cluster_scan import scan
 from tests.flows.access import services_of
 from tests.flows.director import PROMPT, flow
 from tests.flows.notices import notice

@@ -2,7 +2,7 @@
 
 from unittest import mock
 
-from repair.detect.scan import scan
+from repair.scan.cluster_scan import scan
 from shared.model.ids import ClusterId
 from shared.model.records import SNAPSHOT
 from tests.flows.access import services_of

@@ -2,9 +2,9 @@
 
 from datetime import timedelta
 
-from shared.durable.sweep import sweep
 from shared.model.records import EVIDENCE, VM_EVENTS
 from shared.nodes import cordon, marks
+from shared.sweep import sweep
 from tests.flows.access import services_of
 from tests.flows.director import PROMPT, flow
 from tests.flows.notices import later, notice

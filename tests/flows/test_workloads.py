@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 
-from repair.failover.rules import OURS
+from repair.failover.failover_rules import OURS
 from sandbox.kube import apps
 from sandbox.kube.paths import item
 from sandbox.kube.pods import START_SECONDS

@@ -4,7 +4,8 @@ import hashlib
 import json
 import re
 import uuid
-from dataclasses import dataclass, field, replace
+from copy import replace
+from dataclasses import dataclass, field
 from urllib.parse import quote
 
 _TOKEN = re.compile(r"'(?:[^']|'')*'|\w+|\S")

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from repair.detect.clues import Sources, likely_cause
+from repair.health.likely_cause import Sources, likely_cause
 from shared.model.models import Condition, Node, NodeEvent, Vm
 from shared.model.records import Fault, HostHealth
 from tests.rules.builders import NOW

@@ -1,5 +1,5 @@
 import json
-from dataclasses import replace
+from copy import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from drain import rules as drain_rules
 from drain.intake import eventgrid, merge, watchers
-from shared.adapters.eventgrid import unwrap
+from shared.adapters.eventgrid_envelope import unwrap
 from shared.adapters.kube.manifests import NodeManifest, Page
 from shared.model.errors import NotForUs
 from shared.model.notices import Notice

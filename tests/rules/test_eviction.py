@@ -1,5 +1,5 @@
 import json
-from dataclasses import replace
+from copy import replace
 from datetime import timedelta
 
 import msgspec
@@ -10,12 +10,14 @@ from shared.adapters.kube.pod_manifests import PodManifest
 from shared.adapters.kube.volume_manifests import VolumeManifest
 from shared.model.models import MARK, REMEDIATOR_TAINT, Mark, Pod
 from shared.nodes import eviction_rules, marks
-from shared.nodes.plan import Planner
+from shared.nodes.drain_plan import Planner
 from shared.workloads.known import Workloads
 from shared.workloads.storage import Loss
 from tests.rules.builders import NOW, node
 
-HARD = eviction_rules.Terms(why="", hard=True, deadline=NOW, min_grace=timedelta(seconds=30))
+FORCED_EVENTS = eviction_rules.EvictionOptions(
+    why="", forced=True, deadline=NOW, min_grace=timedelta(seconds=30)
+)
 POD = Pod(namespace="shop", name="web-1", uid="u", workload="Deployment shop/web")
 
 
@@ -37,10 +39,10 @@ def decoded(model, **manifest):
     ],
 )
 def test_grace_is_cut_to_the_time_left_but_not_below_the_floor(own, left, floor, given):
-    terms = replace(
-        HARD, deadline=NOW + timedelta(seconds=left), min_grace=timedelta(seconds=floor)
+    options = replace(
+        FORCED_EVENTS, deadline=NOW + timedelta(seconds=left), min_grace=timedelta(seconds=floor)
     )
-    assert eviction_rules.grace(replace(POD, grace=own), terms, NOW) == given
+    assert eviction_rules.grace(replace(POD, grace=own), options, NOW) == given
 
 
 def owned_by(kind):
@@ -67,11 +69,14 @@ def owned_by(kind):
 def test_which_pods_go(manifest, hard, optional):
     pod = decoded(PodManifest, **manifest).model()
 
-    def fate(terms):
-        why = Planner(terms, None, NOW).plan([pod], Workloads())[pod.uid].why
+    def fate(options):
+        why = Planner(options, None, NOW).plan([pod], Workloads())[pod.uid].why
         return "stays" if pod.stays else why.code if why else "evict"
 
-    assert (fate(HARD), fate(replace(HARD, hard=False, spares=frozenset(Loss)))) == (hard, optional)
+    assert (
+        fate(FORCED_EVENTS),
+        fate(replace(FORCED_EVENTS, forced=False, spares=frozenset(Loss))),
+    ) == (hard, optional)
 
 
 def mark_in(patch):
@@ -135,6 +140,6 @@ def test_a_cordon_is_ours_only_while_we_manage_the_field(text, manager, ours):
     ],
 )
 def test_which_volumes_are_local(source, key, value, local):
-    terms = [{"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]}]
-    spec = {source: {}, "nodeAffinity": {"required": {"nodeSelectorTerms": terms}}}
+    options = [{"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]}]
+    spec = {source: {}, "nodeAffinity": {"required": {"nodeSelectorTerms": options}}}
     assert decoded(VolumeManifest, spec=spec).lives_on(node(labels={"zone": "1"})) == local

@@ -1,12 +1,12 @@
-from dataclasses import replace
+from copy import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
-from repair.detect.assess import assess_file
 from repair.guards import checks
 from repair.guards.situation import Situation
+from repair.scan.assess import assess_file
 from shared.model.models import NodeEvent, Pool
 from shared.model.reasons import Hold
 from shared.model.records import Breaker, Fault, Handover, Pause, Snapshot, VmStatus
@@ -22,7 +22,7 @@ CLEAR = Situation(
     now=NOW,
     snapshot=Snapshot(at=NOW, tried=NOW),
     cluster=CLUSTER,
-    reading=VmStatus(at=NOW, vm=vm()),
+    vm_status=VmStatus(at=NOW, vm=vm()),
     aks_events=(),
     pauses=(),
     handover=None,
@@ -40,7 +40,7 @@ def marked(**fields):
 
 
 def azure(**fields):
-    return {"reading": replace(CLEAR.reading, **fields)}
+    return {"vm_status": replace(CLEAR.vm_status, **fields)}
 
 
 def scanned(**fields):

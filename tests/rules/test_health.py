@@ -2,8 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from repair.detect import health
-from repair.detect.assess import assess_file
+from repair.health import node_health
+from repair.scan.assess import assess_file
 from tests.rules.builders import NOW, ago, broken, condition, node, policy, rules
 
 LINUX = ("restart", "reimage", "redeploy")
@@ -72,7 +72,9 @@ def scans(*looks):
     """Each look is (minutes ago, node). Gives the last history."""
     history, last = None, None
     for minutes, seen in looks:
-        history = health.observe(seen, history, rules().health, now=ago(minutes), last_scan=last)
+        history = node_health.observe(
+            seen, history, rules().health, now=ago(minutes), last_scan=last
+        )
         last = ago(minutes)
     return history
 

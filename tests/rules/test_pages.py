@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from dataclasses import replace
+from copy import replace
 from pathlib import Path
 
 import pytest
@@ -11,7 +11,7 @@ import typer.main
 
 from cli.main import app
 from sandbox.cloud import pagerduty, webhook
-from shared.alerts import cards, commands, pages
+from shared.alerts import card_commands, cards, pagerduty_events
 from shared.model.cloud_events import cloud_event
 from shared.model.ids import ClusterId
 from tests.rules.test_cards import ALERT, CLUSTER, DASHBOARD, filled_with, lines
@@ -23,7 +23,9 @@ ROOT = Path(__file__).parents[2]
 
 
 def trigger(alert=ALERT):
-    event = json.loads(pages.trigger(alert, pages.dedup_key(alert), DASHBOARD))
+    event = json.loads(
+        pagerduty_events.trigger(alert, pagerduty_events.dedup_key(alert), DASHBOARD)
+    )
     return event | {"routing_key": KEY}
 
 
@@ -91,12 +93,12 @@ def test_an_alert_about_no_node_is_a_cloud_event_without_a_subject():
     ],
 )
 def test_a_command_names_its_cluster(written, shown):
-    alert = commands.with_cluster(replace(ALERT, text=written, advice=written), [SHOP])
+    alert = card_commands.with_cluster(replace(ALERT, text=written, advice=written), [SHOP])
     assert alert.text == alert.advice == shown.replace("@", "--cluster shop")
 
 
 def test_a_cluster_that_shares_its_name_is_named_by_its_id_in_a_form_that_a_shell_takes():
-    command = commands.aimed("`nodemend status`", NAMESAKE, [SHOP, NAMESAKE]).strip("`")
+    command = card_commands.aimed("`nodemend status`", NAMESAKE, [SHOP, NAMESAKE]).strip("`")
     assert command == f"nodemend status --cluster '{NAMESAKE}'"
 
 
@@ -117,6 +119,6 @@ def commands_in_the_app():
 
 @pytest.mark.parametrize("written", commands_in_the_app())
 def test_every_command_that_the_app_gives_is_one_that_the_command_line_takes(written):
-    _, name, *arguments = shlex.split(commands.aimed(written, SHOP, [SHOP], "n").strip("`"))
+    _, name, *arguments = shlex.split(card_commands.aimed(written, SHOP, [SHOP], "n").strip("`"))
     command = typer.main.get_command(app).commands[name]
     assert command.make_context(name, arguments).params["cluster"] == "shop"

@@ -7,7 +7,7 @@ import pytest
 
 from shared.adapters import protocols
 from shared.durable import runs
-from shared.storage.store import Table
+from shared.table.transaction import Table
 from tests.world import arm, engine, kube, table, teams
 
 STAND_INS = {

@@ -1,4 +1,4 @@
-from dataclasses import replace
+from copy import replace
 from pathlib import Path
 from typing import get_args
 
@@ -6,7 +6,7 @@ import pytest
 
 from repair.workflow import ladder
 from repair.workflow.orchestrators import STAGES
-from shared.doctor import _check_lockdown
+from shared.commands.doctor import _check_lockdown
 from shared.model.models import HOSTED_KEY
 from shared.model.pools import steps_by_pool
 from shared.model.records import Fault

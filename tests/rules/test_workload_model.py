@@ -1,7 +1,7 @@
 """What the model of a workload makes of pods, volumes and budgets as people really write them."""
 
 import json
-from dataclasses import replace
+from copy import replace
 from datetime import timedelta
 
 import pytest

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from shared.model.models import MARK
-from tests.simulation.hard_events import HARD
+from tests.simulation.hard_events import FORCED_EVENTS
 from tests.world.controllers import OUT_OF_SERVICE
 
 _CALLS = ("compute.start", "aks.delete_machine")
@@ -103,7 +103,7 @@ class Acts:
         events = (e for each in self._site.machines if each.name == pod.node for e in each.events)
         # Word of an event's end can be late. Until it comes, the mark on the Node names the event.
         mark = node.annotations.get(MARK, "") if node and not act.repair else ""
-        if any(e.type in HARD and (e.pending or e.type in mark) for e in events):
+        if any(e.type in FORCED_EVENTS and (e.pending or e.type in mark) for e in events):
             return Cause.HARD_EVENT
         held = machine.has_awaited_our_step(self._world.host.stack[-1].began)
         return Cause.HELD_STEP if held else Cause.CHOICE

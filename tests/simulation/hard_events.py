@@ -7,7 +7,7 @@ from shared.nodes.rush import STORM
 from tests.simulation.violations import DRAINED, require
 from tests.world.clock import span
 
-HARD = ("Redeploy", "Preempt", "Terminate")
+FORCED_EVENTS = ("Redeploy", "Preempt", "Terminate")
 #: The promised 2 s, and one more for the latency that the world adds to every call.
 _AT_ONCE = span(3)
 #: The longest that a storm's evictions wait for its cordons.
@@ -31,7 +31,7 @@ class HardEvents:
         self._events, self._before_any_scan = [], []
 
     def expect(self, event):
-        if event.type in HARD:
+        if event.type in FORCED_EVENTS:
             self._events.append(event)
             if not any(snapshot.at for snapshot in self._site.rows(SNAPSHOT).values()):
                 self._before_any_scan.append(event)

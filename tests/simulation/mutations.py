@@ -1,7 +1,7 @@
 """Guards that can be taken out of the app, each with the invariant that must then break."""
 
 from contextlib import ExitStack
-from dataclasses import replace
+from copy import replace
 from unittest.mock import patch
 
 from repair.failover.proof import Proof
@@ -9,7 +9,7 @@ from repair.workflow import attempts, ladder
 from shared.model.models import OUT_OF_SERVICE
 from shared.model.records import Reboot
 from shared.nodes import marks
-from shared.nodes.careful import OtherNodes
+from shared.nodes.optional_drains import OtherNodes
 from shared.services import Services
 from tests.simulation import violations as must
 from tests.simulation.seed import simulate
@@ -82,10 +82,10 @@ MUTATIONS = {
         must.WINDOWS,
         {"repair.workflow.ladder.steps": same_ladder_for_windows},
     ),
-    "no sweep of cordons": (must.CORDONS, {"shared.durable.sweep._lift_orphans": nothing}),
+    "no sweep of cordons": (must.CORDONS, {"shared.sweep._lift_orphans": nothing}),
     "no owner of a cordon": (must.CORDONS, {"shared.nodes.marks.release_patch": lift_any_cordon}),
-    "no resuming of lost runs": (must.ENDS, {"shared.durable.sweep._resume": nothing}),
-    "blind time counts": (must.WELL, {"repair.detect.blind.merged": lambda *spells: ()}),
+    "no resuming of lost runs": (must.ENDS, {"shared.sweep._resume": nothing}),
+    "blind time counts": (must.WELL, {"repair.health.monitoring_gaps.merged": lambda *spells: ()}),
     "one bad row stops the rest": (
         must.TOLD,
         {"shared.services.Services._met_unreadable": stop_at_a_bad_row},
@@ -94,7 +94,7 @@ MUTATIONS = {
     "no record of a missed event": (must.DRAINED, {"drain.intake.claims.was_missed": nothing}),
     "no word of a blind spell": (
         must.DRAINED,
-        {"repair.detect.alerts._blind_spell": lambda *facts: (None, [])},
+        {"repair.scan.scan_alerts._blind_spell": lambda *facts: (None, [])},
     ),
     "an error in one item": (
         must.BROKE,
@@ -102,7 +102,7 @@ MUTATIONS = {
     ),
     "no budget for pods that stay": (
         must.BUDGETS,
-        {"shared.nodes.careful.with_reboot": as_planned},
+        {"shared.nodes.optional_drains.with_reboot": as_planned},
     ),
     "no thought of other repairs": (
         must.BUDGETS,
@@ -111,18 +111,18 @@ MUTATIONS = {
     "no turns between drains": (must.BUDGETS, {"shared.nodes.other_nodes._is_first": nothing}),
     "no budget where a webhook answers": (
         must.BUDGETS,
-        {"shared.nodes.careful._within_budgets": as_planned},
+        {"shared.nodes.optional_drains._within_budgets": as_planned},
     ),
     "no word of failover's deletions": (
         must.BUDGETS,
-        {"repair.failover.words._with_removals": lambda failover, *_, **__: failover},
+        {"repair.failover.failover_words._with_removals": lambda failover, *_, **__: failover},
     ),
     "no pod is spared": (must.DATA, {"shared.workloads.known.Workloads.losses": lambda *_: []}),
     "no approval for a local volume": (must.DATA, {"repair.guards.approval.why_needed": nothing}),
     "every emptyDir is data": (must.MOVED, {"shared.workloads.storage._is_scratch": nothing}),
     "no proof before the taint": (
         must.PROVED,
-        {"repair.failover.watch.proof": lambda *_: Proof("Sure.")},
+        {"repair.failover.silence_reads.proof": lambda *_: Proof("Sure.")},
     ),
     "any later success is proof": (
         must.PROVED,
@@ -134,7 +134,7 @@ MUTATIONS = {
     ),
     "the taint spares no pod": (
         must.KEPT,
-        {"repair.failover.rules.DeadNode.taint": lambda *_: OUT_OF_SERVICE},
+        {"repair.failover.failover_rules.DeadNode.taint": lambda *_: OUT_OF_SERVICE},
     ),
     "any pod may run twice": (
         must.ONE_COPY,
@@ -143,7 +143,10 @@ MUTATIONS = {
             "shared.workloads.copies.why_not_twice": only_deployments_run_twice,
         },
     ),
-    "no settling of released pods": (must.NO_STRAYS, {"shared.nodes.surge._settle": left_alone}),
+    "no settling of released pods": (
+        must.NO_STRAYS,
+        {"shared.nodes.surge_patches._settle": left_alone},
+    ),
     "no lifting of the taint": (must.NO_STRAYS, {"repair.failover.taint.lift": nothing}),
 }
 

@@ -1,7 +1,7 @@
 """Requests and cancellations: the seeds that CI runs, and guards whose absence they must notice."""
 
 from collections import Counter
-from dataclasses import replace
+from copy import replace
 
 import pytest
 
@@ -50,13 +50,13 @@ MUTATIONS = {
     ),
     "dropped in silence": (
         must.ANSWERED,
-        {"shared.durable.requests._tell": nothing},
+        {"shared.commands.take_requests._tell": nothing},
         3,
     ),
     "a repair goes on": (must.CANCELLED, {"repair.workflow.ladder.next_move": deaf_to_cancel}, 1),
     "the fault is not held": (
         must.CANCELLED,
-        {"shared.storage.cancelling._hold_the_fault": nothing},
+        {"shared.commands.cancelling._hold_the_fault": nothing},
         69,
     ),
     "a later notice is a new event": (

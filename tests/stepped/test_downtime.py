@@ -1,16 +1,16 @@
 """A workload's time with no Ready pod, and below its budget, is counted once and told truly."""
 
 import json
-from dataclasses import replace
+from copy import replace
 
 import pytest
 
-from shared.alerts import cards, pages
+from shared.alerts import cards, pagerduty_events
 from shared.model.cloud_events import cloud_event
 from shared.model.outages import MOST_DOWNTIMES, OUTAGES, Downtime
 from shared.model.records import HISTORIES
 from shared.nodes import downtime_reads
-from shared.storage.store import Transaction
+from shared.table.transaction import Transaction
 from shared.workloads.budgets import Budget
 from shared.workloads.selectors import Selector
 from tests.stepped.dead_nodes import failovers
@@ -295,7 +295,9 @@ def test_a_lost_member_is_told_on_cards_pages_and_webhooks(world, shop, apps):
     assert line.endswith("(budget kafka)")
     assert (card.downtime, card.advice.startswith("Nothing")) == ((), False)
     assert line in cards.card(card, None).decode()
-    assert json.loads(pages.trigger(card, "", None))["payload"]["custom_details"]["below_budget"]
+    assert json.loads(pagerduty_events.trigger(card, "", None))["payload"]["custom_details"][
+        "below_budget"
+    ]
     assert cloud_event(card)["data"]["below_budget"] == (line,)
     world.run("6m")
     ((short,),) = (each.shortfalls for each in records(world, apps[0]))

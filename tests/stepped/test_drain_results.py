@@ -146,7 +146,7 @@ def test_on_request_a_blocked_pod_is_deleted_just_in_time_and_that_is_recorded(w
     drain = world.finish(spot)
     assert at("10s") <= pod.deleted <= at("15s")
     assert pod.grace == 10
-    assert drain.emptying.deleted == ("shop/web",)
+    assert drain.evictions.deleted == ("shop/web",)
     assert "shop/web" in world.alerts("PodsDeleted")[0].text
 
 
@@ -194,7 +194,7 @@ def test_a_cache_that_lags_does_not_make_a_node_pass_for_empty(world, vm, monkey
     vm.add_pod(budgets=[Budget("db")])
     vm.schedule("Redeploy", "5m")
     world.run("1m")
-    assert (world.drain(vm).outcome, len(world.drain(vm).emptying.left)) == (None, 1)
+    assert (world.drain(vm).outcome, len(world.drain(vm).evictions.left)) == (None, 1)
 
 
 def test_a_result_names_the_pause_that_held_the_drain(world, spot):

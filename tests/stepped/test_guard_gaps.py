@@ -1,6 +1,6 @@
 """Faults that slipped between the guards, or past everybody's notice."""
 
-from dataclasses import replace
+from copy import replace
 from datetime import timedelta
 
 import msgspec

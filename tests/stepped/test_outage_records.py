@@ -2,7 +2,7 @@
 
 import pytest
 
-from repair.detect import observing, outage_reads
+from repair.scan import observe_mode, outage_reads
 from shared.model.outages import LONG_OUTAGES, OUTAGES
 from shared.model.records import EVIDENCE, HISTORIES
 from tests.world.clock import START, span
@@ -290,4 +290,4 @@ def test_observe_mode_gathers_evidence_for_a_few_at_a_time(world):
     for machine in world.machines:
         machine.fail()
     world.run("3m")
-    assert (len(world.repairs()), len(world.rows(EVIDENCE))) == (11, observing.MOST_EVIDENCE)
+    assert (len(world.repairs()), len(world.rows(EVIDENCE))) == (11, observe_mode.MOST_EVIDENCE)

@@ -1,7 +1,7 @@
 """A bad row, alert, cluster or destination holds back only itself, and somebody is told."""
 
 import logging
-from dataclasses import replace
+from copy import replace
 from itertools import count, pairwise
 
 import pytest
@@ -12,7 +12,7 @@ from shared.model.ids import ClusterId
 from shared.model.reasons import Finding
 from shared.model.records import APP, DELIVERY, OUTBOX, cluster_alert
 from shared.storage import journal
-from shared.storage.store import Transaction
+from shared.table.transaction import Transaction
 from tests.world.clock import span
 from tests.world.pools import CLUSTER
 

@@ -4,7 +4,7 @@ import pytest
 
 from shared.model.errors import Forbidden, Refused
 from shared.model.incidents import REPAIRS
-from shared.model.pages import PAGES
+from shared.model.open_pages import PAGES
 from shared.model.records import OUTBOX
 from tests.world.clock import span
 from tests.world.pods import Budget

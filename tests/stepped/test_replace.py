@@ -1,6 +1,6 @@
 """The opt-in step that has AKS delete the machine, and sees the pool get its size back."""
 
-from dataclasses import replace
+from copy import replace
 
 import pytest
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from shared.durable.sweep import MOST_RUNS
 from shared.model.incidents import CLOSED_REPAIRS
 from shared.model.records import APP, EVIDENCE, PAUSES
+from shared.sweep import MOST_RUNS
 from tests.world.clock import span
 from tests.world.engine import EngineError
 from tests.world.world import told

@@ -1,7 +1,8 @@
 """ARM, as the protocols Compute and Aks in shared.adapters.protocols."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 from datetime import datetime
 
 from shared.model.errors import Conflict, Forbidden, Gone, Refused

@@ -1,6 +1,6 @@
 """A Node as the API server stores it, and what other people do to it."""
 
-from dataclasses import replace
+from copy import replace
 from datetime import timedelta
 
 import msgspec

@@ -4,7 +4,7 @@ from repair.guards import approval
 from shared.model.incidents import REPAIRS
 from shared.model.records import APP, HANDOVERS, PAUSES, Pause
 from shared.storage import journal
-from shared.storage.store import Transaction
+from shared.table.transaction import Transaction
 from tests.world.clock import span
 
 
@@ -39,7 +39,7 @@ class Operator:
         journal.stage(tx, repair, answered)
         tx.commit()
         if approved:
-            self.approved.add((machine, repair.consent.step))
+            self.approved.add((machine, repair.approval.step))
         return True
 
     def _put(self, partition, kind, key, value):

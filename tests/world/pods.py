@@ -1,6 +1,7 @@
 """Pods, their disruption budgets, and the Eviction API's answers."""
 
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 from datetime import datetime
 
 import msgspec

@@ -10,7 +10,7 @@ from shared.model.incidents import (
     REPAIRS,
 )
 from shared.model.records import HISTORIES
-from shared.storage.store import Transaction
+from shared.table.transaction import Transaction
 from tests.world.arm import Arm
 from tests.world.clock import START
 from tests.world.kube import ApiServer

@@ -2,11 +2,11 @@
 
 import re
 from collections import defaultdict
-from dataclasses import replace
+from copy import replace
 from itertools import batched, count
 
 from shared.model.errors import Conflict
-from shared.storage.store import Row
+from shared.table.transaction import Row
 
 _BAD_KEY = re.compile(r"[/\\#?\x00-\x1f\x7f-\x9f]")
 #: 1 MiB of UTF-16.

@@ -2,7 +2,6 @@
 
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -21,7 +20,7 @@ from shared.adapters.kube.manifests import (
     Wire,
     decode,
 )
-from shared.adapters.kube.pages import PAGE, pages
+from shared.adapters.kube.pagination import PAGE, pages
 from shared.adapters.kube.pod_manifests import PodManifest
 from shared.adapters.kube.resource_manifests import QuotaManifest, UsageManifest
 from shared.adapters.kube.volume_manifests import AttachmentManifest, VolumeManifest
@@ -30,6 +29,7 @@ from shared.adapters.kube.workload_manifests import (
     ControllerManifest,
     SelectingManifest,
 )
+from shared.model.copying import replace
 from shared.model.errors import Gone
 from shared.model.ids import MachineId
 from shared.model.models import POOL_LABEL, Eviction, Node, NodeEvent, Pod

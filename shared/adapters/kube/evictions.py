@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from shared.adapters.kube.eviction_queue import THROTTLED, EvictionQueue, Job
 from shared.adapters.kube.http import Api, KubeHttp, Refusal
-from shared.adapters.kube.pages import pages
+from shared.adapters.kube.pagination import pages
 from shared.adapters.kube.workload_manifests import BudgetManifest
 from shared.model.errors import Unavailable
 from shared.model.models import Eviction, Pod

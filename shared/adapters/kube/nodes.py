@@ -11,7 +11,7 @@ import msgspec
 
 from shared.adapters.kube.http import Api, KubeHttp, Status, parsing
 from shared.adapters.kube.manifests import NodeManifest, Page, decode
-from shared.adapters.kube.pages import pages
+from shared.adapters.kube.pagination import pages
 from shared.model.errors import Gone, Unavailable
 from shared.model.ids import MachineId
 from shared.model.models import Node

@@ -1,1 +1,0 @@
-"""Finds broken nodes: the scan, and the pure rules that it judges by."""

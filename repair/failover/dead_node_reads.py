@@ -1,0 +1,33 @@
+"""Reads the workloads of a dead node's pods."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from repair.failover import early_restart
+from repair.failover.failover_plan import Do, action_for, concerns_failover
+from repair.failover.failover_rules import DeadNode
+from shared.adapters.protocols import Kube
+from shared.model.copying import replace
+from shared.model.models import Node, Pod
+from shared.nodes import workload_reads
+from shared.workloads.known import Workloads
+
+
+def dead_node(
+    kube: Kube, node: Node, pods: Sequence[Pod], since: datetime, due: datetime
+) -> DeadNode:
+    """Reads the controllers, the volumes and the quotas, which the plan for each pod goes by."""
+    pods = list(filter(concerns_failover, pods))
+    known = workload_reads.with_controllers(kube, Workloads(), pods)
+    known = workload_reads.with_volumes(kube, known, pods)
+    replaceable = [pod for pod in pods if action_for(pod, known).do is Do.REPLACE]
+    known = workload_reads.with_quotas(kube, known, replaceable)
+    return DeadNode(node=node, since=since, due=due, pods=pods, known=known)
+
+
+def with_budgets(kube: Kube, dead: DeadNode) -> DeadNode:
+    """Adds the budgets and their pods, if there is an early restart to judge by them."""
+    if not early_restart.would_help(dead):
+        return dead
+    known = replace(workload_reads.read(kube, dead.pods), beyond_quota=dead.known.beyond_quota)
+    return replace(dead, known=known)

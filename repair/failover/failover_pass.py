@@ -1,0 +1,148 @@
+"""Carries a failover on: read, decide, store, act. Any scan may, and a repair's check too."""
+
+from datetime import datetime
+
+from repair.failover import (
+    failover_rules,
+    failover_words,
+    pod_fates,
+    pod_removal,
+    silence_reads,
+    taint,
+)
+from repair.failover.failover_rules import OURS, DeadNode
+from repair.failover.opening import is_unchanged, open_failover
+from repair.health import vm_status
+from shared.alerts.troubles import isolated
+from shared.model import sent
+from shared.model.copying import replace
+from shared.model.ids import ClusterId, digest
+from shared.model.incidents import FAILOVERS, Failover, Repair
+from shared.model.models import OUT_OF_SERVICE, Node
+from shared.model.reasons import Outcome, Reason
+from shared.model.records import HISTORIES, SNAPSHOT, Fault, Handover
+from shared.nodes import cleanup, pass_notes
+from shared.services import Services
+from shared.storage import journal
+
+
+def replace_pods(services: Services, cluster: ClusterId, dead: DeadNode, fault: Fault) -> None:
+    """Evicts the pods that may run twice. It is only for a node that the guards do not hold."""
+    now = services.now()
+    pods, refusal = dead.replaceable(now), dead.known.refusal
+    if now < dead.due or not (pods or (refusal and dead.has_work)):
+        return
+    tx, stored, failover = open_failover(services, cluster, dead)
+    if failover.cancelled:
+        return
+    if refusal:
+        failover = failover_words.with_refused_read(failover, refusal, now)
+        stored = journal.record(services, tx, stored, failover)
+    if pods and is_unchanged(services.kube(cluster).node(dead.node.name, lease=True), dead, fault):
+        pod_removal.remove(services, tx, stored, failover, pods, proved_off=False)
+
+
+def after_operation(services: Services, repair: Repair, node: Node | None) -> None:
+    """Frees the pods as soon as a repair's step has proved them off, ahead of the next scan."""
+    cluster = repair.cluster_id
+    policy = services.policy.rules(cluster, repair.pool)
+    if not (node and repair.last and repair.last.confirmed and policy.workloads.failover):
+        return
+    with isolated(services, cluster, "failover", node.name):
+        tx = services.begin(cluster)
+        snapshot, history = tx.get(SNAPSHOT), tx.get(HISTORIES, digest(node.name))
+        if policy.mode == "observe" or not (snapshot and history):
+            return
+        if not taint.may_be_fenced(node, snapshot.duplicates):
+            return
+        quiet, dead = silence_reads.look_at(
+            services, cluster, node, history, snapshot.monitoring_gaps
+        )
+        if dead:
+            reading = vm_status.read(services, cluster, repair.machine, policy, repair.fault)
+            history = replace(history, silence=quiet, vm_status=reading)
+            taint.fence(services, cluster, dead, history, snapshot.monitoring_gaps)
+
+
+def observe(services: Services, cluster: ClusterId, dead: DeadNode, fault: Fault) -> None:
+    """Says once what would be done. The incident stays open, so that it is not said again."""
+    now = services.now()
+    if now < dead.due or not dead.has_work:
+        return
+    tx, stored, failover = open_failover(services, cluster, dead)
+    if failover.observed:
+        return
+    restarts = fault.wipe_due is not None
+    planned = {
+        each.pod.label: failover_words.planned(each, dead, restarts=restarts) for each in dead.plan
+    }
+    failover, pods = pass_notes.observed(replace(failover, observed=True), planned, now)
+    advice = "Nothing was changed. Set the mode to enforce to let nodemend act."
+    message = f"Its pods would be failed over now.{pods}"
+    failover = failover.noted(now, Reason.FAILOVER_OBSERVED, message, "warning", advice)
+    journal.record(services, tx, stored, failover)
+
+
+def follow(
+    services: Services,
+    cluster: ClusterId,
+    key: str,
+    node: Node | None,
+    handover: Handover | None,
+    *,
+    lifted: bool,
+    back: bool,
+    idle: bool,
+) -> None:
+    """Counts the downtime, and ends the incident when its node is back or gone, or on request.
+
+    It also ends a while after it has become `idle`: its VM is off, and no pod is left to free.
+    `handover` is that of a cancellation, which a scan under way may have opened this one after.
+    """
+    tx, now = services.begin(cluster), services.now()
+    if not (stored := tx.get(FAILOVERS, key)):
+        return
+    failover = cleanup.count_downtime(services, stored)
+    failover = replace(
+        _with_pods_settled(services, failover, node),
+        back_since=(failover.back_since or now) if back else None,
+        idle_since=(failover.idle_since or now) if idle else None,
+    )
+    if node and OURS in node.annotations and failover.proving:
+        # Whoever added the taint died before saying so.
+        added = failover_rules.sparing_taint(node) or OUT_OF_SERVICE
+        failover = failover_words.with_taint(failover, None, added, now)
+    ours = node is not None and OURS in node.annotations and not lifted
+    if (failover.cancelled or handover) and not ours:
+        journal.record(services, tx, stored, _cancelled(failover, handover, now, lifted=lifted))
+        return
+    if lifted:
+        heard = "The node is back." if back else "The node may have been running again."
+        message = f"{heard} Our out-of-service taint is off it."
+        failover = failover.noted(now, Reason.NODE_BACK_IN_SERVICE, message)
+    if ending := failover_rules.ending(failover, node, now, tainted=ours):
+        failover = failover.noted(now, Reason.FAILOVER_ENDED, ending)
+        failover = replace(failover, outcome=pod_fates.outcome(failover), closed=now)
+    journal.record(services, tx, stored, failover)
+
+
+def _with_pods_settled(services: Services, failover: Failover, node: Node | None) -> Failover:
+    """Tells of pods that Kubernetes has deleted, and of our requests that nobody has recorded."""
+    if not pod_fates.is_unsettled(failover):
+        return failover
+    pods = services.kube(failover.cluster_id).pods(failover.node, cached=True) if node else []
+    now = services.now()
+    return failover_words.with_news(failover, pod_fates.settled(failover, pods, now), now)
+
+
+def _cancelled(
+    failover: Failover, handover: Handover | None, now: datetime, *, lifted: bool
+) -> Failover:
+    if handover and not failover.cancelled:
+        message = f"{handover.message} {sent.in_words(failover)}"
+    else:
+        message = sent.cancellation(failover)
+    message += " Our out-of-service taint is off the node." * lifted
+    advice = f"Its pods are left to Kubernetes, until `nodemend resume --node {failover.node}`."
+    failover = failover.noted(now, Reason.FAILOVER_CANCELLED, message, "info", advice)
+    return replace(failover, outcome=Outcome.CANCELLED, closed=now)

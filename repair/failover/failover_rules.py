@@ -1,0 +1,125 @@
+"""Decides when a dead node's pods are freed, with which taint, and when that is over. Pure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from repair.failover import silence
+from repair.failover.failover_plan import Do, PodAction, Why, action_for
+from repair.health import node_health
+from shared.model.incidents import Failover
+from shared.model.models import OUT_OF_SERVICE, Node, Pod, Taint
+from shared.model.records import Fault, NodeHistory
+from shared.workloads.known import Workloads
+
+#: Our annotation on a node, which says that the taint is ours. AKS adds the same taint.
+OURS = "nodemend/out-of-service"
+#: With this effect the taint deletes no pod. Kubernetes still forces out those that are
+#: terminating, and detaches their disks.
+_SPARING = "NoSchedule"
+#: For a node that is back to stop its old pods and let go of their disks.
+_TO_CLEAN_UP = timedelta(minutes=5)
+#: For the freed pods to become Ready elsewhere, so that the end of their downtime is recorded.
+_TO_START_ELSEWHERE = timedelta(minutes=10)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeadNode:
+    node: Node
+    since: datetime
+    #: When workloads.failover_after has passed in our sight, and it is no longer expected back.
+    due: datetime
+    pods: Sequence[Pod]
+    known: Workloads
+
+    @cached_property
+    def plan(self) -> list[PodAction]:
+        return [action_for(pod, self.known) for pod in self.pods]
+
+    def to(self, *dos: Do) -> list[Pod]:
+        """Gives the pods for which the plan has one of these."""
+        return [action.pod for action in self.plan if action.do in dos]
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.to(Do.REPLACE, Do.FREE))
+
+    @property
+    def is_emptied(self) -> bool:
+        """Says whether no pod is left that could come to need failing over."""
+        return all(action.why in (Why.GOING, Why.DAEMON) for action in self.plan)
+
+    def replaceable(self, now: datetime) -> list[Pod]:
+        return self.to(Do.REPLACE) if now >= self.due else []
+
+    def needs_proof(self, now: datetime) -> bool:
+        """Says whether anything would be done now, were its pods proved not to be running."""
+        if now < self.due or not self.has_work:
+            return False
+        if not self.node.has_taint(OUT_OF_SERVICE.key):
+            return True
+        return sparing_taint(self.node) is not None and bool(self.to_remove_one_by_one())
+
+    def taint(self, now: datetime) -> Taint:
+        """Gives the usual taint, unless that would delete a pod that must stay or miss another."""
+        tolerated = any(pod.tolerates_out_of_service for pod in self.to_remove_one_by_one())
+        if tolerated or any(action.is_kept for action in self.plan):
+            return Taint(OUT_OF_SERVICE.key, _SPARING, OUT_OF_SERVICE.value, _stamp(now))
+        return OUT_OF_SERVICE
+
+    def to_remove_one_by_one(self) -> list[Pod]:
+        """Gives the pods that we must evict ourselves, under a taint that deletes none."""
+        return [pod for pod in self.to(Do.REPLACE, Do.FREE) if not pod.terminating]
+
+
+def _stamp(time: datetime) -> str:
+    return time.isoformat(timespec="seconds")
+
+
+def dead_since(node: Node, fault: Fault | None) -> datetime | None:
+    """Gives the time of a node's last heartbeat, once enough scans have seen its fault."""
+    return silence.last_heartbeat(node, fault) if fault and fault.confirmed else None
+
+
+def is_back(node: Node, history: NodeHistory | None) -> bool:
+    """Says whether the node reports again. No time that it gives itself is asked."""
+    return not (node.problem or node_health.is_quiet(node, history.symptoms if history else ()))
+
+
+def sparing_taint(node: Node) -> Taint | None:
+    """Gives our taint, if it is the one that deletes no pod."""
+    taints = (each for each in node.taints if each.key == OUT_OF_SERVICE.key)
+    return next((t for t in taints if t.effect == _SPARING and OURS in node.annotations), None)
+
+
+def has_outlived_its_proof(node: Node, history: NodeHistory | None) -> bool:
+    """Says whether pods that our taint spared may be running again, so that it must go at once.
+
+    Otherwise Kubernetes would force them out with no proof, should the node go quiet once more.
+    """
+    if not (taint := sparing_taint(node)):
+        return False
+    quiet = history.silence if history else None
+    if not (quiet and taint.time_added and silence.is_unbroken(quiet, node, ())):
+        return True
+    return quiet.seen.replace(microsecond=0) > datetime.fromisoformat(taint.time_added)
+
+
+def is_clean(node: Node, pods: Sequence[Pod], back_for: timedelta) -> bool:
+    """Says whether a node that is back has let go of its old pods, or has had time enough."""
+    leaving = any(pod.terminating for pod in pods if not pod.stays)
+    attached = node.volumes and not any(pod.claims for pod in pods)
+    return not (leaving or attached) or back_for >= _TO_CLEAN_UP
+
+
+def ending(failover: Failover, node: Node | None, now: datetime, *, tainted: bool) -> str | None:
+    """Says why the failover is over, if it is."""
+    if node is None:
+        return "The Node is gone."
+    if failover.back_since and not tainted:
+        return "The node reports again."
+    if failover.idle_since and now - failover.idle_since >= _TO_START_ELSEWHERE:
+        taint = " Our out-of-service taint is lifted if the node comes back." * tainted
+        return f"Its VM is off, and no pod is left to free.{taint}"
+    return None

@@ -1,0 +1,159 @@
+"""Puts a failover's plan, and what came of it, into words for its timeline and its cards. Pure."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import batched
+
+from repair.failover.failover_plan import Do, PodAction, Why, why_not_at_once
+from repair.failover.failover_rules import DeadNode
+from shared.model.copying import replace
+from shared.model.incidents import Failover, PodFate
+from shared.model.models import OUT_OF_SERVICE, Taint
+from shared.model.reasons import Reason, Severity
+from shared.model.text import listing
+
+#: So many names, each with a reason, fit in one entry of a timeline.
+_PER_ENTRY = 8
+_WHY_LEFT = {
+    Why.GOING: "it is terminating",
+    Why.DAEMON: "it belongs to a DaemonSet",
+    Why.CANNOT_MOVE: "it can run on no other node",
+    Why.TOLERATES_NODE: "it has its own toleration of an unreachable node",
+    Why.TOLERATES_TAINT: "it tolerates the out-of-service taint",
+    Why.NO_CONTROLLER: "nothing would start it again",
+    Why.EMPTY_DIR: "it has data in an emptyDir",
+}
+_LIFTED = "The taint is lifted when the node is back."
+
+
+def planned(action: PodAction, dead: DeadNode, *, restarts: bool) -> str:
+    """Says what would be done with a pod, for observe mode."""
+    if action.do is Do.REPLACE:
+        return "have it replaced now"
+    if action.do is Do.LEAVE:
+        return f"leave it to Kubernetes, since {_WHY_LEFT[action.why]}"
+    if action.why is Why.AWAITED and restarts:
+        return "restart the VM, and free it once that proves it off"
+    why = why_not_at_once(action.pod, dead.known) or "it is terminating"
+    return f"free it only once it is proved off, since {why}"
+
+
+def with_news(before: Failover, after: Failover, now: datetime) -> Failover:
+    """Tells of each pod whose record has changed between the two."""
+    old = {fate.uid: fate for fate in before.pods}
+
+    def became(*states: str) -> list[PodFate]:
+        fates = (fate for fate in after.pods if fate.state in states)
+        return [f for f in fates if f.uid not in old or old[f.uid].state != f.state]
+
+    refused = [f for f in after.pods if f.refusal and not (f.uid in old and old[f.uid].refusal)]
+    if done := became("evicted", "deleted"):
+        first = not any(fate.state in ("evicted", "deleted") for fate in before.pods)
+        after = _with_removals(after, done, now, first=first)
+    if refused:
+        advice = (
+            "They stay until Kubernetes deletes them, which takes 5 min. Lift what refused, or "
+            "delete them yourself. If a right is missing, run "
+            "`azd env set NODEMEND_ALLOW_DELETE_PODS true`, then `azd provision`."
+        )
+        lines = [f"{fate.pod} ({fate.refusal})" for fate in refused]
+        after = _naming(after, now, Reason.FAILOVER_REFUSED, "Could not remove", lines, advice, 3)
+    if lost := became("lost"):
+        advice = "Start again, or restore, what these pods held."
+        lines = [f"{fate.pod} ({fate.detail})" for fate in lost]
+        heading = "Kubernetes has deleted these, which failover had left"
+        after = _naming(after, now, Reason.PODS_LOST, f"{heading}:", lines, advice)
+    return after
+
+
+def _with_removals(
+    failover: Failover, done: Sequence[PodFate], now: datetime, *, first: bool
+) -> Failover:
+    evicted = [fate.pod for fate in done if fate.state == "evicted"]
+    deleted = [f"{fate.pod} ({fate.detail})" for fate in done if fate.state == "deleted"]
+    sentences = [f"Evicted {listing(evicted, 10)}, so that others start."] if evicted else []
+    if deleted:
+        sentences.append(f"Deleted, since its eviction was refused: {listing(deleted, 3)}.")
+    advice = "Check that their replacements become Ready." if deleted else ""
+    advice = f"{advice} {_what_is_left(failover)}".strip() or "Nothing."
+    severity: Severity | None = "warning" if first or deleted else None
+    failover = failover.noted(now, Reason.PODS_FAILED_OVER, " ".join(sentences), severity, advice)
+    return _naming(failover, now, Reason.PODS_DELETED, "Also deleted:", deleted[3:], "", 3)
+
+
+def with_taint(failover: Failover, dead: DeadNode | None, taint: Taint, now: datetime) -> Failover:
+    """Records that the taint is on the node. `dead` is None if whoever added it has died."""
+    failover = replace(failover, proof=failover.proving, proving=None)
+    usual = taint.effect == OUT_OF_SERVICE.effect
+    pods = dead.to(Do.REPLACE, Do.FREE) if dead else []
+    freed = [pod.label for pod in pods if usual or pod.terminating]
+    message = f"{failover.proof} So its pods cannot be running. Added the out-of-service taint"
+    message += "" if usual else f" with the effect {taint.effect}, so that some pods can stay"
+    message += f". It frees {listing(freed, 15)}." if freed else "."
+    kept = [action for action in dead.plan if action.is_kept] if dead else []
+    advice = _what_is_left(failover) or (
+        "Nothing." if usual else "If the node will not come back, delete the pods that were left."
+    )
+    failover = failover.noted(
+        now, Reason.NODE_OUT_OF_SERVICE, message, "warning", f"{advice} {_LIFTED}"
+    )
+    lines = [f"{action.pod.label} ({_WHY_LEFT[action.why]})" for action in kept]
+    return _naming(failover, now, Reason.PODS_SPARED, "Left to Kubernetes:", lines, "")
+
+
+def with_refused_taint(failover: Failover, error: str, now: datetime) -> Failover:
+    failover = replace(failover, proving=None)
+    if failover.taint_refused:
+        return failover
+    message = f"Its pods are proved off, but the out-of-service taint was refused. {error}"
+    advice = (
+        "They stay on the dead node, and each scan tries again. Allow nodemend to taint nodes, or "
+        "stop the VM, whereupon AKS adds the taint."
+    )
+    failover = replace(failover, taint_refused=True)
+    return failover.noted(now, Reason.FAILOVER_REFUSED, message, "warning", advice)
+
+
+def with_refused_read(failover: Failover, error: str, now: datetime) -> Failover:
+    if failover.read_refused:
+        return failover
+    message = f"Pods whose controller cannot be read are not replaced without proof. {error}"
+    advice = "Run `azd provision`, which grants the right to read it."
+    failover = replace(failover, read_refused=True)
+    return failover.noted(now, Reason.FAILOVER_REFUSED, message, "warning", advice)
+
+
+def _what_is_left(failover: Failover) -> str:
+    """Gives advice on the pods that were refused or lost, or may yet be lost, if there are any."""
+    headings = {
+        "refused": "These could not be removed",
+        "lost": "Restore what these held",
+        "at_risk": "Unless the node comes back, these lose their data or do not start again",
+    }
+    sentences = [
+        f"{heading}: {listing(pods)}."
+        for state, heading in headings.items()
+        if (pods := [fate.pod for fate in failover.pods if fate.state == state])
+    ]
+    if failover.read_refused or (failover.taint_refused and not failover.proof):
+        sentences.append("Something was refused; `nodemend history` says what.")
+    return " ".join(sentences)
+
+
+def _naming(
+    failover: Failover,
+    now: datetime,
+    reason: Reason,
+    heading: str,
+    lines: Sequence[str],
+    advice: str,
+    per_entry: int = _PER_ENTRY,
+) -> Failover:
+    """Names every one of these pods in the timeline. With `advice`, the first entry is an alert."""
+    for number, some in enumerate(batched(lines, per_entry, strict=False)):
+        more = len(lines) - per_entry if number == 0 else 0
+        rest = f" The timeline names {more} more." if more > 0 else ""
+        severity: Severity | None = "warning" if advice and number == 0 else None
+        message = f"{heading} {', '.join(some)}.{rest}"
+        failover = failover.noted(now, reason, message, severity, advice if severity else "")
+    return failover

@@ -1,0 +1,71 @@
+"""Takes pods off a dead node, and records what came of each request."""
+
+from collections.abc import Sequence
+
+from repair.failover import failover_words, pod_fates
+from shared.model.errors import Refused
+from shared.model.incidents import Failover
+from shared.model.models import Eviction, Pod
+from shared.model.text import plain
+from shared.services import Services
+from shared.storage import journal
+from shared.table.transaction import Transaction
+
+_WITHIN = 15.0
+_BUDGETS = ("budget", "several_budgets")
+
+
+def remove(
+    services: Services,
+    tx: Transaction,
+    stored: Failover | None,
+    failover: Failover,
+    pods: Sequence[Pod],
+    *,
+    proved_off: bool,
+) -> None:
+    """Evicts the pods, and deletes one that its budget will not let go.
+
+    A budget guards Ready pods, and on a dead node there are none. A pod that is `proved_off` is
+    deleted whatever refuses, as the usual taint would have it deleted.
+    """
+    kube, now = services.kube(failover.cluster_id), services.now()
+    for pod in pods:
+        failover = pod_fates.with_state(failover, pod, "evicting", now)
+    failover = before = journal.record(services, tx, stored, failover)
+    answers = kube.evict([(pod, max(1, pod.grace)) for pod in pods], _WITHIN)
+    to_delete, now = {}, services.now()
+    for pod, answer in zip(pods, answers, strict=True):
+        if answer.outcome == "accepted":
+            failover = pod_fates.with_state(failover, pod, "evicted", now)
+        elif answer.outcome == "gone":
+            failover = pod_fates.without(failover, [pod])
+        elif answer.outcome in _BUDGETS or proved_off:
+            to_delete[pod.uid] = why = _why_refused(answer)
+            failover = pod_fates.with_state(failover, pod, "deleting", now, why)
+        else:
+            failover = pod_fates.with_state(failover, pod, "refused", now, "", _why_refused(answer))
+    if to_delete:
+        # Only the intent is stored here. If we die now, the next scan tells of all that was done.
+        intent = before
+        for pod in (pod for pod in pods if pod.uid in to_delete):
+            intent = pod_fates.with_state(intent, pod, "deleting", now, to_delete[pod.uid])
+        before = journal.record(services, tx, before, intent)
+    for pod in (pod for pod in pods if pod.uid in to_delete):
+        try:
+            kube.delete_pod(pod, max(1, pod.grace))
+        except Refused as error:
+            failover = pod_fates.with_state(
+                failover, pod, "refused", now, "", plain(str(error), 200)
+            )
+        else:
+            failover = pod_fates.with_state(failover, pod, "deleted", now, to_delete[pod.uid])
+    journal.record(services, tx, before, failover_words.with_news(before, failover, services.now()))
+
+
+def _why_refused(answer: Eviction) -> str:
+    if answer.outcome == "several_budgets":
+        return "past its budgets, of which it has several"
+    if answer.outcome == "budget":
+        return f"past its budget: {answer.detail}".removesuffix(": ")
+    return answer.detail or answer.outcome

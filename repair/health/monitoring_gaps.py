@@ -1,0 +1,74 @@
+"""Time in which a node could not be seen, or could not report, is no evidence against it. Pure."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+
+from shared.model.copying import replace
+from shared.model.models import Node
+from shared.model.records import Fault, MonitoringGap, Snapshot
+from shared.policy.schema import MINUTE, Health, Policy, Rules
+
+#: A kubelet renews its Lease every 10 s, and the Lease lasts this long.
+STALE = timedelta(seconds=40)
+_KEPT_FOR = timedelta(days=1)
+_MOST = 30
+
+
+def longest_gap(policy: Policy) -> timedelta:
+    """Between two scans that still count as unbroken sight: one late or lost tick."""
+    return max(2.5 * policy.app.scan_every, MINUTE)
+
+
+def since_last_scan(last: Snapshot | None, policy: Policy, now: datetime) -> MonitoringGap | None:
+    if last and last.stopped:
+        return MonitoringGap(last.tried, now)
+    if last and last.at and (last.error or now - last.at > longest_gap(policy)):
+        return MonitoringGap(last.at, now)
+    return None
+
+
+def most_cannot_report(nodes: Iterable[Node], rules: Rules, now: datetime) -> MonitoringGap | None:
+    """Most Leases have just gone stale. If that lasts, it is for the breaker to judge."""
+    recent = [
+        node.lease_renewed
+        for node in nodes
+        if node.lease_renewed
+        and now - node.lease_renewed < STALE + rules.guards.shared_fault_within
+    ]
+    stale = [renewed for renewed in recent if now - renewed > STALE]
+    return MonitoringGap(min(stale), now) if len(stale) > max(1, len(recent) / 2) else None
+
+
+def merged(*gaps: MonitoringGap | None) -> tuple[MonitoringGap, ...]:
+    joined: list[MonitoringGap] = []
+    for gap in sorted(filter(None, gaps), key=lambda gap: gap.start):
+        if joined and gap.start <= joined[-1].end:
+            joined[-1] = MonitoringGap(joined[-1].start, max(joined[-1].end, gap.end))
+        else:
+            joined.append(gap)
+    return tuple(gap for gap in joined[-_MOST:] if joined[-1].end - gap.end < _KEPT_FOR)
+
+
+def seen_for(start: datetime, length: timedelta, gaps: Sequence[MonitoringGap]) -> datetime:
+    """When `length` of time with sight has passed since `start`."""
+    end = start + length
+    for gap in gaps:
+        if gap.start < end and gap.end > start:
+            end += gap.end - max(gap.start, start)
+    return end
+
+
+def reports_due(gaps: Sequence[MonitoringGap], rules: Health) -> datetime | None:
+    """By when every kubelet that can will have reported."""
+    return gaps[-1].end + rules.report_within if gaps else None
+
+
+def explains(time: datetime, gaps: Sequence[MonitoringGap], rules: Health) -> bool:
+    return any(gap.start <= time <= gap.end + rules.report_within for gap in gaps)
+
+
+def postponed(fault: Fault | None, gaps: Sequence[MonitoringGap], rules: Health) -> Fault | None:
+    if fault is None or fault.kind == "flapping" or not gaps:
+        return fault
+    start = fault.since - rules.silent_after if fault.kind == "silent" else fault.since
+    return replace(fault, due=seen_for(start, fault.due - start, gaps))

@@ -1,0 +1,258 @@
+"""Is this node unhealthy, and since when? Pure: a node and its history in, a new history out."""
+
+from collections.abc import Container, Sequence
+from datetime import datetime, timedelta
+
+from repair.health import monitoring_gaps
+from shared.model.copying import replace
+from shared.model.models import REMEDIATOR_TAINT, Node
+from shared.model.notices import CONDITIONS
+from shared.model.reasons import Finding, Hold
+from shared.model.records import Fault, Heartbeat, MonitoringGap, NodeHistory, Symptom
+from shared.model.text import plain
+from shared.model.times import moment, span
+from shared.policy.schema import Health
+
+STALE_TAINT = Finding.STALE_TAINT
+UNREADABLE = Hold.UNREADABLE_NODE
+_CONDITION = "condition:"
+
+
+def heartbeat(
+    node: Node, before: Heartbeat | None, rules: Health, now: datetime
+) -> Heartbeat | None:
+    """None for a node whose heartbeat is recent, or that has no Lease to judge by."""
+    if node.lease_renewed is None or now - node.lease_renewed < rules.silent_after:
+        return None
+    ready = node.conditions.get("Ready")
+    stamp = max(node.lease_renewed, (ready and ready.last_heartbeat_time) or node.lease_renewed)
+    if now - stamp < rules.silent_after:
+        return None
+    if before is None:
+        return Heartbeat(stamp, stamp)
+    return before if before.stamp == stamp else Heartbeat(stamp, now)
+
+
+def is_silent(beat: Heartbeat | None, rules: Health, now: datetime) -> bool:
+    return beat is not None and now - beat.heard >= rules.silent_after
+
+
+def is_quiet(node: Node, sightings: Container[str]) -> bool:
+    """Says whether its heartbeats have stopped, by the word of the control plane or our scans."""
+    return node.status("Ready") == "Unknown" or "silent" in sightings
+
+
+def changed_at(node: Node, condition: str) -> datetime | None:
+    found = node.conditions.get(condition)
+    return found.last_transition_time if found else None
+
+
+def is_steady(node: Node, rules: Health, now: datetime) -> bool:
+    """Ready for so long that it no longer counts as flapping."""
+    since = changed_at(node, "Ready")
+    return node.ready and since is not None and now - since >= rules.flapping.ready_for
+
+
+def is_down_since(node: Node, time: datetime) -> bool:
+    """By the Node's own word."""
+    since = changed_at(node, "Ready")
+    return not node.ready and since is not None and since <= time
+
+
+def observe(
+    node: Node,
+    before: NodeHistory | None,
+    rules: Health,
+    *,
+    now: datetime,
+    last_scan: datetime | None,
+    cured: datetime | None = None,
+    gaps: Sequence[MonitoringGap] = (),
+    confirmed: bool = False,
+) -> NodeHistory | None:
+    """None for a node with nothing worth remembering. `confirmed` takes one check as enough."""
+    if before and before.uid != node.uid:
+        before = _carried_over(node, before)
+    if last_scan and now - last_scan > rules.window:
+        last_scan = None  # it may have recovered and failed again while we were not checking
+    beat = heartbeat(node, before.old_heartbeat if before else None, rules, now)
+    symptoms = _symptoms(node, beat, rules, now)
+    if not (symptoms or beat or before or _blipped(node, None, rules, last_scan)):
+        return None
+
+    before = before or NodeHistory(name=node.name)
+    sightings = {}
+    for name, claimed in symptoms.items():
+        if seen := (before.symptoms.get(name) if last_scan else None):
+            sightings[name] = Symptom(seen.since, min(seen.checks + 1, rules.checks))
+        else:
+            # The node's own time is believed only as far as it fits what we saw.
+            since = min(now, max(claimed, last_scan or claimed))
+            sightings[name] = Symptom(since, rules.checks if confirmed else 1)
+    drops = _drops(node, before, sightings, rules, now, last_scan, cured)
+    drops = tuple(drop for drop in drops if not monitoring_gaps.explains(drop, gaps, rules))
+    if not (sightings or beat or drops):
+        return None
+    history = NodeHistory(
+        name=node.name,
+        pool=node.pool,
+        provider_id=node.provider_id,
+        uid=node.uid,
+        symptoms=sightings,
+        old_heartbeat=beat,
+        drops=drops,
+        registered_again=before.registered_again,
+        silence=before.silence if is_quiet(node, sightings) else None,
+        ready_since=changed_at(node, "Ready") if node.ready else None,
+        fault=monitoring_gaps.postponed(
+            _fault(node, sightings, () if is_steady(node, rules, now) else drops, rules),
+            gaps,
+            rules,
+        ),
+    )
+    alerted = before.alerted
+    if len(drops) < rules.flapping.drops:
+        if not sightings:
+            return history
+        if sightings.keys() == {STALE_TAINT}:  # it is well, so its next fault is news
+            alerted = tuple(told for told in alerted if told == STALE_TAINT)
+    kept = {"vm_status": before.vm_status, "diagnosis": before.diagnosis, "waits": before.waits}
+    return replace(history, **kept, verdict=before.verdict, alerted=alerted)  # type: ignore[arg-type]
+
+
+def while_absent(history: NodeHistory, rules: Health, now: datetime) -> NodeHistory | None:
+    """What is kept of a broken machine whose Node has been deleted."""
+    since = history.absent_since or now
+    if not (history.vm_status and history.vm_status.vm) or now - since >= rules.window:
+        return None
+    return replace(history, absent_since=since, fault=None, verdict=None)
+
+
+def _carried_over(node: Node, before: NodeHistory) -> NodeHistory | None:
+    """To a Node that has registered anew. The fault follows the machine, if that is known."""
+    vm = before.vm_status.vm if before.vm_status else None
+    if not (before.vm_status and vm and node.registered and node.machine in (None, vm.machine)):
+        # Only the wait for AKS goes on, or each of its reimages would start that afresh.
+        waits = {reason: at for reason, at in before.waits.items() if reason == Hold.AKS_REPAIRING}
+        return NodeHistory(name=node.name, waits=waits, registered_again=True)
+    # Azure reuses instance ids, and with them names, so the VM is read again at once.
+    stale = replace(before.vm_status, at=before.vm_status.at - timedelta(days=1))
+    # A new Node waits a moment for its providerID, and is not judged without.
+    sightings = {
+        name: Symptom(seen.since, seen.checks if node.machine else 0)
+        for name, seen in before.symptoms.items()
+    }
+    return replace(
+        before, vm_status=stale, symptoms=sightings, old_heartbeat=None, ready_since=None
+    )
+
+
+def _symptoms(
+    node: Node, beat: Heartbeat | None, rules: Health, now: datetime
+) -> dict[str, datetime]:
+    """What is wrong in this one check, each with the time that the cluster gives for it."""
+    if node.problem:
+        return {UNREADABLE: now}
+    if not node.registered:
+        return {"never_joined": node.created or now}
+    found = {}
+    if not node.ready:
+        found["not_ready"] = changed_at(node, "Ready") or node.created or now
+    if beat and is_silent(beat, rules, now):
+        found["silent"] = beat.heard + rules.silent_after
+    if found:
+        return found  # a dead node's other conditions are stale
+    for name, condition in node.conditions.items():
+        rule = rules.conditions.get(name)
+        if rule and rule.action != "ignore" and condition.status == rule.status:
+            found[_CONDITION + name] = condition.last_transition_time or now
+    theirs = node.has_taint(REMEDIATOR_TAINT) and not (node.mark and node.mark.taint)
+    if theirs and not any(node.status(name) == "True" for name in CONDITIONS):
+        found[STALE_TAINT] = now
+    return found
+
+
+def _blipped(
+    node: Node, known: datetime | None, rules: Health, last_scan: datetime | None
+) -> datetime | None:
+    """When the node came back, if it left Ready and came back between two scans."""
+    back = changed_at(node, "Ready")
+    if not (back and last_scan and node.ready and back != known):
+        return None
+    # The API server keeps whole seconds. A new node's first Ready is no comeback.
+    recent = back > last_scan - timedelta(seconds=1)
+    return back if recent and node.created and back - node.created > rules.window else None
+
+
+def _drops(
+    node: Node,
+    before: NodeHistory,
+    symptoms: dict[str, Symptom],
+    rules: Health,
+    now: datetime,
+    last_scan: datetime | None,
+    cured: datetime | None,
+) -> tuple[datetime, ...]:
+    if rules.flapping.action == "ignore":
+        return ()
+    drops = before.drops
+    if "not_ready" not in before.symptoms:
+        down = symptoms.get("not_ready")
+        if down:
+            drops = (*drops, down.since)
+        elif back := _blipped(node, before.ready_since, rules, last_scan):
+            drops = (*drops, min(back, now))  # not the scan's time: it may have been blind time
+    start = max(now - rules.flapping.window, cured or now - rules.flapping.window)
+    return tuple(drop for drop in drops if drop > start)[-rules.flapping.drops :]
+
+
+def _fault(
+    node: Node, sightings: dict[str, Symptom], drops: tuple[datetime, ...], rules: Health
+) -> Fault | None:
+    faults = [
+        _describe(node, name, seen, rules)
+        for name, seen in sightings.items()
+        if name not in (STALE_TAINT, UNREADABLE)
+    ]
+    if len(drops) >= rules.flapping.drops:
+        faults.append(
+            Fault(
+                kind="flapping",
+                since=drops[0],
+                due=drops[-1],
+                detail=f"has left Ready {len(drops)} times within {span(rules.flapping.window)}",
+                repairable=rules.flapping.action == "repair",
+            )
+        )
+    return min(faults, key=lambda f: (not f.repairable, not f.confirmed, f.due), default=None)
+
+
+def _describe(node: Node, name: str, seen: Symptom, rules: Health) -> Fault:
+    since, text = seen.since, moment(seen.since)
+    fault = Fault(
+        kind="not_ready",
+        since=since,
+        due=since + rules.repair_after,
+        detail=f"has not been Ready since {text}",
+        confirmed=seen.checks >= rules.checks,
+    )
+    if name == "silent":
+        last = moment(since - rules.silent_after)
+        return replace(fault, kind="silent", detail=f"has sent no heartbeat since {last}")
+    if name == "never_joined":
+        due, detail = since + rules.never_joined_after, f"has had a VM but no Node since {text}"
+        return replace(fault, kind="never_joined", due=due, detail=detail)
+    if name.startswith(_CONDITION):
+        condition = node.conditions[name.removeprefix(_CONDITION)]
+        rule = rules.conditions[condition.type]
+        why = f" ({plain(condition.reason, 60)})" if condition.reason else ""
+        return replace(
+            fault,
+            kind="condition",
+            due=since + rule.after,
+            detail=f"has had {condition.type}={rule.status}{why} since {text}",
+            repairable=rule.action == "repair",
+            condition=condition.type,
+            first_step=rule.first_step,
+        )
+    return fault

@@ -1,0 +1,348 @@
+"""One cluster's facts in, a verdict on every node out. Pure; the scan and `explain` share it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from repair.failover import early_restart
+from repair.failover.failover_rules import DeadNode
+from repair.guards import breaker, caps, checks
+from repair.guards.situation import ClusterFacts, Situation, situation
+from repair.health import diagnosis, node_health
+from repair.workflow import ladder
+from shared.model import pools
+from shared.model.copying import replace
+from shared.model.ids import ClusterId
+from shared.model.incidents import Drain, Failover, Repair, incident_id
+from shared.model.models import Cluster, Node, NodeEvent, Verdict
+from shared.model.reasons import Finding, Hold
+from shared.model.records import (
+    WHOLE_CLUSTER,
+    Breaker,
+    Fault,
+    Handover,
+    Ledger,
+    MonitoringGap,
+    NodeHistory,
+    Pause,
+    Snapshot,
+)
+from shared.model.steps import VmKind
+from shared.model.times import moment
+from shared.policy.schema import Policy, Rules
+
+HEALTHY = Verdict("none", Finding.HEALTHY, "The node is healthy.")
+_MOST_MARKED = 1000
+_LEFT_ALONE = {VmKind.VIRTUAL: Finding.VIRTUAL_NODE, VmKind.HOSTED: Finding.HOSTED_NODE}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    policy: Policy
+    now: datetime
+    nodes: Sequence[Node]
+    #: By node name, already brought up to date by `health.observe`.
+    histories: Mapping[str, NodeHistory]
+    #: An id for a live cluster. For a file, a name to pick overrides by, and no caps apply.
+    cluster_id: ClusterId | str | None = None
+    cluster: Cluster | None = None
+    before: Snapshot | None = None
+    ledger: Ledger = field(default_factory=Ledger)
+    repairs: Mapping[str, Repair] = field(default_factory=dict)
+    unread_repairs: Mapping[str, str] = field(default_factory=dict)
+    drains: Sequence[Drain] = ()
+    handovers: Mapping[str, Handover] = field(default_factory=dict)
+    pauses: Sequence[Pause] = ()
+    aks_events: Sequence[NodeEvent] = ()
+    unreadable: Sequence[str] = ()
+    #: By node, a row of its own that cannot be read.
+    bad_rows: Mapping[str, str] = field(default_factory=dict)
+    gaps: tuple[MonitoringGap, ...] = ()
+    #: By name, where workloads.failover is on.
+    dead: Mapping[str, DeadNode] = field(default_factory=dict)
+    failovers: Mapping[str, Failover] = field(default_factory=dict)
+
+    def rules(self, pool: str | None = None) -> Rules:
+        return self.policy.rules(self.cluster_id, pool)
+
+    def node(self, name: str) -> Node:
+        return next(node for node in self.nodes if node.name == name)
+
+    def repair_of(self, node: Node) -> Repair | None:
+        repair = self.repairs.get(node.machine.key) if node.machine and self.repairs else None
+        return repair if repair and repair.node == node.name else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assessment:
+    snapshot: Snapshot
+    histories: dict[str, NodeHistory]
+    #: Repairs that are due and allowed, longest-broken first. In observe mode none is started.
+    due: list[Repair]
+    #: The dead nodes whose pods no guard keeps from being replaced.
+    may_fail_over: frozenset[str]
+    #: Virtual and hosted nodes that are unwell. They have no history, so nothing alerts on them.
+    left_alone: Mapping[str, Verdict] = field(default_factory=dict)
+
+    def verdict(self, node: str) -> Verdict:
+        history = self.histories.get(node)
+        return (history and history.verdict) or self.left_alone.get(node, HEALTHY)
+
+
+def assess_file(
+    nodes: Sequence[Node], policy: Policy, now: datetime, cluster: str | None = None
+) -> Assessment:
+    """With no history, the one check counts as confirmed and the nodes' own times are believed."""
+    histories = {}
+    for node in nodes:
+        rules = policy.rules(cluster, node.pool).health
+        if history := node_health.observe(
+            node, None, rules, now=now, last_scan=None, confirmed=True
+        ):
+            histories[node.name] = history
+    return assess(
+        Facts(policy=policy, now=now, nodes=nodes, histories=histories, cluster_id=cluster)
+    )
+
+
+def assess(facts: Facts) -> Assessment:
+    histories, left_alone = _set_aside(facts)
+    troubled = []
+    for node in facts.nodes:
+        if (history := histories.get(node.name)) and history.fault:
+            found = diagnosis.diagnose(node, history.fault, history.vm_status, history.diagnosis)
+            histories[node.name] = replace(history, diagnosis=found)
+            troubled.append((history.fault.since, node.name, node))
+    snapshot = _snapshot(facts, histories)
+
+    due: list[Repair] = []
+    for _, name, node in sorted(troubled, key=lambda item: item[:2]):
+        histories[name], repair = _judge(node, histories[name], snapshot, facts)
+        if repair:
+            due.append(repair)
+        if repair and facts.rules(node.pool).mode == "enforce":
+            ledger = caps.with_start(facts.ledger, repair, facts.policy)
+            facts = replace(facts, ledger=ledger, repairs={**facts.repairs, repair.key: repair})
+    for name, history in histories.items():
+        if history.verdict and not history.fault:
+            histories[name] = replace(history, verdict=None)
+    for node in facts.nodes:
+        if node.problem and node.name in histories:
+            message = f"Its Node cannot be read, so it is passed over. {node.problem}"
+            verdict = checks.hold(Hold.UNREADABLE_NODE, message)
+            histories[node.name] = replace(histories[node.name], verdict=verdict)
+    free = _judge_failovers(histories, snapshot, facts)
+    return Assessment(
+        snapshot=snapshot, histories=histories, due=due, may_fail_over=free, left_alone=left_alone
+    )
+
+
+def _set_aside(facts: Facts) -> tuple[dict[str, NodeHistory], dict[str, Verdict]]:
+    """The histories without those of virtual and hosted nodes, and the verdicts on these."""
+    histories, verdicts = dict(facts.histories), {}
+    for node in facts.nodes:
+        if node.name in histories and (kind := node.vm_kind).left_alone:
+            fault = histories.pop(node.name).fault
+            if fault:
+                message = f"{diagnosis.describe(fault, None)} {pools.LEFT_ALONE[kind]}"
+                verdicts[node.name] = Verdict("none", _LEFT_ALONE[kind], message)
+    return histories, verdicts
+
+
+def _judge_failovers(
+    histories: dict[str, NodeHistory], snapshot: Snapshot, facts: Facts
+) -> frozenset[str]:
+    """Gives the nodes that no guard holds. A verdict to wait gains what holds the failover."""
+    free = set()
+    for name, dead in facts.dead.items():
+        history = histories.get(name)
+        if not (history and history.fault and history.verdict) or name in facts.bad_rows:
+            continue
+        if not (held := checks.holds_failover(_situation(dead.node, history, snapshot, facts))):
+            free.add(name)
+        if history.verdict.action != "wait" or facts.now < dead.due:
+            continue
+        message = history.verdict.message
+        if held and dead.replaceable(facts.now):
+            message += f" Its pods are not failed over. {held.message}"
+        if early_restart.would_help(dead) and (
+            why := early_restart.objection(dead, history.vm_status)
+        ):
+            message += f" Its restart is not brought forward: {why}."
+        histories[name] = replace(history, verdict=replace(history.verdict, message=message))
+    return frozenset(free)
+
+
+def _snapshot(facts: Facts, histories: Mapping[str, NodeHistory]) -> Snapshot:
+    nodes: Counter[str] = Counter()
+    unhealthy = []
+    for node in facts.nodes:
+        rules, history = facts.rules(node.pool), histories.get(node.name)
+        reading = history.vm_status if history else None
+        if (
+            node.problem
+            or (node.machine is None and node.vm_kind.left_alone)
+            or checks.exemption(node, rules)
+            or checks.is_out_of_service(node, facts.cluster, reading)
+        ):
+            continue
+        nodes[node.pool] += 1
+        if history and _counts_as_unhealthy(node, history, facts):
+            unhealthy.append((node, history))
+
+    bad = Counter(node.pool for node, _ in unhealthy)
+    before = facts.before.breakers if facts.before else {}
+
+    def update(scope: str, rules: Rules, total: int, broken: int) -> Breaker:
+        return breaker.update(
+            before.get(scope), nodes=total, unhealthy=broken, rules=rules.guards, now=facts.now
+        )
+
+    breakers = {pool: update(pool, facts.rules(pool), nodes[pool], bad[pool]) for pool in nodes}
+    breakers[WHOLE_CLUSTER] = update(WHOLE_CLUSTER, facts.rules(), nodes.total(), bad.total())
+    claims = Counter(node.machine for node in facts.nodes)
+    shared = diagnosis.shared_faults(unhealthy, facts.before, facts.cluster, facts.rules().guards)
+    names = (node.name for node, _ in unhealthy)
+    return Snapshot(
+        at=facts.now,
+        tried=facts.now,
+        mode=facts.rules().mode,
+        nodes=sum(node.registered for node in facts.nodes),
+        breakers=breakers,
+        duplicates=tuple(machine.key for machine, n in claims.items() if machine and n > 1),
+        monitoring_gaps=facts.gaps,
+        shared_faults=shared,
+        left_behind=diagnosis.left_behind(names, facts.before, shared, facts.now),
+        marked=_marked(facts),
+        standing=facts.before.standing if facts.before else {},
+    )
+
+
+def _marked(facts: Facts) -> tuple[str, ...]:
+    """As many as fit in the row. Those that the sweep can uncordon come first."""
+    marked = sorted((node for node in facts.nodes if node.mark), key=lambda node: not node.ready)
+    return tuple(node.name for node in marked[:_MOST_MARKED])
+
+
+def _counts_as_unhealthy(node: Node, history: NodeHistory, facts: Facts) -> bool:
+    fault = history.fault
+    if not (fault and fault.repairable):
+        return False
+    waited = facts.now - facts.rules(node.pool).health.repair_after
+    # Its checks start again when its row is mended or deleted, and its peers' do not.
+    if not (fault.confirmed or node_health.is_down_since(node, waited)):
+        return False
+    # Every new node is NotReady at first, and a scale-up is no mass failure.
+    young = node.created and node.created > waited
+    return not young or facts.now >= fault.due or facts.repair_of(node) is not None
+
+
+def _judge(
+    node: Node, history: NodeHistory, snapshot: Snapshot, facts: Facts
+) -> tuple[NodeHistory, Repair | None]:
+    fault, rules = history.fault, facts.rules(node.pool)
+    assert fault
+    vm = history.vm_status.vm if history.vm_status else None
+    cause = diagnosis.describe(fault, history.diagnosis, vm)
+    steps = pools.under_lockdown(ladder.steps(rules, fault, node, vm), facts.cluster)
+    if running := facts.repair_of(node):
+        verdict = Verdict(
+            "repair", Finding.REPAIR_RUNNING, f"{cause} {running.id} is running.", steps
+        )
+        return replace(history, verdict=verdict), None
+    if problem := facts.bad_rows.get(node.name):
+        verdict = checks.hold(Hold.UNREADABLE, f"{cause} A guard cannot be checked. {problem}")
+        return replace(history, verdict=verdict), None
+    if not fault.confirmed or facts.now < fault.due:
+        return replace(history, verdict=_not_due(node, fault, cause, facts)), None
+
+    around = _situation(node, history, snapshot, facts)
+    hold, waits = checks.check(around)
+    live = facts.cluster_id if isinstance(facts.cluster_id, ClusterId) else None
+    if live and not hold:
+        hold = _claimed(node, facts) or caps.check(
+            around, facts.ledger, facts.repairs.values(), facts.drains
+        )
+    if hold:
+        verdict = replace(hold, message=f"{cause} {hold.message}")
+        return replace(history, waits=waits, verdict=verdict), None
+    cause += checks.outwaited(around)
+    plan = ", then ".join((*steps, "ask a person"))
+    verdict = Verdict("repair", Finding(fault.kind), f"{cause} The plan: {plan}.", steps)
+    history = replace(history, waits=waits, verdict=in_mode(verdict, rules) if live else verdict)
+    if not (live and vm):
+        return history, None
+    return history, Repair(
+        id=incident_id("repair", live, node.name, facts.now),
+        cluster=str(live),
+        node=node.name,
+        pool=node.pool,
+        machine=vm.machine,
+        vm_id=vm.vm_id,
+        opened=facts.now,
+        cause=cause,
+        fault=fault,
+        old_heartbeat=history.old_heartbeat,
+        waits=waits,
+    )
+
+
+def _not_due(node: Node, fault: Fault, cause: str, facts: Facts) -> Verdict:
+    # A node that was Ready for a moment has a new fault, yet no repair will follow.
+    if node.machine and (handover := facts.handovers.get(node.machine.key)):
+        message = f"{cause} It is with a person since {handover.incident}, so no repair is due."
+        return checks.hold(Hold.HANDED_OVER, message)
+    if not fault.confirmed:
+        scans = facts.rules(node.pool).health.checks
+        message = f"{cause} It takes {scans} scans in a row (health.checks)."
+        return Verdict("wait", Finding.UNCONFIRMED, message)
+    what = "A repair" if fault.repairable else "An alert"
+    message = f"{cause} {what} is due at {moment(fault.due)}."
+    return Verdict("wait", Finding.NOT_DUE, message, (), fault.due)
+
+
+def in_mode(verdict: Verdict, rules: Rules) -> Verdict:
+    if (
+        rules.mode == "enforce"
+        or verdict.action != "repair"
+        or verdict.reason == Finding.REPAIR_RUNNING
+    ):
+        return verdict
+    return replace(
+        verdict, message=f"{verdict.message} Its mode is observe, so none of that is done."
+    )
+
+
+def _claimed(node: Node, facts: Facts) -> Verdict | None:
+    if other := (facts.repairs.get(node.machine.key) if node.machine else None):
+        return checks.hold(Hold.DUPLICATE_VM, f"Its VM is being repaired as node {other.node}.")
+    return None
+
+
+def _for_guards(facts: Facts, snapshot: Snapshot) -> ClusterFacts:
+    return ClusterFacts(
+        cluster_id=facts.cluster_id,
+        cluster=facts.cluster,
+        snapshot=snapshot,
+        aks_events=facts.aks_events,
+        pauses=facts.pauses,
+        handovers=facts.handovers,
+        repairs=list(facts.repairs.values()),
+        unread_repairs=facts.unread_repairs,
+        unreadable=facts.unreadable,
+    )
+
+
+def _situation(node: Node, history: NodeHistory, snapshot: Snapshot, facts: Facts) -> Situation:
+    assert history.fault
+    return situation(
+        _for_guards(facts, snapshot),
+        facts.policy,
+        node=node,
+        fault=history.fault,
+        vm_status=history.vm_status,
+        waits=history.waits,
+        running=None,
+        now=facts.now,
+    )

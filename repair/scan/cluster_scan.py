@@ -1,0 +1,220 @@
+"""One scan of one cluster: assess it, store what changed, and start the repairs that are due."""
+
+from contextlib import suppress
+from datetime import datetime
+
+from repair.guards import caps
+from repair.health import node_health
+from repair.scan import holds, observe_mode, outage_reads, outage_rules, scan_alerts
+from repair.scan.assess import Assessment, Facts, assess
+from repair.scan.dead_nodes import fail_over
+from repair.scan.facts import Stopped, gather
+from repair.scan.quiet_nodes import with_quiet_nodes
+from repair.workflow import starts
+from shared import telemetry
+from shared.alerts.troubles import isolated
+from shared.durable import runs
+from shared.durable.runs import Engine
+from shared.model.copying import replace
+from shared.model.errors import Conflict, Unavailable
+from shared.model.ids import ClusterId, digest
+from shared.model.incidents import REPAIRS, Entry, Repair
+from shared.model.models import Node
+from shared.model.outages import Outage, place_of
+from shared.model.reasons import Reason
+from shared.model.records import (
+    HANDOVERS,
+    HISTORIES,
+    LEDGER,
+    SNAPSHOT,
+    WHOLE_CLUSTER,
+    Ledger,
+    NodeHistory,
+    Snapshot,
+)
+from shared.services import Services
+from shared.storage import journal
+from shared.storage.addresses import remember_address
+from shared.table.transaction import Transaction
+
+#: In a mass failure the summary alert says it all; the API server has troubles enough.
+_MOST_EVENTS = 20
+
+
+def scan(services: Services, client: Engine, cluster: ClusterId) -> None:
+    began, tx = services.now(), services.begin(cluster)
+    try:
+        facts, stored = gather(services, tx, cluster)
+    except Stopped:
+        _record_stop(services, tx, cluster, began)
+        telemetry.log(
+            "scan", cluster, id=cluster, nodes=0, unhealthy=0, breaker_open=False, seconds=0
+        )
+        return
+    except Unavailable as error:
+        _record_failure(services, tx, cluster, str(error))
+        return
+    found = assess(facts)
+    found = replace(found, snapshot=with_quiet_nodes(found.snapshot, found.histories, facts))
+    with isolated(services, cluster, "address"):
+        remember_address(services, cluster)
+    # Losing a race with another scan only defers work to the next.
+    with suppress(Conflict):
+        _store(services, tx, cluster, facts, stored, found)
+        fail_over(services, cluster, facts, found)
+        ledger = facts.ledger
+        for repair in found.due:
+            if facts.rules(repair.pool).mode == "enforce":
+                with isolated(services, cluster, "repair_start", repair.node):
+                    ledger = _start(
+                        services, client, ledger, repair, facts.node(repair.node), found
+                    )
+    _report(cluster, found.snapshot, (services.now() - began).total_seconds())
+
+
+def _record_stop(services: Services, tx: Transaction, cluster: ClusterId, now: datetime) -> None:
+    before = tx.get(SNAPSHOT)
+    if not (before and before.stopped):
+        for key, history in tx.all(HISTORIES).items():
+            if history.outage:
+                _file(tx, outage_rules.with_its_cluster(history.outage, now))
+                tx.put(HISTORIES, key, replace(history, outage=None))
+                tx.commit_if_full()
+        if alert := holds.for_stopped_cluster(tx.all(REPAIRS).values(), cluster, now):
+            journal.send(tx, alert)
+    mode = services.policy.rules(cluster).mode
+    tx.put(SNAPSHOT, "", Snapshot(tried=now, stopped=True, mode=mode))
+    tx.commit()
+
+
+def _record_failure(services: Services, tx: Transaction, cluster: ClusterId, error: str) -> None:
+    telemetry.log("scan_failed", cluster, warning=True, error=error)
+    rules = services.policy.rules(cluster)
+    snapshot, due_alerts = scan_alerts.for_failure(
+        tx.get(SNAPSHOT), error, cluster, rules, services.now()
+    )
+    tx.put(SNAPSHOT, "", snapshot)
+    for alert in due_alerts:
+        journal.send(tx, alert)
+    tx.commit()
+
+
+def _store(
+    services: Services,
+    tx: Transaction,
+    cluster: ClusterId,
+    facts: Facts,
+    stored: dict[str, NodeHistory],
+    found: Assessment,
+) -> None:
+    unreadable = tx.unreadable(HISTORIES)
+    observed = observe_mode.would_repair(services, facts, found)
+    histories, ended = outage_reads.follow(services, cluster, facts, stored, found)
+    snapshot, summaries = scan_alerts.for_cluster(
+        replace(found, histories=histories), facts, cluster
+    )
+    told = holds.tell(histories, snapshot, facts, cluster)
+    # Before the nodes are marked as told, which may take several transactions.
+    for summary in told.summaries:
+        journal.send(tx, summary)
+    for name in sorted(stored.keys() | histories.keys()):
+        history = told.histories.get(name)
+        if digest(name) in unreadable:
+            continue
+        if name in ended:
+            _file(tx, ended[name])
+        if name in told.alerts:
+            journal.send(tx, told.alerts[name])
+        if history:
+            rules = facts.rules(history.pool)
+            history, alert = scan_alerts.for_node(history, cluster, rules, facts.now)
+            if alert:
+                journal.send(tx, alert)
+            if name in observed:
+                journal.stage(tx, None, observed[name])
+                history = replace(history, alerted=(*history.alerted, observe_mode.OBSERVED))
+        tx.put(HISTORIES, digest(name), history)
+        tx.commit_if_full()
+    _end_handovers(tx, facts, found)
+    for summary in summaries:
+        journal.send(tx, summary)
+    tx.put(SNAPSHOT, "", told.snapshot)
+    tx.commit()
+    for repair in observed.values():
+        journal.announce(services, None, repair)
+    _tell_changes(services, cluster, stored, found)
+
+
+def _file(tx: Transaction, outage: Outage) -> None:
+    tx.put(*place_of(outage), outage)
+
+
+def _end_handovers(tx: Transaction, facts: Facts, found: Assessment) -> None:
+    """A node that has been well for a while is ours again."""
+    for node in facts.nodes if facts.handovers else ():
+        if not (node.machine and node.ready and node.machine.key in facts.handovers):
+            continue
+        if facts.handovers[node.machine.key].cancelled and facts.repair_of(node):
+            continue  # the step that was already sent may yet take it down
+        history, since = found.histories.get(node.name), node_health.changed_at(node, "Ready")
+        steady = not since or facts.now - since >= facts.rules(node.pool).repair.ready_for
+        if steady and not (history and history.fault and history.fault.repairable):
+            tx.put(HANDOVERS, node.machine.key, None)
+            tx.commit_if_full()
+
+
+def _tell_changes(
+    services: Services, cluster: ClusterId, stored: dict[str, NodeHistory], found: Assessment
+) -> None:
+    posted = 0
+    for name, history in found.histories.items():
+        verdict, before = history.verdict, stored[name].verdict if name in stored else None
+        if not verdict or (before and before.reason == verdict.reason):
+            continue
+        what = {"action": verdict.action, "reason": verdict.reason, "message": verdict.message}
+        telemetry.log("verdict", cluster, warning=False, node=name, pool=history.pool, **what)
+        told = name in stored and verdict.reason in stored[name].alerted
+        if verdict.action == "hold" and not told and (posted := posted + 1) <= _MOST_EVENTS:
+            entry = Entry(
+                time=found.snapshot.tried, reason=Reason.REPAIR_HELD, message=verdict.message
+            )
+            journal.post_events(services, cluster, history.pool, name, [entry])
+
+
+def _start(
+    services: Services,
+    client: Engine,
+    assessed: Ledger,
+    repair: Repair,
+    node: Node,
+    found: Assessment,
+) -> Ledger:
+    repair = starts.started(services, repair, node, found.verdict(repair.node).message)
+    tx = services.begin(repair.cluster_id)
+    ledger = tx.get(LEDGER) or Ledger()
+    if not caps.still_allows(assessed, ledger, repair):
+        raise Conflict("Another scan has started a repair.")
+    ledger = caps.with_start(ledger, repair, services.policy)
+    tx.put(LEDGER, "", ledger)
+    journal.record(services, tx, None, repair)
+    runs.start(client, repair)
+    return ledger
+
+
+def _report(cluster: ClusterId, snapshot: Snapshot, seconds: float) -> None:
+    for scope, state in snapshot.breakers.items():
+        name = "cluster" if scope == WHOLE_CLUSTER else f"pool:{scope}"
+        telemetry.BREAKER_OPEN.set(
+            int(bool(state.opened)), {"cluster": cluster.name, "scope": name}
+        )
+        if scope != WHOLE_CLUSTER:
+            telemetry.UNHEALTHY_NODES.set(state.unhealthy, {"cluster": cluster.name, "pool": scope})
+    telemetry.log(
+        "scan",
+        cluster,
+        id=cluster,  # two clusters may have one name
+        nodes=snapshot.nodes,
+        unhealthy=snapshot.breakers[WHOLE_CLUSTER].unhealthy,
+        breaker_open=any(state.opened for state in snapshot.breakers.values()),
+        seconds=round(seconds, 3),
+    )

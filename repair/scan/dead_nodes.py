@@ -1,0 +1,89 @@
+"""A scan's share of failing over: every dead node, and every node that we took out of service."""
+
+from repair.failover import failover_pass, failover_rules, taint
+from repair.failover.failover_rules import OURS, DeadNode
+from repair.guards import checks
+from repair.scan.assess import Assessment, Facts
+from shared.alerts.troubles import isolated
+from shared.model.ids import ClusterId
+from shared.model.models import Node
+from shared.services import Services
+
+
+def fail_over(services: Services, cluster: ClusterId, facts: Facts, found: Assessment) -> None:
+    for name, dead in facts.dead.items():
+        if not _is_cancelled(dead.node, facts):
+            with isolated(services, cluster, "failover", name):
+                _free(services, cluster, dead, facts, found)
+    lifted = set()
+    for node in facts.nodes:
+        if OURS in node.annotations:
+            with isolated(services, cluster, "failover", node.name):
+                if _lift_taint(services, cluster, node, facts):
+                    lifted.add(node.name)
+    nodes = {node.name: node for node in facts.nodes if node.registered} if facts.failovers else {}
+    for key, failover in facts.failovers.items():
+        with isolated(services, cluster, "failover", failover.node):
+            own, handover = nodes.get(failover.node), facts.handovers.get(key)
+            cancelled = handover if own and _is_cancelled(own, facts) else None
+            failover_pass.follow(
+                services,
+                cluster,
+                key,
+                own,
+                cancelled,
+                lifted=failover.node in lifted,
+                back=own is not None and failover_rules.is_back(own, facts.histories.get(own.name)),
+                idle=own is not None and _is_idle(own, facts),
+            )
+
+
+def _lift_taint(services: Services, cluster: ClusterId, node: Node, facts: Facts) -> bool:
+    history = facts.histories.get(node.name)
+    if _is_cancelled(node, facts) or failover_rules.has_outlived_its_proof(node, history):
+        return taint.lift(services, cluster, node, None)
+    if not failover_rules.is_back(node, history):
+        return False
+    if not (failover := facts.failovers.get(node.machine.key if node.machine else "")):
+        return taint.lift(services, cluster, node, None)  # it ended when the pods had gone
+    return taint.lift(services, cluster, node, facts.now - (failover.back_since or facts.now))
+
+
+def _is_idle(node: Node, facts: Facts) -> bool:
+    """Says whether the node's VM is off, and failover has nothing more to do for its pods."""
+    history = facts.histories.get(node.name)
+    if not (history and checks.is_out_of_service(node, facts.cluster, history.vm_status)):
+        return False
+    if not facts.rules(node.pool).workloads.failover:
+        return True
+    if dead := facts.dead.get(node.name):
+        return not dead.has_work
+    return history.silence is not None and history.silence.emptied
+
+
+def _is_cancelled(node: Node, facts: Facts) -> bool:
+    key = node.machine.key if node.machine else ""
+    failover, handover = facts.failovers.get(key), facts.handovers.get(key)
+    history = facts.histories.get(node.name)
+    vm = history.vm_status.vm if history and history.vm_status else None
+    held = handover and handover.cancelled and checks.is_about(handover, vm)
+    return bool(held or (failover and failover.cancelled))
+
+
+def _free(
+    services: Services, cluster: ClusterId, dead: DeadNode, facts: Facts, found: Assessment
+) -> None:
+    node, history = dead.node, found.histories.get(dead.node.name)
+    owned = node.machine and facts.cluster and facts.cluster.owns(node.machine)
+    if not (
+        history and history.fault and owned and taint.may_be_fenced(node, found.snapshot.duplicates)
+    ):
+        return
+    if facts.rules(node.pool).mode == "observe":
+        if node.name in found.may_fail_over:
+            failover_pass.observe(services, cluster, dead, history.fault)
+        return
+    if node.name in found.may_fail_over:
+        with isolated(services, cluster, "failover", node.name):
+            failover_pass.replace_pods(services, cluster, dead, history.fault)
+    taint.fence(services, cluster, dead, history, facts.gaps)

@@ -1,0 +1,274 @@
+"""Gathers one cluster's facts for `assess`. It only reads."""
+
+from contextlib import suppress
+from datetime import datetime
+
+from repair.failover import early_restart, silence, silence_reads
+from repair.guards import caps, checks
+from repair.health import monitoring_gaps, node_health, vm_status
+from repair.scan.assess import Facts
+from shared.alerts.troubles import isolated, tell_of_error
+from shared.model.copying import replace
+from shared.model.errors import Unavailable, Unreadable
+from shared.model.ids import ClusterId, digest
+from shared.model.incidents import DRAINS, FAILOVERS, REPAIRS
+from shared.model.models import Cluster, Node
+from shared.model.records import (
+    HANDOVERS,
+    HISTORIES,
+    INVENTORY,
+    LEDGER,
+    SNAPSHOT,
+    Inventory,
+    Ledger,
+    NodeHistory,
+    VmStatus,
+)
+from shared.services import Services
+from shared.storage.pauses import read_pauses
+from shared.table.transaction import Transaction
+from shared.threads import Threads
+
+#: ARM refills 2,000 VM reads a minute for a whole subscription. The rest wait for the next scan.
+READS_PER_SCAN = 100
+PARALLEL_READS = 8
+#: The VM of a node that is long overdue is read so many times less often.
+_LONG_HELD = 5
+
+
+class Stopped(Exception):
+    """The cluster is stopped, so it has no API server to ask."""
+
+
+def gather(
+    services: Services, tx: Transaction, cluster_id: ClusterId
+) -> tuple[Facts, dict[str, NodeHistory]]:
+    """The facts, and the histories as they are stored."""
+    before = tx.get(SNAPSHOT)
+    cluster, unreadable = None, []
+    try:
+        cluster = services.cluster(cluster_id)
+    except Unavailable as error:
+        unreadable.append(str(error))
+    if cluster and (cluster.stopped or cluster.state in ("starting", "stopping")):
+        raise Stopped
+    # The ledger comes first: whatever changes the rows read after it also changes it.
+    ledger, inventory = Ledger(), Inventory()
+    try:
+        ledger = tx.get(LEDGER) or ledger
+    except Unreadable as error:
+        unreadable.append(str(error))
+    repairs, handovers = tx.all(REPAIRS), tx.all(HANDOVERS)
+    stored = {history.name: history for history in tx.all(HISTORIES).values()}
+    with suppress(Unreadable):  # then no VM is found to lack a Node
+        inventory = tx.get(INVENTORY) or inventory
+    nodes = services.kube(cluster_id).nodes(leases=True)
+    nodes += _unjoined(inventory, nodes)
+    now = services.now()
+
+    gaps = monitoring_gaps.merged(
+        *(before.monitoring_gaps if before else ()),
+        monitoring_gaps.since_last_scan(before, services.policy, now),
+        monitoring_gaps.most_cannot_report(nodes, services.policy.rules(cluster_id), now),
+    )
+    facts = Facts(
+        policy=services.policy,
+        now=now,
+        nodes=nodes,
+        histories={},
+        gaps=gaps,
+        bad_rows=_bad_rows(tx, nodes),
+        failovers=tx.all(FAILOVERS),
+        cluster_id=cluster_id,
+        cluster=cluster,
+        before=before,
+        ledger=ledger,
+        repairs=repairs,
+        unread_repairs=caps.open_among(ledger, tx.unreadable(REPAIRS)),
+        handovers=handovers,
+        unreadable=unreadable,
+    )
+    histories = _histories(services, cluster_id, facts, stored)
+    facts = _with_dead_nodes(services, cluster_id, replace(facts, histories=histories))
+    histories = dict(facts.histories)
+    if cluster:
+        facts = replace(
+            facts, histories=histories | _read_vms(services, cluster_id, cluster, facts)
+        )
+    facts = _with_early_restarts(facts)
+    if facts.dead or any(
+        history.fault and history.fault.due <= now for history in histories.values()
+    ):
+        facts = _with_guard_facts(services, tx, cluster_id, facts)
+    return facts, stored
+
+
+def _bad_rows(tx: Transaction, nodes: list[Node]) -> dict[str, str]:
+    """By node, a row of its own that cannot be read."""
+    bad = tx.unreadable(HISTORIES) | tx.unreadable(HANDOVERS) | tx.unreadable(REPAIRS)
+    return {
+        node.name: str(bad[key])
+        for node in (nodes if bad else ())
+        for key in (digest(node.name), node.machine.key if node.machine else "")
+        if key in bad
+    }
+
+
+def _histories(
+    services: Services, cluster: ClusterId, facts: Facts, stored: dict[str, NodeHistory]
+) -> dict[str, NodeHistory]:
+    cured = {item.machine: item.ended for item in facts.ledger.repairs if item.recovered}
+    histories = {}
+    for node in facts.nodes:
+        try:
+            history = node_health.observe(
+                node,
+                stored.get(node.name),
+                facts.rules(node.pool).health,
+                now=facts.now,
+                last_scan=facts.before.at if facts.before else None,
+                cured=cured.get(node.machine.key) if node.machine and cured else None,
+                gaps=facts.gaps,
+                confirmed=node.name in facts.bad_rows,
+            )
+        except Exception as error:
+            tell_of_error(services, cluster, "health_check", error, node.name)
+            continue
+        if history:
+            histories[node.name] = history
+    for name in stored.keys() - {node.name for node in facts.nodes} if stored else ():
+        if history := node_health.while_absent(
+            stored[name], facts.rules(stored[name].pool).health, facts.now
+        ):
+            histories[name] = history
+    return histories
+
+
+def _with_dead_nodes(services: Services, cluster: ClusterId, facts: Facts) -> Facts:
+    """Watches the quiet nodes for signs of life, and reads the pods of those that are dead."""
+    histories = dict(facts.histories)
+    nodes = [
+        node
+        for node in (facts.nodes if histories else ())
+        if node.name in histories and facts.rules(node.pool).workloads.failover
+        if silence.needs_watching(node, histories[node.name])
+    ]
+    # In a mass failure, each gets its turn within a few scans.
+    nodes = sorted(nodes, key=lambda node: digest(f"{node.name}/{facts.now}"))[:READS_PER_SCAN]
+    dead = {}
+
+    def read(node: Node) -> None:
+        history = histories[node.name]
+        with isolated(services, cluster, "failover", node.name):
+            quiet, found = silence_reads.look_at(services, cluster, node, history, facts.gaps)
+            histories[node.name] = replace(history, silence=quiet)
+            if found:
+                dead[node.name] = found
+
+    with Threads(PARALLEL_READS) as pool:
+        list(pool.map(read, nodes))
+    return replace(facts, histories=histories, dead=dict(sorted(dead.items())))
+
+
+def _with_early_restarts(facts: Facts) -> Facts:
+    """Brings forward each restart that would free a dead node's pods."""
+    histories = dict(facts.histories)
+    for name, dead in facts.dead.items():
+        if (history := histories[name]).fault:
+            rules = facts.rules(dead.node.pool)
+            fault = early_restart.brought_forward(history.fault, dead, history.vm_status, rules)
+            histories[name] = replace(history, fault=fault)
+    return replace(facts, histories=histories)
+
+
+def _unjoined(inventory: Inventory, nodes: list[Node]) -> list[Node]:
+    if not inventory.unjoined:
+        return []
+    machines, names = {node.machine for node in nodes}, {node.name for node in nodes}
+    stand_ins = (vm_status.stand_in(item.vm, item.since) for item in inventory.unjoined)
+    return [node for node in stand_ins if node.machine not in machines and node.name not in names]
+
+
+def _read_vms(
+    services: Services, cluster_id: ClusterId, cluster: Cluster, facts: Facts
+) -> dict[str, NodeHistory]:
+    wanted = [
+        (history.vm_status.at if history.vm_status else history.fault.since, node)
+        for node in facts.nodes
+        if (history := facts.histories.get(node.name))
+        and history.fault
+        and (history.fault.confirmed or history.registered_again)
+        and history.fault.repairable
+        and node.machine
+        and cluster.owns(node.machine)
+        and (_is_failing_over(node, facts) or not checks.exemption(node, facts.rules(node.pool)))
+        and _is_stale(history.vm_status, history.fault.due, node, facts)
+    ]
+    nodes = [node for _, node in sorted(wanted, key=lambda item: item[0])][:READS_PER_SCAN]
+
+    def read(node: Node) -> NodeHistory:
+        assert node.machine
+        history = facts.histories[node.name]
+        assert history.fault
+        try:
+            reading = vm_status.read(
+                services, cluster_id, node.machine, facts.rules(node.pool), history.fault
+            )
+        except Unavailable as error:
+            reading = VmStatus(at=services.now(), error=str(error))
+        except Exception as error:
+            tell_of_error(services, cluster_id, "vm_read", error, node.name)
+            reading = VmStatus(at=services.now(), error="ARM's answer could not be handled.")
+        known = history.vm_status.vm if history.vm_status else None
+        vm = reading.vm
+        if known and vm and (known.vm_id != vm.vm_id or (known.stopped and not vm.stopped)):
+            # A new VM behind the old Node, or one just started, must not answer for the past.
+            return NodeHistory(name=node.name, pool=node.pool, uid=node.uid)
+        if reading.error and history.vm_status and history.vm_status.at < history.fault.since:
+            # It was carried over from an earlier Node, and nothing shows that this is the same VM.
+            return NodeHistory(name=node.name, pool=node.pool, uid=node.uid)
+        return replace(history, vm_status=reading)
+
+    if len(nodes) <= PARALLEL_READS:
+        return {node.name: read(node) for node in nodes}
+    with Threads(PARALLEL_READS) as pool:
+        return {history.name: history for history in pool.map(read, nodes)}
+
+
+def _is_failing_over(node: Node, facts: Facts) -> bool:
+    return node.name in facts.dead or bool(node.machine and node.machine.key in facts.failovers)
+
+
+def _is_stale(reading: VmStatus | None, due: datetime, node: Node, facts: Facts) -> bool:
+    if reading is None:
+        return True
+    if reading.error:
+        return reading.retry_at is None or facts.now >= reading.retry_at
+    # A repair is opened only on what was read since it fell due, and since the last one ended.
+    machine = node.machine.key if node.machine else ""
+    ends = (item.ended for item in facts.ledger.repairs if item.machine == machine and item.ended)
+    dues = (due, facts.dead[node.name].due) if node.name in facts.dead else (due,)
+    outdated = any(reading.at < each <= facts.now for each in dues)
+    outdated = outdated or any(reading.at < end for end in ends)
+    every = facts.rules(node.pool).guards.vm_recheck
+    # Nothing on its VM holds it, so news can only add a hold, which the repair would find itself.
+    if reading.at >= due + every and _is_plain(reading) and not _is_failing_over(node, facts):
+        every *= _LONG_HELD
+    return outdated or facts.now - reading.at >= every
+
+
+def _is_plain(reading: VmStatus) -> bool:
+    vm, events = reading.vm, reading.event or reading.preempted or reading.host_failed
+    return vm is not None and vm.power == "running" and not (vm.busy or events)
+
+
+def _with_guard_facts(
+    services: Services, tx: Transaction, cluster: ClusterId, facts: Facts
+) -> Facts:
+    facts = replace(facts, drains=list(tx.all(DRAINS).values()))
+    try:
+        pauses = read_pauses(services)
+        aks_events = services.kube(cluster).events(source=checks.AKS_REPAIR)
+    except Unavailable as error:
+        return replace(facts, unreadable=[*facts.unreadable, str(error)])
+    return replace(facts, pauses=pauses, aks_events=aks_events)

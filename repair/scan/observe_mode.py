@@ -1,0 +1,75 @@
+"""Observe mode's record of a repair that would have started, with its evidence. It only reads
+the cluster and Azure."""
+
+from contextlib import suppress
+
+from repair.scan.assess import Assessment, Facts
+from repair.workflow import clearance, evidence, ladder, starts
+from shared.alerts.troubles import isolated
+from shared.model.copying import replace
+from shared.model.errors import Unavailable
+from shared.model.incidents import Repair
+from shared.model.models import Node, Verdict
+from shared.model.reasons import Outcome, Reason
+from shared.model.records import EVIDENCE
+from shared.nodes import drain_pass, pass_notes
+from shared.services import Services
+from shared.threads import Threads
+
+#: In `NodeHistory.alerted`.
+OBSERVED = "observed"
+#: Evidence is gathered for this many in one scan, side by side. Any others go without.
+MOST_EVIDENCE = 8
+
+
+def would_repair(services: Services, facts: Facts, found: Assessment) -> dict[str, Repair]:
+    """By node, those that are new. Each is closed already: its node's outage tells the rest."""
+    new = [
+        repair
+        for repair in found.due
+        if facts.rules(repair.pool).mode == "observe"
+        and OBSERVED not in found.histories[repair.node].alerted
+    ]
+    if not new:
+        return {}
+    with Threads(MOST_EVIDENCE) as pool:
+        new[:MOST_EVIDENCE] = pool.map(
+            lambda repair: _with_evidence(services, repair, found.verdict(repair.node)),
+            new[:MOST_EVIDENCE],
+        )
+    return {
+        repair.node: _observed(services, repair, facts.node(repair.node), found) for repair in new
+    }
+
+
+def _with_evidence(services: Services, repair: Repair, verdict: Verdict) -> Repair:
+    if not verdict.steps:
+        return repair
+    with isolated(services, repair.cluster_id, "evidence", repair.node):
+        wanted = replace(repair, evidence_for=verdict.steps[:1])
+        saved = evidence.gather(services, wanted)
+        tx = services.begin(repair.cluster_id)
+        tx.put(EVIDENCE, f"{repair.id}|1", saved)
+        tx.commit()
+        noted = wanted.noted(repair.opened, Reason.EVIDENCE_SAVED, evidence.summary(saved))
+        return replace(noted, clue=saved.clue)
+    return repair
+
+
+def _observed(services: Services, repair: Repair, node: Node, found: Assessment) -> Repair:
+    repair, rules = (
+        starts.with_workloads(services, repair, node),
+        services.policy.rules(repair.cluster_id, repair.pool),
+    )
+    message = found.verdict(repair.node).message
+    if ladder.must_drain(repair, node, rules, repair.opened):
+        with suppress(Unavailable):
+            options = clearance.drain_terms(
+                rules, next(iter(found.verdict(repair.node).steps), None)
+            )
+            would = drain_pass.would_do(services, repair, node, options)
+            repair, pods = pass_notes.observed(repair, would.words, repair.opened, would.blocked)
+            message += f" It would drain the node first.{pods}"
+    advice = "Nothing was changed. Set the mode to enforce to let nodemend act."
+    repair = repair.noted(repair.opened, Reason.REPAIR_OBSERVED, message, "warning", advice)
+    return replace(repair, outcome=Outcome.OBSERVED, closed=repair.opened)

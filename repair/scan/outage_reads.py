@@ -1,0 +1,194 @@
+"""Carries each node's outage from one scan to the next, and reads what that takes.
+
+Every read is best effort and bounded, so that a mass failure costs little more than one node.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+
+from repair.guards import checks
+from repair.scan import outage_rules
+from repair.scan.assess import Assessment, Facts
+from repair.scan.facts import PARALLEL_READS
+from shared.alerts.troubles import isolated
+from shared.model.copying import replace
+from shared.model.errors import Unavailable
+from shared.model.ids import ClusterId, MachineId
+from shared.model.incidents import CLOSED_REPAIRS, Repair
+from shared.model.kinds import newest_first
+from shared.model.models import Node, NodeEvent
+from shared.model.outages import Outage
+from shared.model.records import VM_EVENTS, NodeHistory
+from shared.nodes import downtime_reads
+from shared.services import Services
+from shared.threads import Threads, within
+
+#: In one scan: the nodes whose pods are read, and the VMs of Nodes that have gone.
+READS_PER_SCAN = 20
+#: The workloads of this many outages are followed at once, besides those that were planned.
+MOST_FOLLOWED = 100
+_SECONDS = 3
+
+
+def follow(
+    services: Services,
+    cluster: ClusterId,
+    facts: Facts,
+    stored: Mapping[str, NodeHistory],
+    found: Assessment,
+) -> tuple[dict[str, NodeHistory], dict[str, Outage]]:
+    """The histories with their outages, and by node the outages that are done with."""
+    histories = dict(found.histories)
+    if not (histories or stored):
+        return histories, {}
+    scan = _Scan(services, cluster, facts, found)
+    followed, done = {}, {}
+    for name in sorted(histories.keys() | stored.keys()):
+        before = stored.get(name)
+        outage = before.outage if before else None
+        with isolated(services, cluster, "outage", name):
+            if outage and outage.ended and outage_rules.fault_of(histories.get(name)):
+                done[name], outage = outage_rules.given_up(outage, facts.now), None
+            outage = scan.carry(name, outage, before)
+        if outage:
+            followed[name] = outage
+    with isolated(services, cluster, "outage"):
+        followed |= scan.with_pods(followed)
+        followed |= scan.counted(followed)
+
+    for name, history in histories.items():
+        histories[name] = replace(history, outage=None) if history.outage else history
+    for name, outage in followed.items():
+        if scan.is_done(outage):
+            done[name] = outage_rules.given_up(outage, facts.now)
+        else:
+            history = histories.get(name) or NodeHistory(
+                name=name, pool=outage.pool, uid=stored[name].uid
+            )
+            histories[name] = replace(history, outage=outage)
+    return histories, done
+
+
+class _Scan:
+    def __init__(
+        self, services: Services, cluster: ClusterId, facts: Facts, found: Assessment
+    ) -> None:
+        self._services, self._cluster, self._facts = services, cluster, facts
+        self._histories, self._kube = found.histories, services.kube(cluster)
+        self._nodes = {node.name: node for node in facts.nodes}
+        self._quiet, self._vm_reads = found.snapshot.quiet, 0
+
+    def carry(self, name: str, outage: Outage | None, before: NodeHistory | None) -> Outage | None:
+        node, history, facts = self._nodes.get(name), self._histories.get(name), self._facts
+        if outage and outage.ended:
+            return outage
+        if node is None:
+            return outage and self._without_node(outage, history, before)
+        if history and (fault := outage_rules.fault_of(history)):
+            vm = history.vm_status.vm if history.vm_status else None
+            if outage and vm and outage.vm_id not in ("", vm.vm_id):
+                return self._removed(outage)  # Azure reuses names
+            fresh = not (outage and before and before.fault and before.fault.confirmed)
+            fresh = fresh and not (outage and outage.vm_id)
+            outage = outage or outage_rules.begun(node, fault, facts)
+            return outage and outage_rules.continued(outage, node, history, facts, fresh=fresh)
+        if outage and node.ready and not node.problem:
+            return self._recovered(outage, node)
+        return outage
+
+    def is_done(self, outage: Outage) -> bool:
+        """Its workloads get a while to come back, which they do a little after their node."""
+        patience = self._facts.rules(outage.pool).repair.recover_within
+        waits = any(each.is_followed for each in outage.downtimes or ())
+        return bool(outage.ended and (not waits or self._facts.now - outage.ended >= patience))
+
+    def _recovered(self, outage: Outage, node: Node) -> Outage:
+        actors = outage_rules.Actors(self._repair(outage))
+        if outage_rules.has_rebooted(outage, node, self._facts):
+            actors = replace(actors, aks_events=self._aks_events)
+        if actors.repair:
+            with suppress(Unavailable):
+                known = self._services.begin(self._cluster).get(VM_EVENTS, outage.machine)
+                ends = (
+                    event.ended
+                    for event in (known.events if known else ())
+                    if not event.ours and event.ending == "completed" and event.type != "Freeze"
+                )
+                actors = replace(actors, event_ended=max(filter(None, ends), default=None))
+        return outage_rules.recovered(outage, node, actors, self._facts)
+
+    def _without_node(
+        self, outage: Outage, history: NodeHistory | None, before: NodeHistory | None
+    ) -> Outage:
+        """A reimage deletes a Node too, so its VM is asked for."""
+        outage = replace(outage, missed=outage.missed or self._facts.now)
+        gone = history is None or self._is_gone(outage, before)
+        return self._removed(outage) if gone else outage
+
+    def _is_gone(self, outage: Outage, before: NodeHistory | None) -> bool:
+        machine = MachineId.parse(before.provider_id.removeprefix("azure://")) if before else None
+        self._vm_reads += 1
+        if machine and self._vm_reads <= READS_PER_SCAN:
+            with suppress(Unavailable):
+                vm = within(_SECONDS, "ARM", lambda: self._services.compute.vm(machine))
+                return vm is None or outage.vm_id not in ("", vm.vm_id)
+            self._vm_reads = READS_PER_SCAN
+        return False
+
+    def _removed(self, outage: Outage) -> Outage:
+        repair = self._repair(outage)
+        if outage_rules.is_replacing(repair):
+            return outage
+        return outage_rules.removed(outage, repair, self._facts.now)
+
+    def _repair(self, outage: Outage) -> Repair | None:
+        if running := self._facts.repairs.get(outage.machine):
+            return running
+        if not outage.repair_at:
+            return None
+        started = (each for each in self._facts.ledger.repairs if each.machine == outage.machine)
+        at = max((each.at for each in started if each.at >= outage.began), default=None)
+        tx = self._services.begin(self._cluster)
+        closed = tx.all(CLOSED_REPAIRS, f"{newest_first(at)}|").values() if at else ()
+        return next((each for each in closed if each.key == outage.machine), None)
+
+    @cached_property
+    def _aks_events(self) -> list[NodeEvent]:
+        with suppress(Unavailable):
+            return list(self._facts.aks_events) or within(
+                _SECONDS, "The API server", lambda: self._kube.events(source=checks.AKS_REPAIR)
+            )
+        return []
+
+    def with_pods(self, followed: Mapping[str, Outage]) -> dict[str, Outage]:
+        """Read once, at the start, before Kubernetes evicts them."""
+        room = MOST_FOLLOWED - sum(
+            each.downtimes is not None and not each.planned for each in followed.values()
+        )
+        unread = [
+            outage
+            for name, outage in followed.items()
+            if outage.downtimes is None and not outage.ended and name in self._histories
+        ][: max(0, min(room, READS_PER_SCAN))]
+
+        def read(outage: Outage) -> Outage:
+            with suppress(Unavailable):
+                pods = within(
+                    _SECONDS, "The API server", lambda: self._kube.pods(outage.node, cached=True)
+                )
+                return outage_rules.with_pods(outage, self._histories[outage.node], pods)
+            return outage
+
+        if not unread:
+            return {}
+        with Threads(PARALLEL_READS) as pool:
+            return {outage.node: outage for outage in pool.map(read, unread)}
+
+    def counted(self, followed: Mapping[str, Outage]) -> dict[str, Outage]:
+        records = {name: each.downtimes for name, each in followed.items() if each.downtimes}
+        back = {name: each.ended for name, each in followed.items()}
+        counted = downtime_reads.count(
+            self._kube, records, self._facts.now, quiet=self._quiet, back=back
+        )
+        return {name: replace(followed[name], downtimes=own) for name, own in counted.items()}

@@ -1,0 +1,215 @@
+"""When did a node's outage begin and end, and what ended it? Pure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from repair.failover.failover_rules import dead_since
+from repair.guards import checks
+from repair.health.node_health import changed_at
+from repair.scan.assess import Facts
+from shared.model.copying import replace
+from shared.model.incidents import Attempt, Repair
+from shared.model.models import Node, NodeEvent, Pod
+from shared.model.outages import Downtimes, Outage
+from shared.model.reasons import Finding, Hold, Outcome
+from shared.model.records import Fault, NodeHistory
+from shared.nodes import downtime
+from shared.policy.schema import Rules
+
+#: A Node is born not Ready, with a condition of about its own age.
+_AT_BIRTH = timedelta(seconds=5)
+_MOST_HOLDS = 10
+_AKS_STEPS = ("NodeRebootStart", "NodeReimageStart", "NodeRedeployStart")
+
+
+@dataclass(frozen=True, slots=True)
+class Actors:
+    """Who was at work on a node while it was out."""
+
+    #: The last that was opened for it, running or not.
+    repair: Repair | None
+    aks_events: Sequence[NodeEvent] = ()
+    #: When a platform event last rebooted it.
+    event_ended: datetime | None = None
+
+
+def fault_of(history: NodeHistory | None) -> Fault | None:
+    """The one that puts it out. A Ready node with a problem that only alerts is in service."""
+    return history.fault if history and history.fault and history.fault.repairable else None
+
+
+def begun(node: Node, fault: Fault, facts: Facts) -> Outage | None:
+    rules, changed = facts.rules(node.pool), changed_at(node, "Ready")
+    newborn = node.created and (changed or node.created) - node.created <= _AT_BIRTH
+    if facts.now < fault.due and (not node.registered or (newborn and not node.ready)):
+        return None  # it is still joining
+    # A flapping node's earlier drops were outages of their own.
+    began = fault.due if fault.kind == "flapping" else fault.since
+    if fault.kind == "silent":
+        began -= rules.health.silent_after
+    elif last_heard := dead_since(node, replace(fault, confirmed=True)):
+        began = min(began, last_heard)
+    return Outage(
+        node=node.name,
+        pool=node.pool,
+        began=began,
+        fault=fault.kind,
+        condition=fault.condition,
+        boot_id=node.boot_id,
+    )
+
+
+def continued(
+    outage: Outage, node: Node, history: NodeHistory, facts: Facts, *, fresh: bool
+) -> Outage:
+    """`fresh`: it has only just gone out. What is done to it later does not make that planned."""
+    verdict, repair = history.verdict, facts.repair_of(node)
+    vm = history.vm_status.vm if history.vm_status else None
+    due = verdict and verdict.action == "repair" and verdict.reason != Finding.REPAIR_RUNNING
+    hold = verdict.reason if verdict and verdict.action == "hold" else repair and repair.hold
+    new_hold = [hold] if hold and hold not in outage.holds else []
+    rebooted = outage.boot_id and node.boot_id not in ("", outage.boot_id)
+    return replace(
+        outage,
+        machine=node.machine.key if node.machine else outage.machine,
+        vm_id=outage.vm_id or (vm.vm_id if vm else ""),
+        diagnosis=outage.diagnosis if repair else _diagnosis(outage, history),
+        planned=outage.planned or (fresh and _is_planned(node, history, repair, facts)),
+        mode=facts.rules(node.pool).mode if repair or not outage.repair_at else outage.mode,
+        boot_id=node.boot_id or outage.boot_id,
+        booted=facts.now if rebooted else outage.booted,
+        repair_at=outage.repair_at or (facts.now if due else repair.opened if repair else None),
+        incident=repair.id if repair else outage.incident,
+        holds=(*outage.holds, *new_hold)[:_MOST_HOLDS],
+        downtimes=stopped_pods(outage, history),
+        missed=None,
+    )
+
+
+def _diagnosis(outage: Outage, history: NodeHistory) -> str | None:
+    """The first, since later ones show what was done about it. But Azure's own word comes late."""
+    reading = history.vm_status
+    if reading and reading.preempted:
+        return "evicted"
+    if history.diagnosis == "host_failed":
+        return history.diagnosis
+    if reading and reading.event and not outage.vm_id:
+        return "platform_event"
+    return outage.diagnosis or (None if outage.vm_id else history.diagnosis)
+
+
+def stopped_pods(outage: Outage, history: NodeHistory) -> Downtimes | None:
+    """Notes that the pods of a node that is not Ready are down."""
+    at = _pods_stopped(outage, history)
+    return downtime.stopped(outage.downtimes, at) if outage.downtimes and at else outage.downtimes
+
+
+def with_pods(outage: Outage, history: NodeHistory, pods: Sequence[Pod]) -> Outage:
+    """Begins to follow the workloads of the pods that are on the node."""
+    if at := _pods_stopped(outage, history):
+        return replace(outage, downtimes=downtime.lost(pods, at))
+    return replace(outage, downtimes=downtime.with_pods((), (p for p in pods if p.serving)))
+
+
+def _pods_stopped(outage: Outage, history: NodeHistory) -> datetime | None:
+    if not (down := history.symptoms.get("not_ready") or history.symptoms.get("silent")):
+        return None
+    return outage.began if outage.fault in ("not_ready", "silent") else down.since
+
+
+def _is_planned(node: Node, history: NodeHistory, repair: Repair | None, facts: Facts) -> bool:
+    vm = history.vm_status.vm if history.vm_status else None
+    pool = facts.cluster.pools.get(node.pool) if facts.cluster else None
+    # The shutdown taint is left out: it also marks a VM that powered itself off.
+    scaled_down = node.deleting or node.has_taint("ToBeDeletedByClusterAutoscaler")
+    deallocated = vm and vm.power in ("deallocating", "deallocated")
+    reading = history.vm_status
+    deleted = reading and not reading.error and (vm is None or vm.provisioning == "deleting")
+    evicted = reading and reading.preempted
+    return bool(
+        scaled_down
+        or checks.is_being_maintained(node)
+        or (pool and pool.stopped)
+        or ((deallocated or deleted) and not evicted)
+        or (repair and repair.fault.kind == "requested")
+    )
+
+
+def recovered(outage: Outage, node: Node, actors: Actors, facts: Facts) -> Outage:
+    """For a node that is well again."""
+    rules, ended = facts.rules(node.pool), _well_since(outage, node, facts)
+    over = replace(outage, ended=ended, missed=None)
+    if actors.repair:
+        opened = outage.repair_at or actors.repair.opened
+        over = replace(over, incident=actors.repair.id, repair_at=opened)
+    if not has_rebooted(outage, node, facts):
+        return replace(over, ended_by="itself")
+    ours = _our_cure(actors, node, ended, rules)
+    aks = [
+        event.time
+        for event in actors.aks_events
+        if event.node == node.name and event.reason in _AKS_STEPS
+        if max(outage.began, ended - rules.guards.aks_repair_quiet) <= event.time <= ended
+    ]
+    if ours and not (aks and max(aks) > ours.at):
+        return replace(over, ended_by="nodemend", step=ours.step)
+    # Its Events may not have been readable just now.
+    waited_for_aks = outage.holds[-1:] == (Hold.AKS_REPAIRING,) and not actors.aks_events
+    return replace(over, ended_by="aks" if aks or waited_for_aks else "other")
+
+
+def has_rebooted(outage: Outage, node: Node, facts: Facts) -> bool:
+    """Lately enough for that to be its cure."""
+    patience = facts.rules(node.pool).repair.recover_within
+    if outage.booted and _well_since(outage, node, facts) - outage.booted <= patience:
+        return True
+    if not outage.boot_id:  # it never joined, so only a repair shows that it was rebooted
+        return bool(outage.incident or outage.repair_at) and outage.mode == "enforce"
+    return node.boot_id != outage.boot_id
+
+
+def _well_since(outage: Outage, node: Node, facts: Facts) -> datetime:
+    times = (changed_at(node, name) for name in ("Ready", outage.condition) if name)
+    claimed = max(filter(None, times), default=None)
+    if claimed is None or claimed < outage.began.replace(microsecond=0):
+        return facts.now  # a silent node was Ready all along
+    # The node's own time is believed only as far as it fits what we saw.
+    # But a flapping node counts as out until it has been Ready for a while.
+    flaps = facts.rules(node.pool).health.flapping.action == "repair"
+    seen_out = facts.before.at if facts.before and not flaps else None
+    return min(max(claimed, seen_out or claimed, outage.began), facts.now)
+
+
+def _our_cure(actors: Actors, node: Node, ended: datetime, rules: Rules) -> Attempt | None:
+    """By the rule that gives a step its credit, if the step was not long before."""
+    tried = actors.repair.tried if actors.repair else ()
+    sent = [each for each in tried if each.boot_id != node.boot_id and each.state != "denied"]
+    if not sent or sent[-1].at > ended:
+        return None
+    if not (finished := sent[-1].finished):
+        return sent[-1]
+    azure_since = actors.event_ended and actors.event_ended > finished + checks.SKEW
+    return None if azure_since or ended - finished > rules.repair.recover_within else sent[-1]
+
+
+def is_replacing(repair: Repair | None) -> bool:
+    return bool(repair and not repair.closed and repair.last and repair.last.spec.deletes_vm)
+
+
+def removed(outage: Outage, repair: Repair | None, now: datetime) -> Outage:
+    """For a machine that is gone. One that we replaced was out until the new node was Ready."""
+    over = replace(outage, incident=repair.id if repair else outage.incident)
+    if repair and repair.outcome == Outcome.REPLACED:
+        return replace(over, ended=repair.closed, ended_by="nodemend", step=repair.cured_by)
+    return replace(over, ended=outage.missed or now, ended_by="removed")
+
+
+def with_its_cluster(outage: Outage, now: datetime) -> Outage:
+    """Stopping a cluster deletes its machines."""
+    return given_up(outage if outage.ended else removed(outage, None, now), now)
+
+
+def given_up(outage: Outage, now: datetime) -> Outage:
+    """A workload that is still down when its node is done with is counted no further."""
+    return replace(outage, downtimes=outage.downtimes and downtime.given_up(outage.downtimes, now))

@@ -1,0 +1,44 @@
+"""Finds the nodes whose pods cannot be taken to serve, though they may look Ready. Pure."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from itertools import islice
+
+from repair.failover.silence import last_heartbeat
+from repair.scan.assess import Facts
+from shared.model.copying import replace
+from shared.model.records import NodeHistory, Snapshot
+
+#: A kubelet renews its Lease every 10 s.
+_LATE = timedelta(seconds=40)
+#: This keeps the snapshot's row small.
+_MOST_NODES = 500
+
+
+def with_quiet_nodes(
+    snapshot: Snapshot, histories: Mapping[str, NodeHistory], facts: Facts
+) -> Snapshot:
+    """Notes the nodes that are not Ready, and those whose Lease is late and has not moved.
+
+    A Lease that is late but moves is that of a node whose clock is slow.
+    """
+    was_late = facts.before.late_leases if facts.before else {}
+    late: dict[str, datetime] = {}
+    silent: dict[str, datetime] = {}
+    not_ready: dict[str, datetime] = {}
+    for node in facts.nodes:
+        history, beat = histories.get(node.name), node.lease_renewed
+        sightings = history.symptoms if history else {}
+        if history and "not_ready" in sightings:
+            since = sightings["not_ready"].since
+            not_ready[node.name] = min(since, last_heartbeat(node, history.fault) or since)
+        elif beat and (facts.now - beat > _LATE or "silent" in sightings):
+            late[node.name] = beat
+            if was_late.get(node.name) == beat or "silent" in sightings:
+                silent[node.name] = beat
+    # Kubernetes marks the pods of a node that is not Ready, so those nodes matter less.
+    return replace(snapshot, late_leases=_first(late), quiet=_first(silent | not_ready))
+
+
+def _first(times: Mapping[str, datetime]) -> dict[str, datetime]:
+    return dict(islice(times.items(), _MOST_NODES))

@@ -1,0 +1,182 @@
+"""A repair's activities: read, decide, act, store. Each may run twice, or be cut off anywhere.
+
+All of them decide afresh. One that finds another move due than its own leaves that to the next.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from repair.failover import failover_pass as failover
+from repair.workflow import (
+    attempts,
+    clearance,
+    endings,
+    ladder,
+    operations,
+    operator_marks,
+    repair_reads,
+    repair_stages,
+)
+from repair.workflow.ladder import End, Move, Observation, SaveEvidence, Try, Wait
+from shared.durable.messages import SUPERSEDED, Progress, Ticket
+from shared.model.copying import replace
+from shared.model.incidents import REPAIRS, Repair
+from shared.model.models import Cluster, Operation, Verdict
+from shared.nodes import cleanup, drain_pass
+from shared.policy.schema import Rules
+from shared.services import Services
+from shared.storage import journal
+from shared.table.transaction import Transaction, retrying
+
+
+@dataclass(frozen=True, slots=True)
+class _Decision:
+    #: As it is stored by now.
+    repair: Repair
+    move: Move
+    seen: Observation
+    rules: Rules
+
+    def left_to_the_run(self) -> Progress:
+        return repair_stages.after(self.repair, self.move, self.seen, self.rules)
+
+
+type _Act = Callable[[Services, Transaction, _Decision], Progress]
+
+
+def check(services: Services, ticket: Ticket) -> Progress:
+    """Follows the operation and the node, and drains it where a step needs that first."""
+    return retrying(lambda: _run(services, ticket, _report), times=3)
+
+
+def send_attempt(services: Services, ticket: Ticket) -> Progress:
+    """Not tried again on a conflict: whoever wrote first may have sent the call."""
+    return _run(services, ticket, _send)
+
+
+def close(services: Services, ticket: Ticket) -> Progress:
+    return retrying(lambda: _run(services, ticket, _close), times=3)
+
+
+def _run(services: Services, ticket: Ticket, act: _Act) -> Progress:
+    tx = services.begin(ticket.cluster_id)
+    stored = tx.get(REPAIRS, ticket.key)
+    if stored is None or stored.run != ticket.run:
+        return SUPERSEDED
+    return act(services, tx, _prepare(services, tx, _decide(services, tx, stored)))
+
+
+def _decide(services: Services, tx: Transaction, stored: Repair) -> _Decision:
+    rules = services.policy.rules(stored.cluster_id, stored.pool)
+    repair, operation, poll_at = repair_reads.poll(
+        services, cleanup.count_downtime(services, stored)
+    )
+    if not (seen := _node_alone(services, repair, operation, rules)):
+        repair, seen = _observe(services, repair, rules)
+    repair = attempts.watched(attempts.followed(repair, operation, seen, rules), seen, rules)
+    move = ladder.next_move(repair, seen, rules)
+    if isinstance(move, Try):
+        repair, seen, move = _ask_guards(services, repair, seen, move, rules)
+    repair = attempts.held(repair, move if isinstance(move, Verdict) else None, seen.now)
+    if not isinstance(move, End):
+        repair = operations.refill(services, repair, seen)
+    operations.close_call(tx, stored, repair)
+    repair = journal.record(services, tx, stored, repair)
+    # A new boot may prove its pods off.
+    if isinstance(move, Wait) and repair.last != stored.last and not repair.cancelled:
+        failover.after_operation(services, repair, seen.node)
+    return _Decision(repair, move, replace(seen, poll_at=poll_at), rules)
+
+
+def _node_alone(
+    services: Services, repair: Repair, operation: Operation | None, rules: Rules
+) -> Observation | None:
+    """While ARM says that the step is running, a read of the VM would only use up ARM's limit."""
+    if not (operation and operation.state == "running" and repair.last):
+        return None
+    # A deleted VM goes long before AKS is done, and a plain VM's disk says which steps it has.
+    if repair.last.spec.deletes_vm or not repair.machine.scale_set:
+        return None
+    seen = repair_reads.observe(services, repair, rules, vm=False)
+    same_marks = (
+        seen.node is not None and operator_marks.set_by_hand(seen.node) == repair.operator_marks
+    )
+    return seen if same_marks and isinstance(ladder.next_move(repair, seen, rules), Wait) else None
+
+
+def _observe(
+    services: Services, repair: Repair, rules: Rules, cluster: Cluster | None = None
+) -> tuple[Repair, Observation]:
+    seen = repair_reads.observe(services, repair, rules, cluster)
+    return operator_marks.carry_over(services, repair, seen, rules)
+
+
+def _ask_guards(
+    services: Services, repair: Repair, seen: Observation, wanted: Try, rules: Rules
+) -> tuple[Repair, Observation, Move]:
+    """Reading for the guards takes time, so the node is read once more after it."""
+    assert seen.node
+    facts = repair_reads.guard_facts(services, repair, seen.node, wanted.step, rules)
+    repair, seen = _observe(services, repair, rules, facts.cluster.cluster)
+    repair = attempts.watched(repair, seen, rules)
+    move = ladder.next_move(repair, seen, rules)
+    if move == wanted:
+        repair, move = clearance.clear(repair, wanted, seen, facts, services.policy)
+    elif isinstance(move, Try):
+        move = Wait("Checking again.")
+    return repair, seen, move
+
+
+def _prepare(services: Services, tx: Transaction, decision: _Decision) -> _Decision:
+    """Evidence comes before a step, and then a drain if the node still runs pods."""
+    repair, move, seen, rules = decision.repair, decision.move, decision.seen, decision.rules
+    store = partial(journal.record, services, tx)
+    if isinstance(move, Wait) and (options := clearance.terms_while_held(repair, seen, rules)):
+        assert seen.node
+        repair = drain_pass.cordon_and_evict(services, store, repair, seen.node, options)
+        if repair.evictions and not repair.evictions.emptied:
+            move = replace(move, every=clearance.drain_pace(rules))
+        return _Decision(repair, move, seen, rules)
+    if not isinstance(move, Try):
+        return decision
+    assert seen.node
+    asked, move = clearance.with_evidence(repair, move, seen.now)
+    repair = journal.record(services, tx, repair, asked)
+    if isinstance(move, SaveEvidence) or not ladder.must_drain(repair, seen.node, rules, seen.now):
+        return _Decision(repair, move, seen, rules)
+    after = drain_pass.cordon_and_evict(
+        services,
+        store,
+        clearance.with_new_drain_time(repair, seen.now),
+        seen.node,
+        clearance.drain_terms(rules, move.step),
+    )
+    drained = clearance.after_evicting(repair, after, move, rules, seen.now)
+    if drained == move:
+        disks = repair_reads.disks_of_evicted_pods(services, after, seen.node)
+        noted, drained = clearance.after_detaching(after, move, disks, rules, seen.now)
+        after = store(after, noted)
+    return _Decision(after, drained, seen, rules)
+
+
+def _report(services: Services, tx: Transaction, decision: _Decision) -> Progress:
+    return decision.left_to_the_run()
+
+
+def _send(services: Services, tx: Transaction, decision: _Decision) -> Progress:
+    move, seen, rules = decision.move, decision.seen, decision.rules
+    if not isinstance(move, Try):
+        return decision.left_to_the_run()
+    repair = operations.send(services, tx, decision.repair, seen, move.step, rules)
+    wait = Wait(f"Sent the {move.step}.", before=move.step)
+    sent = repair_stages.after(repair, wait, replace(seen, now=services.now()), rules)
+    return replace(sent, at=(repair.last and repair.last.retry_at) or sent.at)
+
+
+def _close(services: Services, tx: Transaction, decision: _Decision) -> Progress:
+    if not isinstance(decision.move, End):
+        return decision.left_to_the_run()
+    closed = endings.close(services, tx, decision.repair, decision.seen, decision.move)
+    journal.record(services, tx, decision.repair, closed)
+    return repair_stages.finished(closed, decision.seen, decision.rules)

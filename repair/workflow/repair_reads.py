@@ -1,0 +1,168 @@
+"""The reads of a running repair: its operation, its VM, what the guards need, and its node."""
+
+from contextlib import suppress
+from datetime import datetime
+
+from repair.guards import approval, caps, checks
+from repair.guards.replacing import Replacement
+from repair.guards.situation import ClusterFacts
+from repair.health import monitoring_gaps, vm_status
+from repair.workflow.clearance import GuardFacts
+from repair.workflow.ladder import Observation
+from shared.model.copying import replace
+from shared.model.errors import Forbidden, Refused, Throttled, Unavailable, Unreadable
+from shared.model.incidents import REPAIRS, Attempt, Repair
+from shared.model.models import Cluster, Node, Operation
+from shared.model.reasons import Reason
+from shared.model.records import LEDGER, SNAPSHOT, MonitoringGap, VmStatus
+from shared.model.steps import STEPS, Step
+from shared.nodes.lookup import find_node
+from shared.policy.schema import Rules
+from shared.services import Services
+from shared.storage.pauses import read_pauses
+
+
+def poll(services: Services, repair: Repair) -> tuple[Repair, Operation | None, datetime | None]:
+    """The operation's state if ARM gave it, and when to ask again if ARM said."""
+    attempt = repair.last
+    if not (attempt and attempt.in_progress and attempt.operation):
+        return repair, None, None
+    try:
+        return repair, services.compute.poll(repair.machine, attempt.operation), None
+    except Throttled as error:
+        return repair, None, services.now() + error.retry_after if error.retry_after else None
+    except Refused as error:  # expired, or not ours to read: the VM itself must tell
+        repair = repair.with_last(replace(attempt, operation=None))
+        message = f"Watching the VM, since the operation cannot be followed. {error}"
+        return repair.noted(services.now(), Reason.OPERATION_UNTRACEABLE, message), None, None
+    except Unavailable:
+        return repair, None, None
+
+
+def observe(
+    services: Services,
+    repair: Repair,
+    rules: Rules,
+    cluster: Cluster | None = None,
+    *,
+    vm: bool = True,
+) -> Observation:
+    """The node is read last, so that it is the freshest thing that an attempt goes by."""
+    asked = services.now()
+    reading = VmStatus(at=asked, error="The VM was not read.")
+    if vm:
+        reading = vm_status.read(services, repair.cluster_id, repair.machine, rules, repair.fault)
+    gaps = _spells(services, repair, rules)
+    kube, last = services.kube(repair.cluster_id), repair.last
+    if last and cluster is None and _pool_tells_of(last):
+        with suppress(Unavailable):
+            cluster = services.cluster(repair.cluster_id)
+    try:
+        if last and last.deleted_vm:
+            new = (
+                node.name
+                for node in kube.nodes(pool=repair.pool)
+                if node.ready and node.created and node.created >= last.at.replace(microsecond=0)
+            )
+            return Observation(
+                now=services.now(),
+                vm_status=reading,
+                node=None,
+                cluster=cluster,
+                new_nodes=tuple(new),
+            )
+        node = find_node(kube, repair.machine, repair.node, lease=True, sure=True)
+    except Unavailable as error:
+        return Observation(now=services.now(), vm_status=reading, node=None, node_error=str(error))
+    if node and node.problem:
+        return Observation(
+            now=services.now(), vm_status=reading, node=None, node_error=node.problem
+        )
+    if node is None and reading.vm and repair.fault.kind == "never_joined":
+        node = vm_status.stand_in(reading.vm, repair.fault.since, repair.pool)
+    return Observation(
+        now=services.now(), vm_status=reading, node=node, asked=asked, cluster=cluster, gaps=gaps
+    )
+
+
+def _pool_tells_of(attempt: Attempt) -> bool:
+    """Whether only its pool's state would show that a delete, or the refill, has failed."""
+    unfollowed = attempt.state == "running" and not attempt.operation
+    return attempt.spec.deletes_vm and (unfollowed or attempt.refilled)
+
+
+def _spells(services: Services, repair: Repair, rules: Rules) -> tuple[MonitoringGap, ...]:
+    """The scan's too: it may have seen an outage that this repair slept through."""
+    try:
+        snapshot = services.begin(repair.cluster_id).get(SNAPSHOT)
+    except Unreadable:
+        return repair.monitoring_gaps  # the guards hold every attempt
+    now = services.now()
+    lasting = monitoring_gaps.since_last_scan(snapshot, services.policy, now)
+    if lasting and now - lasting.start > rules.guards.max_scan_age:
+        lasting = None  # likewise, and they tell a person
+    return monitoring_gaps.merged(
+        *repair.monitoring_gaps, *(snapshot.monitoring_gaps if snapshot else ()), lasting
+    )
+
+
+def disks_of_evicted_pods(services: Services, repair: Repair, node: Node) -> int:
+    """How many are still on the node. Those of pods that stay there will not come off."""
+    kube, attached = services.kube(repair.cluster_id), set[str]()
+    # A Node stops listing a disk when its detach begins, so only this says when that has ended.
+    with suppress(Forbidden):  # under an earlier release's ClusterRole
+        attached = kube.attachments(node.name)
+    if not (attached or node.volumes):
+        return 0
+    kept = {claim for pod in kube.pods(node.name) if pod.phase == "Running" for claim in pod.claims}
+    staying = [each for each in kube.bound_volumes() if each.claim in kept] if kept else []
+    listed = node.volumes - {each.attached_as for each in staying}
+    return max(len(listed), len(attached - {each.name for each in staying}))
+
+
+def guard_facts(
+    services: Services, repair: Repair, node: Node, step: Step, rules: Rules
+) -> GuardFacts:
+    cluster, kube = repair.cluster_id, services.kube(repair.cluster_id)
+    wipes = approval.may_wipe_volumes(step, rules.guards.approval)
+    try:
+        volumes = kube.local_volumes(node) if wipes else []
+        facts = cluster_facts(services, repair, node)
+        deletes = STEPS[step].deletes_vm
+        replacement = _replacement(services, repair, facts.cluster) if deletes else None
+    except Unavailable as error:
+        return GuardFacts(ClusterFacts.unread(cluster, str(error)), volumes=())
+    return GuardFacts(facts, volumes, replacement)
+
+
+def cluster_facts(
+    services: Services, repair: Repair, node: Node, cluster: Cluster | None = None
+) -> ClusterFacts:
+    cluster_id = repair.cluster_id
+    tx = services.begin(cluster_id)  # its own, so as not to renew the ETag of our incident
+    repairs, unread = tx.all(REPAIRS), tx.unreadable(REPAIRS)
+    ledger = tx.get(LEDGER) if unread else None
+    return ClusterFacts(
+        cluster_id=cluster_id,
+        aks_events=services.kube(cluster_id).events(node=node.name, source=checks.AKS_REPAIR),
+        cluster=cluster or services.cluster(cluster_id),
+        repairs=[other for other in repairs.values() if other.id != repair.id],
+        unread_repairs=caps.open_among(ledger, unread) if ledger else {},
+        snapshot=tx.get(SNAPSHOT),
+        pauses=read_pauses(services),
+        handovers={},  # only this repair could hand its machine over, or a person has asked for it
+        unreadable=(),
+    )
+
+
+def _replacement(services: Services, repair: Repair, cluster: Cluster | None) -> Replacement | None:
+    pool = cluster.pools.get(repair.pool) if cluster else None
+    if pool is None or pool.state != "succeeded":
+        return None
+    aks, machine = services.aks, repair.machine
+    try:
+        name = repair.machine_name or aks.machine_name(repair.cluster_id, repair.pool, machine)
+    except Forbidden:  # under an earlier release's role. AKS refuses a name that the pool lacks.
+        vm = services.compute.vm(machine) if machine.scale_set else None
+        name = vm.computer_name.lower() if vm else machine.usual_name
+    return Replacement(name, () if pool.autoscaled else aks.lacks_to_grow(repair.cluster_id, pool))

@@ -1,0 +1,112 @@
+"""What an activity tells the orchestration: where the repair stands, and what comes next. Pure."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from repair.workflow import ladder
+from repair.workflow.ladder import End, Move, Observation, SaveEvidence, Try, Wait
+from shared.durable import messages
+from shared.durable.messages import Payload, Progress
+from shared.model.copying import replace
+from shared.model.incidents import Repair
+from shared.model.models import Verdict
+from shared.model.reasons import Hold, Outcome
+from shared.model.steps import Step
+from shared.policy.schema import Rules
+
+CHECK = "check_repair"
+SEND = "send_attempt"
+_PERSON = "a person"
+
+
+class RepairStage(StrEnum):
+    """What a repair's history shows beside its steps. The values are function names."""
+
+    EVIDENCE = "save_evidence"
+    HOLD = "repair_on_hold"
+    APPROVAL = "wait_for_approval"
+    WATCH = "watch_node"
+    PERSON = "hand_to_person"
+    CLOSE = "close_repair"
+
+
+def stage_of(step: Step) -> str:
+    return f"{step}_node"
+
+
+def after(repair: Repair, move: Move, seen: Observation, rules: Rules) -> Progress:
+    """For a move that this activity leaves to a later one, or to time."""
+    progress = _next(repair, move, seen, rules)
+    place = progress.about.get("step") or (repair.last.step if repair.last else None)
+    status = _status(repair, seen, rules, place) | {"message": progress.message}
+    return replace(progress, status=status)
+
+
+def finished(repair: Repair, seen: Observation, rules: Rules) -> Progress:
+    progress = messages.finished(repair)
+    step = repair.last.step if repair.last else None
+    place = _PERSON if repair.outcome == Outcome.HANDED_OVER else step
+    return replace(progress, status=progress.status | _ladder(repair, seen, rules, place))
+
+
+def _next(repair: Repair, move: Move, seen: Observation, rules: Rules) -> Progress:
+    match move:
+        case SaveEvidence(step):
+            message = _due(repair, step)
+            return Progress(
+                message=message,
+                stage=RepairStage.EVIDENCE,
+                then=RepairStage.EVIDENCE,
+                about={"step": step},
+            )
+        case Try(step):
+            message = _due(repair, step)
+            return Progress(message=message, stage=stage_of(step), then=SEND, about={"step": step})
+        case End(outcome, message):
+            stage = RepairStage.PERSON if outcome == Outcome.HANDED_OVER else RepairStage.CLOSE
+            return Progress(message=message, stage=stage, then=stage, about={"outcome": outcome})
+        case Verdict(reason=hold, message=message):
+            asking = repair.approval if hold == Hold.AWAITING_APPROVAL else None
+            return Progress(
+                message=message,
+                stage=RepairStage.APPROVAL if asking else RepairStage.HOLD,
+                about={"step": asking.step} if asking else {"hold": hold},
+                at=_next_check(Wait(message), seen, rules),
+            )
+        case Wait():
+            running = repair.last.step if repair.last and repair.last.in_progress else None
+            own = move.before or running
+            return Progress(
+                message=move.message,
+                stage=stage_of(own) if own else None,
+                about={"step": own} if own else {},
+                at=_next_check(move, seen, rules),
+            )
+
+
+def _due(repair: Repair, step: Step) -> str:
+    climbs = repair.last and repair.last.step != step
+    before = f"The {repair.last.step} did not cure it. " if repair.last and climbs else ""
+    return f"{before}The {step} is due."
+
+
+def _next_check(wait: Wait, seen: Observation, rules: Rules) -> datetime:
+    usual = seen.now + (wait.every or rules.repair.check_every)
+    return max(filter(None, (usual, wait.until, seen.poll_at, seen.vm_status.retry_at)))
+
+
+def _status(repair: Repair, seen: Observation, rules: Rules, place: str | None) -> Payload:
+    step = repair.last.step if repair.last else None
+    return {
+        **messages.status(repair),
+        **_ladder(repair, seen, rules, place),
+        "step": step,
+        "attempt": sum(attempt.step == step for attempt in repair.tried),
+        # A hold stops the clock, and the status need not change with every check.
+        "deadline": messages.stamp(ladder.deadline(repair, rules, repair.held_since or seen.now)),
+    }
+
+
+def _ladder(repair: Repair, seen: Observation, rules: Rules, place: str | None) -> Payload:
+    steps = ladder.steps(rules, repair.fault, seen.node, seen.vm_status.vm)
+    return {"ladder": [*steps, _PERSON], "place": place or next(iter(steps), _PERSON)}

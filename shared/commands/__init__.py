@@ -1,0 +1,1 @@
+"""The app answers the command line here: requests, cancellations and `doctor`."""

@@ -1,0 +1,30 @@
+"""Answers what the command line has left in the table: requests, and `doctor`'s questions."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from shared.alerts.troubles import telling
+from shared.commands import doctor, take_requests
+from shared.durable.runs import Engine
+from shared.services import Services
+from shared.threads import Threads
+
+
+def answer(services: Services, client: Engine) -> None:
+    with telling(services, None, "request"):
+        take_requests.dispatch(services, client)
+    with telling(services, None, "doctor"):
+        doctor.serve(services)
+
+
+@contextmanager
+def beside(services: Services, client: Engine) -> Iterator[None]:
+    """A slow answer holds up no alert: it goes on through later ticks, which start no other."""
+    caches = services.caches
+    if caches.answering is None or caches.answering.done():
+        pool = Threads(1, thread_name_prefix="answer")
+        caches.answering = pool.submit(answer, services, client)
+        pool.shutdown(wait=False)
+    yield
+    with suppress(TimeoutError):
+        caches.answering.result(services.policy.app.alerts_every.total_seconds() / 2)

@@ -1,0 +1,75 @@
+"""`nodemend cancel`, as it is stored. The app then winds the incident down.
+
+The write is conditional, like the intent before a call to ARM: no attempt starts after it.
+"""
+
+from contextlib import suppress
+
+from shared.model import requests
+from shared.model.copying import replace
+from shared.model.errors import Unreadable
+from shared.model.ids import digest
+from shared.model.incidents import DRAINS, FAILOVERS, REPAIRS, Asked, Drain, Incident
+from shared.model.reasons import Reason
+from shared.model.records import HANDOVERS, HISTORIES, Handover
+from shared.model.requests import REQUESTS, Request
+from shared.storage import journal
+from shared.table.transaction import Transaction
+
+
+def cancel(tx: Transaction, seen: Incident, asked: Asked) -> list[tuple[Incident, Incident]]:
+    """Leaves it pending in `tx`, and gives each incident before and after. None if it has ended.
+
+    A repair and a failover of one machine answer one fault, and are cancelled together.
+    """
+    found: list[Incident | None] = (
+        [tx.get(DRAINS, seen.key)]
+        if isinstance(seen, Drain)
+        else [tx.get(REPAIRS, seen.key), tx.get(FAILOVERS, seen.key)]
+    )
+    stored = [incident for incident in found if incident]
+    if seen.id not in (incident.id for incident in stored):
+        return []
+    changes = [(incident, _cancelled(incident, asked)) for incident in stored]
+    for before, after in changes:
+        journal.stage(tx, before, after)
+    if not isinstance(seen, Drain) and any(before != after for before, after in changes):
+        _hold_the_fault(tx, stored[0], asked)
+    return changes
+
+
+def withdraw(tx: Transaction, node: str, asked: Asked) -> list[Request]:
+    """The node's requests that have not started. Leaves that pending in `tx`."""
+    found = [each for each in tx.all(REQUESTS).values() if each.node == node and each.is_waiting]
+    for request in found:
+        tx.put(REQUESTS, request.id, requests.dropped(request, asked.says("withdrew it"), asked.at))
+    return found
+
+
+def _cancelled(incident: Incident, asked: Asked) -> Incident:
+    if incident.cancelled:
+        return incident
+    message = asked.says("cancelled it")
+    return replace(incident, cancelled=asked).noted(asked.at, Reason.CANCEL_REQUESTED, message)
+
+
+def _hold_the_fault(tx: Transaction, incident: Incident, asked: Asked) -> None:
+    vm_id = incident.vm_id
+    with suppress(Unreadable):
+        history = None if vm_id else tx.get(HISTORIES, digest(incident.node))
+        vm_id = (
+            history.vm_status.vm.vm_id
+            if history and history.vm_status and history.vm_status.vm
+            else vm_id
+        )
+    handover = Handover(
+        node=incident.node,
+        vm_id=vm_id or "",
+        incident=incident.id,
+        at=asked.at,
+        message=asked.says("cancelled it"),
+        cancelled=True,
+    )
+    with suppress(Unreadable):  # which holds the machine just as well
+        tx.get(HANDOVERS, incident.key)
+        tx.put(HANDOVERS, incident.key, handover)

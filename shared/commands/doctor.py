@@ -1,0 +1,335 @@
+"""The app's side of `nodemend doctor`.
+
+An operator cannot act as the app, so the command line leaves a request in the table, and the app
+checks its own links. It also keeps there the policy that it runs.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any, Literal
+
+from shared.adapters.protocols import Kube
+from shared.alerts import routing
+from shared.alerts.troubles import isolated, tell_of_error
+from shared.model import pools
+from shared.model.copying import replace
+from shared.model.errors import Forbidden, Unavailable
+from shared.model.ids import ClusterId
+from shared.model.kinds import Kind
+from shared.model.models import Cluster, Node
+from shared.model.records import APP
+from shared.model.text import counted, listing
+from shared.policy.loader import read_layers
+from shared.policy.schema import Mode, Policy, RouteKind, Rules
+from shared.services import Services
+from shared.threads import Threads
+
+PROVISION = "Run `azd provision`. Roles take some minutes to apply."
+_REPLACE = "Run `azd env set NODEMEND_ALLOW_REPLACE true`, then `azd provision`."
+_ROUTE = "A private cluster, or one with authorized IP ranges, needs NODEMEND_SUBNET_ID."
+#: A request this old was left by a command that was killed.
+_ABANDONED = timedelta(hours=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    name: str
+    #: A note is worth knowing, but nodemend works.
+    status: Literal["ok", "note", "fail", "skip"]
+    detail: str
+    fix: str = ""
+    #: An ARM id; empty for what concerns the whole deployment.
+    cluster: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Right:
+    """One verb on one Kubernetes resource, in every namespace."""
+
+    verb: str
+    group: str
+    resource: str
+
+    def __str__(self) -> str:
+        return f"{self.verb} {self.resource}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Answer:
+    checks: tuple[Check, ...]
+    clusters: tuple[str, ...]
+    #: As shared/alerts/routing.py names them.
+    channels: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request:
+    """It carries what infra/ grants, since infra/ is not deployed with the app."""
+
+    asked: datetime
+    #: As in roles.json.
+    actions: dict[str, tuple[str, ...]]
+    rights: tuple[Right, ...]
+    rights_to_delete_pods: tuple[Right, ...]
+    rights_to_surge: tuple[Right, ...] = ()
+    rights_to_fail_over: tuple[Right, ...] = ()
+    answer: Answer | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Deployed:
+    policy: dict[str, Any] = field(default_factory=dict)
+    #: NODEMEND_MODE, which replaces the policy's own.
+    mode: Mode | None = None
+
+
+REQUESTS = Kind("links", Request)  # in APP, by a random id
+DEPLOYED = Kind("deployed", Deployed)  # in APP
+
+
+def serve(services: Services) -> None:
+    with _alone(services):  # the next tick tries again
+        _store_policy(services)
+    tx = services.begin(APP)
+    for key, request in tx.all(REQUESTS).items():
+        with _alone(services):
+            if services.now() - request.asked > _ABANDONED:
+                tx.put(REQUESTS, key, None)
+            elif request.answer is None:
+                tx.put(REQUESTS, key, replace(request, answer=_answer(services, request)))
+            tx.commit()  # a Conflict means that whoever asked has given up
+
+
+def _alone(services: Services) -> AbstractContextManager[None]:
+    """An alert needs a cluster, and an app may have none yet."""
+    clusters = services.settings.clusters
+    return isolated(services, clusters[0], "doctor") if clusters else suppress(Unavailable)
+
+
+def _store_policy(services: Services) -> None:
+    """Once for each process: neither the file nor the settings change while it runs."""
+    if services.caches.policy_stored:
+        return
+    settings, tx = services.settings, services.begin(APP)
+    tx.get(DEPLOYED)
+    tx.put(DEPLOYED, "", Deployed(policy=read_layers(settings.policy_file), mode=settings.mode))
+    tx.commit()
+    services.caches.policy_stored = True
+
+
+def _answer(services: Services, request: Request) -> Answer:
+    clusters = services.settings.clusters
+
+    def check(cluster: ClusterId) -> list[Check]:
+        found: list[Check] = []
+        try:
+            found.extend(_check_cluster(services, request, cluster))
+        except Exception as error:  # the other clusters are still checked
+            tell_of_error(services, cluster, "doctor", error)
+            detail = f"Its checks broke off with {type(error).__name__}."
+            fix = "Use the nodemend that was deployed. The app's log has the traceback."
+            found.append(Check("cluster", "fail", detail, fix))
+        return [replace(check, cluster=str(cluster)) for check in found]
+
+    with Threads(16, thread_name_prefix="doctor") as pool:  # one that hangs holds up no other
+        checks = [each for found in pool.map(check, clusters) for each in found]
+    return Answer(
+        checks=(*checks, *_check_overrides(services), *_check_channels(services)),
+        clusters=tuple(map(str, clusters)),
+        channels=tuple(sorted(routing.configured(services.settings))),
+    )
+
+
+def _rules_of(policy: Policy, cluster: ClusterId) -> list[Rules]:
+    return [policy.rules(cluster, pool) for pool in {pool for _, pool in policy.scopes}]
+
+
+def _check_cluster(services: Services, request: Request, cluster_id: ClusterId) -> Iterator[Check]:
+    rules, scope = _rules_of(services.policy, cluster_id), str(cluster_id)
+    steps = {step for each in rules for step in each.repair.ladder}
+    yield _check_actions(services, "arm_cluster", scope, request.actions["cluster"], PROVISION)
+    if "replace" in steps:
+        yield _check_actions(services, "arm_replace", scope, request.actions["replace"], _REPLACE)
+    try:
+        cluster = services.cluster(cluster_id)
+    except Unavailable as error:
+        yield Check("cluster", "fail", str(error), f"Check NODEMEND_CLUSTERS. {PROVISION}")
+        return
+    scope = f"/subscriptions/{cluster.subscription}/resourceGroups/{cluster.node_group}"
+    actions = request.actions["nodeResourceGroup"]
+    yield _check_actions(services, "arm_node_group", scope, actions, PROVISION)
+    for subnet in _subnets_to_join(services.policy, cluster_id, cluster):
+        yield _check_actions(services, "arm_subnet", subnet, request.actions["subnet"], _REPLACE)
+    yield _check_lockdown(cluster, sorted(steps - {"replace"}))
+    yield (entra := _check_entra(services, cluster_id, cluster))
+    if entra.status == "fail" or cluster.stopped:
+        why = "The cluster is stopped." if cluster.stopped else "The app has no credential for it."
+        yield Check("kubernetes", "skip", why)
+        yield from _check_pools(services, cluster_id, cluster, reachable=False)
+        return
+    reached = True
+    try:
+        yield from _check_rights(services.kube(cluster_id), request, rules)
+    except Unavailable as error:
+        reached, fix = False, PROVISION if isinstance(error, Forbidden) else _ROUTE
+        yield Check("kubernetes", "fail", str(error), fix)
+    yield from _check_pools(services, cluster_id, cluster, reachable=reached)
+
+
+def _check_rights(kube: Kube, request: Request, rules: Sequence[Rules]) -> Iterator[Check]:
+    """Checks the base ClusterRole, and each other role that the policy calls for."""
+    yield _check_role(kube, "kubernetes", request.rights, PROVISION)
+    extras = (
+        (
+            "delete_pods",
+            "DELETE_PODS",
+            request.rights_to_delete_pods,
+            [r.drain.delete_blocked_pods for r in rules],
+        ),
+        (
+            "failover",
+            "DELETE_PODS",
+            request.rights_to_fail_over,
+            [r.workloads.failover for r in rules],
+        ),
+        ("surge", "SURGE", request.rights_to_surge, [r.workloads.surge for r in rules]),
+    )
+    for name, parameter, rights, wanted in extras:
+        if rights and any(wanted):
+            fix = f"Run `azd env set NODEMEND_ALLOW_{parameter} true`, then `azd provision`."
+            yield _check_role(kube, name, rights, fix)
+
+
+def _check_pools(
+    services: Services, cluster_id: ClusterId, cluster: Cluster, *, reachable: bool
+) -> Iterator[Check]:
+    """Auto-provisioned, hosted and virtual nodes are in no pool that ARM lists."""
+    nodes: list[Node] = []
+    with suppress(Unavailable):  # the scan's check says why
+        nodes = services.kube(cluster_id).nodes() if reachable else []
+    for pool in pools.steps_by_pool(
+        nodes, cluster, lambda name: services.policy.rules(cluster_id, name).repair.ladder
+    ):
+        state = cluster.pools.get(pool.name)
+        if "replace" in pool.steps and state and state.failed:
+            detail = f"{pool} It is {state.state}, so a replace waits. {state.error}".rstrip()
+            yield Check("pool", "note", detail, "Finish or repeat its failed operation.")
+        elif pool.steps or pool.kind.left_alone:
+            yield Check("pool", "ok", str(pool))
+        else:
+            yield Check("pool", "note", str(pool), "Its broken nodes go straight to a person.")
+
+
+def _subnets_to_join(policy: Policy, cluster_id: ClusterId, cluster: Cluster) -> list[str]:
+    """Of the pools that a replace would scale back."""
+    subnets = {
+        subnet
+        for name, pool in cluster.pools.items()
+        if "replace" in policy.rules(cluster_id, name).repair.ladder and not pool.autoscaled
+        for subnet in (pool.subnet, pool.pod_subnet)
+    }
+    return sorted(subnets - {""})
+
+
+def _check_actions(
+    services: Services, name: str, scope: str, actions: Sequence[str], fix: str
+) -> Check:
+    from shared.adapters.permissions import Arm
+
+    place = scope.rpartition("/")[2]
+    try:
+        missing = Arm(services.settings, services.credential).missing_actions(scope, actions)
+    except Forbidden:
+        missing = ["Microsoft.Authorization/permissions/read, and perhaps any role"]
+    except Unavailable as error:
+        return Check(name, "fail", str(error), "Check NODEMEND_CLUSTERS, or try again.")
+    if missing:
+        return Check(name, "fail", f"On {place} it lacks {listing(missing, 20)}.", fix)
+    return Check(name, "ok", f"On {place} it has the {counted(len(actions), 'action')} needed.")
+
+
+def _check_role(kube: Kube, name: str, rights: Sequence[Right], fix: str) -> Check:
+    if missing := [str(r) for r in rights if not kube.may(r.verb, r.group, r.resource)]:
+        return Check(name, "fail", f"It may not {listing(missing, len(missing))}.", fix)
+    return Check(name, "ok", f"It has the {counted(len(rights), 'right')} needed.")
+
+
+def _check_lockdown(cluster: Cluster, vm_steps: Sequence[str]) -> Check:
+    if not cluster.locked:
+        return Check("lockdown", "ok", f"{cluster.node_group} is not locked down.")
+    locked = f"{cluster.node_group} is locked down"
+    if cluster.auto_provisioning and all(
+        p.vm_kind.auto_provisioned for p in cluster.pools.values()
+    ):
+        detail = f"{locked} and has only auto-provisioned nodes, so no step can repair one."
+        return Check("lockdown", "note", detail, "nodemend still drains them, and tells a person.")
+    if not vm_steps:
+        return Check("lockdown", "ok", f"{locked}, and the ladder only replaces.")
+    return Check(
+        "lockdown",
+        "fail",
+        f"{locked}, so Azure refuses these steps: {listing(vm_steps)}.",
+        "Set repair.ladder to [replace] and NODEMEND_ALLOW_REPLACE to true, or run "
+        "`az aks update --nrg-lockdown-restriction-level Unrestricted`.",
+    )
+
+
+def _check_entra(services: Services, cluster_id: ClusterId, cluster: Cluster) -> Check:
+    if cluster.entra:
+        return Check("entra", "ok", "The cluster takes Entra ID tokens.")
+    fix = f"Run `az aks update -g {cluster_id.group} -n {cluster_id.name} --enable-aad`"
+    detail = "The cluster has no Entra ID integration"
+    if services.settings.allow_admin_credential:
+        return Check("entra", "note", f"{detail}, so the app is its admin.", f"{fix}.")
+    return Check("entra", "fail", f"{detail}.", f"{fix}, or set NODEMEND_ALLOW_ADMIN_CREDENTIAL.")
+
+
+def _check_overrides(services: Services) -> Iterator[Check]:
+    """A misspelt name takes a setting away without a word."""
+    try:
+        names = {
+            cluster: services.cluster(cluster, cached=True).pools.keys()
+            for cluster in services.settings.clusters
+        }
+    except Unavailable:
+        return  # the check of that cluster says why
+    if unused := services.policy.unmatched(names):
+        detail = f"These overrides match no cluster or AKS pool: {listing(unused, 20)}."
+        yield Check("overrides", "note", detail, "Correct the names in policy.yaml.")
+
+
+def _check_channels(services: Services) -> Iterator[Check]:
+    routed = {
+        routing.destination(route.kind, route.channel)
+        for cluster in services.settings.clusters
+        for rules in _rules_of(services.policy, cluster)
+        for route in rules.alerts.routes
+    }
+    known = routing.configured(services.settings)
+    if not known and routed <= {"default"}:
+        fix = "Run `azd env set NODEMEND_TEAMS_URL URL`, then `azd up`."
+        yield Check("teams", "note", "No Teams channel is set up, so nobody gets alerts.", fix)
+        return
+    for name in sorted(routed.union(known)):
+        yield _check_channel(services, *routing.parts(name), routed=name in routed)
+
+
+def _check_channel(services: Services, kind: RouteKind, channel: str, *, routed: bool) -> Check:
+    settings, name = services.settings, routing.destination(kind, channel)
+    secret, what = f"the Key Vault secret {kind}-{channel}", "key" if kind == "pagerduty" else "URL"
+    if (instead := routing.fallback(name, settings)) != name:
+        fate = f"they go to {routing.place(instead)}" if instead else "they are lost"
+        listed = f"NODEMEND_{kind.upper()}_CHANNELS"
+        fix = f"Write {secret}, add {channel} to {listed}, and run `azd up`."
+        return Check(kind, "fail", f"Alerts are routed to {channel}, with no {what}: {fate}.", fix)
+    try:
+        settings.secret(kind, channel)
+    except Forbidden:
+        fix = f"Put the {what} in {secret}, and run `azd up`."
+        return Check(kind, "fail", f"The setting of channel {channel} is not a {what}.", fix)
+    if routed:
+        return Check(kind, "ok", f"Channel {channel} has a {what} and a route.")
+    fix = f"Add {{channel: {channel}, kind: {kind}}} to alerts.routes, if it should get alerts."
+    return Check(kind, "note", f"Channel {channel} has a {what} but no route.", fix)

@@ -1,0 +1,50 @@
+"""The node and the VM that a person's request names."""
+
+from dataclasses import dataclass
+
+from shared.model.copying import replace
+from shared.model.ids import ClusterId
+from shared.model.models import Cluster, Node, Vm
+from shared.model.records import SNAPSHOT, Snapshot
+from shared.model.requests import Preview
+from shared.nodes import identity
+from shared.policy.schema import Rules
+from shared.services import Services
+from shared.table.transaction import Transaction
+
+_OBSERVE = "The mode of its pool is observe, in which nodemend changes nothing."
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Target:
+    node: Node
+    vm: Vm
+    cluster: Cluster
+    snapshot: Snapshot | None
+    rules: Rules
+    #: With what is known so far.
+    preview: Preview
+
+
+def read_target(
+    services: Services, tx: Transaction, cluster_id: ClusterId, node: Node | None
+) -> Target | Preview:
+    """A Preview says why nothing can be asked for it."""
+    if node is None:
+        return Preview(at=services.now(), found=False)
+    preview = Preview(at=services.now(), pool=node.pool, boot_id=node.boot_id, ready=node.ready)
+    cluster, snapshot = services.cluster(cluster_id), tx.get(SNAPSHOT)
+    if doubt := identity.doubt(node, cluster, snapshot):
+        return replace(preview, refusal=doubt.message)
+    assert node.machine
+    if (rules := services.policy.rules(cluster_id, node.pool)).mode == "observe":
+        return replace(preview, refusal=_OBSERVE)
+    vm = services.compute.vm(node.machine)
+    if vm is None or vm.provisioning == "deleting":
+        return replace(preview, refusal="Its VM is gone or being deleted.")
+    if wrong := identity.mismatch(node, vm):
+        return replace(preview, refusal=wrong)
+    preview = replace(preview, vm=node.machine.label, vm_id=vm.vm_id)
+    return Target(
+        node=node, vm=vm, cluster=cluster, snapshot=snapshot, rules=rules, preview=preview
+    )

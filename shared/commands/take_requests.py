@@ -1,0 +1,126 @@
+"""Takes the requests that the command line leaves in the table.
+
+One is marked as started in the transaction that stores its incident, so no crash and no second
+worker can act on it twice.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from shared import telemetry
+from shared.alerts.troubles import isolated
+from shared.durable import cluster_jobs, runs
+from shared.durable.runs import Engine
+from shared.model import requests
+from shared.model.copying import replace
+from shared.model.errors import Unavailable
+from shared.model.ids import ClusterId
+from shared.model.incidents import Incident
+from shared.model.reasons import Finding
+from shared.model.records import cluster_alert
+from shared.model.requests import REQUESTS, Action, Preview, Request
+from shared.model.times import span
+from shared.services import Services
+from shared.storage import journal
+from shared.table.transaction import Transaction, retrying
+from shared.threads import Threads
+
+DROPPED = "Request was not carried out"
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    preview: Preview
+    #: The incident as it is stored, if it is, and as it would be. None if it cannot start.
+    before: Incident | None = None
+    after: Incident | None = None
+    #: Puts what else goes with the incident into the transaction.
+    claim: Callable[[], None] = lambda: None
+
+
+#: It only reads, and leaves nothing pending in the transaction.
+type Propose = Callable[[Services, Transaction, ClusterId, Request], Proposal]
+
+
+def dispatch(services: Services, client: Engine) -> None:
+    """Starts a job where a request is due. Expiry needs no engine, which may be why it expired."""
+
+    def of(cluster: ClusterId) -> None:
+        with isolated(services, cluster, "request"):
+            tx = services.hurried(5).begin(cluster)
+            found, now = tx.all(REQUESTS).values(), services.now()
+            for request in (each for each in found if each.has_expired(now)):
+                ended = requests.expired(request, now) if request.is_waiting else None
+                _stage(tx, cluster, request, ended, services)
+                tx.commit()
+            for action in sorted({request.action for request in found if request.is_due(now)}):
+                cluster_jobs.start(services, client, f"take_{action}_requests", cluster)
+
+    with Threads(16, thread_name_prefix="requests") as pool:
+        list(pool.map(of, services.settings.clusters))
+
+
+def take(
+    services: Services, client: Engine, cluster: ClusterId, action: Action, propose: Propose
+) -> None:
+    found = services.begin(cluster).all(REQUESTS).values()
+    for request in sorted(found, key=lambda request: request.asked.at):
+        if request.action == action and request.is_due(services.now()):
+            with isolated(services, cluster, "request", request.node):
+                retrying(partial(_take, services, client, cluster, request.id, propose), times=3)
+
+
+def _take(
+    services: Services, client: Engine, cluster: ClusterId, key: str, propose: Propose
+) -> None:
+    tx = services.begin(cluster)
+    request = tx.get(REQUESTS, key)
+    if request is None or not request.is_due(services.now()):
+        return
+    try:
+        proposal = propose(services, tx, cluster, request)
+    except Unavailable as error:
+        proposal = Proposal(Preview(at=services.now(), error=str(error)))
+    seen = replace(proposal.preview, at=services.now())
+    pace = services.policy.rules(cluster, seen.pool).repair.check_every
+    after = requests.advanced(request, seen, pace)
+    if after.state != "started":
+        _stage(tx, cluster, request, after, services)
+        tx.commit()
+        return
+    assert proposal.after
+    tx.put(REQUESTS, key, replace(after, incident=proposal.after.id, joined=bool(seen.joins)))
+    proposal.claim()
+    journal.record(services, tx, proposal.before, proposal.after)
+    (runs.wake if proposal.before else runs.start)(client, proposal.after)
+
+
+def _stage(
+    tx: Transaction, cluster: ClusterId, before: Request, after: Request | None, services: Services
+) -> None:
+    tx.put(REQUESTS, before.id, after)
+    if after and after.state == "dropped":
+        _tell(tx, cluster, after, services)
+
+
+def _tell(tx: Transaction, cluster: ClusterId, request: Request, services: Services) -> None:
+    assert request.shown
+    text = f"{request.asked.says(f'asked for a {request.action}')} {request.message}"
+    telemetry.log("request_dropped", cluster, warning=True, node=request.node, message=text)
+    alert = cluster_alert(
+        cluster, services.now(), "warning", Finding.REQUEST_DROPPED, DROPPED, text
+    )
+    advice = (
+        "Nothing was changed. If it is still wanted: "
+        f"`nodemend {request.action} {request.node}{_options(request)} --reason WHY`."
+    )
+    journal.send(
+        tx, replace(alert, id=request.id, advice=advice, node=request.node, pool=request.shown.pool)
+    )
+
+
+def _options(request: Request) -> str:
+    if request.length:
+        return f" --for {span(request.length)}"
+    return f" --step {request.step}" if request.step else ""

@@ -1,0 +1,101 @@
+"""What is owed to a node and its workloads as an incident goes on, and when it ends."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
+
+from shared.model.copying import replace
+from shared.model.errors import Conflict, Gone, Refused, Unavailable
+from shared.model.incidents import Failover, Incident, Repair
+from shared.model.models import Node
+from shared.model.reasons import Reason
+from shared.model.records import SNAPSHOT
+from shared.model.text import listing
+from shared.nodes import cordon, downtime, downtime_reads, marks, surge_patches
+from shared.services import Services
+from shared.threads import within
+
+_SECONDS = 3
+
+
+def count_downtime[I: Incident](services: Services, incident: I) -> I:
+    """Brings the record of its workloads up to date. If a read fails, a later check makes up."""
+    with suppress(Unavailable):
+        incident = _noting_reboot(services, incident)
+        records = {incident.node: incident.downtimes}
+        may_lose_cover = incident.kind != "drain" and any(e.covered_on for e in incident.downtimes)
+        if may_lose_cover or any(each.is_followed for each in incident.downtimes):
+            counted = downtime_reads.count(
+                services.kube(incident.cluster_id),
+                records,
+                services.now(),
+                quiet=_quiet_nodes(services, incident),
+                back={incident.node: _back_since(incident)},
+            )
+            return replace(incident, downtimes=counted[incident.node])
+    return incident
+
+
+def _noting_reboot[I: Incident](services: Services, incident: I) -> I:
+    """Notes when the pods that stayed were stopped by our step, which Azure may hold for long."""
+    step = incident.tried[-1] if isinstance(incident, Repair) and incident.tried else None
+    if not step or step.state == "denied" or all(each.since for each in incident.downtimes):
+        return incident
+    kube, now = services.kube(incident.cluster_id), services.now()
+    node = within(_SECONDS, "The API server", lambda: kube.node(incident.node, lease=True))
+    downtimes = incident.downtimes
+    if node and node.boot_id == step.boot_id:
+        beat = min(node.lease_renewed or step.at, now)
+        downtimes = downtime.seen_up(downtimes, max(beat, step.at))
+        if node.ready:
+            return replace(incident, downtimes=downtimes)
+    return replace(incident, downtimes=downtime.rebooted(downtimes, step.at))
+
+
+def _quiet_nodes(services: Services, incident: Incident) -> Mapping[str, datetime]:
+    """Gives the nodes that the last scan found to be down or silent."""
+    with suppress(Unavailable):
+        tx = services.begin(incident.cluster_id)
+        if snapshot := within(1, "Table Storage", lambda: tx.get(SNAPSHOT)):
+            return snapshot.quiet
+    return {}
+
+
+def _back_since(incident: Incident) -> datetime | None:
+    if isinstance(incident, Repair):
+        return incident.well_since
+    return incident.back_since if isinstance(incident, Failover) else None
+
+
+def settle_pods[I: Incident](services: Services, incident: I) -> I:
+    """Those that it released and did not evict. What fails here is for the sweep."""
+    if not (incident.evictions and incident.evictions.released):
+        return incident
+    kube = services.kube(incident.cluster_id)
+    with suppress(Unavailable):
+        pods = [
+            pod
+            for pod in kube.pods(incident.node)
+            if pod.released and pod.released.incident == incident.id
+        ]
+        if done := surge_patches.settle(
+            services, incident.cluster_id, [p for p in pods if not p.terminating]
+        ):
+            message = (
+                f"Released pods: {listing([f'{pod} {what}' for pod, what in done.items()], 10)}."
+            )
+            return incident.noted(services.now(), Reason.PODS_SETTLED, message)
+    return incident
+
+
+def uncordon[I: Incident](services: Services, incident: I, node: Node) -> I:
+    """Lifts what the incident put on the node. If that is refused, a person is told."""
+    try:
+        released = cordon.release(services.kube(incident.cluster_id), node, incident.id)
+    except (Conflict, Gone):
+        raise  # the next check sees the node as it is
+    except Refused as error:
+        message = f"Our cordon or taint could not be lifted; the sweep keeps trying. {error}"
+        advice = f"Read `kubectl describe node {node.name}`, and run `nodemend doctor`."
+        return incident.noted(services.now(), Reason.UNCORDON_FAILED, message, "warning", advice)
+    return incident.noted(services.now(), *marks.release_note(node, released))

@@ -1,0 +1,134 @@
+"""Puts a drain's plan into words, for a card, for observe mode and for a person's request. Pure."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from shared.model.models import Eviction, Pod
+from shared.model.text import listing
+from shared.nodes.actions import Do, Plan, PodAction, Why
+from shared.nodes.eviction_rules import EvictionOptions
+from shared.workloads.known import Workloads, is_working
+
+_BLOCKING = (Why.PROTECTED, Why.FINISHING, Why.OVER_BUDGET, Why.NO_SPARE)
+
+
+@dataclass(frozen=True, slots=True)
+class Forecast:
+    #: By pod, what would be done with it.
+    words: dict[str, str] = field(default_factory=dict)
+    #: The pods that would keep the drain from finishing.
+    blocked: tuple[str, ...] = ()
+    #: The pods that would stay for the data in an emptyDir.
+    keep_data: tuple[str, ...] = ()
+
+
+def at_risk(plan: Plan, known: Workloads, options: EvictionOptions) -> str:
+    """Says which workloads this drain will hurt, while somebody can still act."""
+    hurt = [each for each in plan.values() if options.reboots or not each.stays]
+    alone = {each.pod.workload or "": None for each in hurt if _leaves_a_gap(each, plan, known)}
+    blocked = {
+        each.pod.workload or f"Pod {each.pod.label}": obstacle
+        for each in plan.values()
+        if (obstacle := _obstacle(each, plan, known))
+    }
+    once = "If it can go on, these" if blocked and not options.forced else "These"
+    local = [known.local_claim(each.pod) for each in plan.values()] if options.wipes else []
+    sentences = {
+        "A PodDisruptionBudget will not let these go": [
+            f"{w} ({why})" for w, why in blocked.items()
+        ],
+        f"{once} will have no Ready pod for a while": [w for w in alone if w not in blocked],
+        "These local volumes may be wiped": [claim for claim in local if claim],
+    }
+    return "".join(f" {text}: {listing(named, 8)}." for text, named in sentences.items() if named)
+
+
+def losses(
+    plan: Plan, known: Workloads | None, options: EvictionOptions, now: datetime
+) -> list[str]:
+    """Names each pod that loses something by this pass, or by the wipe that follows it."""
+    going = [each.pod for each in plan.values() if each.do is Do.EVICT and not each.refusal]
+    found = {pod.label: _loss(pod, known, options, now) for pod in going}
+    if options.wipes and all(each.why and each.why.code == "spared" for each in plan.values()):
+        staying = (each.pod for each in plan.values() if each.pod.empty_dir)
+        found |= {pod.label: "it stays, and its emptyDir data is wiped" for pod in staying}
+    return [f"{pod} ({loss})" for pod, loss in found.items() if loss]
+
+
+def _loss(pod: Pod, known: Workloads | None, options: EvictionOptions, now: datetime) -> str | None:
+    if pod.workload is None:
+        return "no controller will start it again"
+    if options.wipes and known and (claim := known.local_claim(pod)):
+        return f"its local volume {claim} may be wiped"
+    if pod.empty_dir:
+        return "its emptyDir data is lost"
+    if pod.is_protected(now):
+        return f"it has {pod.protected_by}"
+    return "its Job had not finished" if is_working(pod) else None
+
+
+def is_blocked(plan: Plan, known: Workloads) -> bool:
+    """Says whether a budget will keep a pod for good, and not just until it is that pod's turn."""
+    return any(_obstacle(each, plan, known) for each in plan.values())
+
+
+def likely_answer(pod: Pod, known: Workloads) -> Eviction:
+    """Foretells the answer to the pod's eviction from its budgets, where no dry run may be sent."""
+    if len(known.budgets.get(pod.uid, ())) > 1:
+        return Eviction("several_budgets")
+    if budget := known.stuck_budget(pod):
+        return Eviction("budget", f"the budget {budget.name} refuses")
+    return Eviction("accepted")
+
+
+def forecast(plan: Plan, known: Workloads) -> Forecast:
+    actions = plan.values()
+    return Forecast(
+        {each.pod.label: _in_words(each, plan, known) for each in actions},
+        tuple(a.pod.label for a in actions if a.why in _BLOCKING or _obstacle(a, plan, known)),
+        tuple(each.pod.label for each in actions if each.why is Why.EMPTY_DIR),
+    )
+
+
+def _in_words(action: PodAction, plan: Plan, known: Workloads) -> str:
+    pod = action.pod
+    if action.do is Do.RELEASE:
+        return "start its replacement, then evict it"
+    if action.do is not Do.EVICT:
+        left = action.left()
+        for_good = action.stays or left.reason in ("protected", "terminating")
+        return f"{'leave it' if for_good else 'wait'}, since {left.detail or 'it is terminating'}"
+    if budget := known.stuck_budget(pod):
+        if operator := known.moved_by(pod):
+            return f"ask for its eviction, and wait for {operator} to let it go"
+        return f"try to evict it, which the budget {budget.name} refuses"
+    if _leaves_a_gap(action, plan, known):
+        return "evict it, leaving its workload no Ready pod"
+    return "evict it"
+
+
+def _obstacle(action: PodAction, plan: Plan, known: Workloads) -> str | None:
+    """Names the budget that will keep a pod from leaving, if nothing is going to change that."""
+    pod = action.pod
+    if pod.terminating or action.stays:
+        return None
+    if len(known.budgets.get(pod.uid, ())) > 1:
+        return "its budgets overlap"
+    budget = known.stuck_budget(pod)
+    if budget is None or pod.workload in _surged(plan) or known.moved_by(pod):
+        return None
+    return f"budget {budget.name}"
+
+
+def _leaves_a_gap(action: PodAction, plan: Plan, known: Workloads) -> bool:
+    pod = action.pod
+    if not known.is_last(pod) or pod.workload in _surged(plan):
+        return False
+    here = Counter(each.pod.workload for each in plan.values() if each.pod.serving)[pod.workload]
+    in_turn = known.leaves_in_turn(pod, here) or (here > 1 and known.moved_by(pod))
+    return action.stays or not in_turn
+
+
+def _surged(plan: Plan) -> set[str | None]:
+    return {each.pod.workload for each in plan.values() if each.why is Why.REPLACING}

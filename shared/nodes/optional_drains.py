@@ -1,0 +1,212 @@
+"""Holds back what a drain that we choose must not do yet. Pure.
+
+Such a drain never takes a workload below its budget, by an eviction or by a reboot under pods that
+stay. It moves at once the pods whose going costs nothing, because an operator may be waiting for
+just that. A pod whose going costs service or data waits until the drain is known to finish.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from shared.model.copying import replace
+from shared.model.incidents import PodLeft
+from shared.model.models import Pod
+from shared.model.text import counted, listing
+from shared.nodes.actions import Do, Plan, PodAction, Why, pods_to, wait
+from shared.workloads import operators
+from shared.workloads.budgets import Budget
+from shared.workloads.known import Workloads, is_working
+from shared.workloads.operators import Moves
+
+#: A pod with more grace left than this may outlast the drain, so it is not counted on to leave.
+_LONG_GRACE = timedelta(minutes=10)
+_HOLDS_THE_DRAIN = (
+    *(Why.PROTECTED, Why.FINISHING, Why.OVER_BUDGET, Why.NO_SPARE),
+    *(Why.REBOOT_IN_TURN, Why.EVICT_IN_TURN),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class OtherNodes:
+    """The other nodes that are down or are going, whose pods a budget still counts as Ready."""
+
+    #: Those that a repair has sent a step to, or that Azure takes down now or soon. Their pods
+    #: look Ready for a minute more, and those that are being drained need the budget's turns.
+    going: Collection[str] = frozenset()
+    #: Those whose repairs began before this one, and so have the first claim on a budget.
+    ahead: Collection[str] = frozenset()
+    #: Those whose drains began before this one. A pod that an operator has been asked to move
+    #: from there stays Ready until the operator gets to it.
+    drained_first: Collection[str] = frozenset()
+    #: Those that the last scan found down or silent. A silent node's pods go on looking Ready.
+    quiet: Collection[str] = frozenset()
+
+    @property
+    def down(self) -> set[str]:
+        return {*self.going, *self.quiet}
+
+
+def to_try(plan: Plan) -> list[Pod]:
+    """Gives the pods that must all be evicted in the end, for a dry run."""
+    return [
+        each.pod
+        for each in plan.values()
+        if not (each.stays or each.pod.terminating or each.why is Why.PROTECTED)
+    ]
+
+
+def with_reboot(
+    plan: Plan, pods: Sequence[Pod], known: Workloads | None, others: OtherNodes
+) -> Plan:
+    """Marks the pods that would stay through a reboot, and are too many for a budget.
+
+    `pods` are all that are on the node. Those that a drain never evicts, such as a DaemonSet's, go
+    down with it too.
+    """
+    staying = [p for p in pods if p.serving and (p.uid not in plan or plan[p.uid].stays)]
+    if known is None:
+        return plan | {pod.uid: wait(pod, Why.UNKNOWN_BUDGET) for pod in staying}
+    held: Plan = {}
+    for budget, own in _by_budget(staying, known).items():
+        # Kubernetes cannot count a DaemonSet's pods against maxUnavailable or a percentage.
+        uncountable = budget.failing and all(pod.stays for pod in own)
+        spare = budget.spare_without({*others.down, *others.ahead})
+        if len(own) > spare and not uncountable:
+            why = Why.OVER_BUDGET
+            about = f"{_named(budget)}, which can spare {counted(max(0, spare), 'pod')}"
+            if len(own) <= budget.allowed:
+                why, about = Why.REBOOT_IN_TURN, _turn(budget, {*others.down, *others.ahead})
+            held |= {pod.uid: wait(pod, why, about) for pod in own}
+    return plan | held
+
+
+def held_back(
+    plan: Plan, known: Workloads, refusals: Mapping[str, PodLeft], others: OtherNodes, now: datetime
+) -> Plan:
+    """Gives the plan without the evictions that must wait. `refusals` are a dry run's, by UID."""
+    refused = {
+        uid: left
+        for uid, left in refusals.items()
+        if operators.moves(plan[uid].pod) is not Moves.AFTER_THE_OTHERS
+    }
+    # A webhook that denies a dry run may answer a real eviction by having the pod moved.
+    asking = {
+        uid
+        for uid, left in refused.items()
+        if left.reason == "denied" or operators.moves(plan[uid].pod) is Moves.ON_EVICTION
+    }
+    plan = _within_budgets(plan, known, asking, others)
+    costly = _costly(plan, known, refused)
+    obstacles = [
+        each.pod
+        for uid, each in plan.items()
+        if uid not in asking
+        and (uid in refused or each.why in _HOLDS_THE_DRAIN or _lingers(each.pod, now))
+    ]
+    undecided = [*(plan[uid].pod for uid in sorted(asking)), *_taking_turns(plan, known, costly)]
+    held = {}
+    for pod in costly:
+        blockers = obstacles if pod.uid in asking else [*obstacles, *undecided]
+        blockers = [each for each in blockers if not _waits_for(each, pod)]
+        if blockers and pod.uid in refused and pod.uid not in asking:
+            held[pod.uid] = PodAction(pod, Do.WAIT, refusal=refused[pod.uid])
+        elif blockers:
+            held[pod.uid] = wait(pod, Why.UNSURE, listing([each.label for each in blockers], 2))
+    # A pod that waits for something else is told of by its refusal, which a person can act on.
+    told = {
+        uid: replace(plan[uid], refusal=left)
+        for uid, left in refused.items()
+        if plan[uid].why in (None, Why.JOB, Why.CRITICAL, Why.LOAD_BALANCERS)
+    }
+    return plan | told | held
+
+
+def _within_budgets(
+    plan: Plan, known: Workloads, asking: Collection[str], others: OtherNodes
+) -> Plan:
+    """Asks the budgets where the Eviction API would not, or would be misled.
+
+    A webhook answers before any budget is asked, and a budget counts the pods of a rebooting node.
+    """
+    taken: Counter[Budget] = Counter()
+    held = {}
+    for pod in (pod for pod in pods_to(Do.EVICT, plan) if pod.ready):
+        for budget in known.budgets.get(pod.uid, ()):
+            leaving = {*others.down, *(others.drained_first if pod.uid in asking else ())}
+            spare, misled = budget.spare_without(leaving), budget.ready_among(leaving)
+            # Such an operator may keep a budget that allows nothing, so as to move pods itself.
+            its_own = operators.moves(pod) is Moves.ON_EVICTION and budget.never_allows
+            if its_own and budget.healthy >= budget.desired and not misled:
+                spare = 1
+            if (misled or pod.uid in asking) and taken[budget] >= spare:
+                held[pod.uid] = (
+                    wait(pod, Why.EVICT_IN_TURN, _turn(budget, leaving))
+                    if misled
+                    else wait(pod, Why.NO_SPARE, _named(budget))
+                )
+            taken[budget] += 1
+    return plan | held
+
+
+def _lingers(pod: Pod, now: datetime) -> bool:
+    return pod.stops_by is not None and pod.stops_by - now > _LONG_GRACE
+
+
+def _waits_for(primary: Pod, replica: Pod) -> bool:
+    """Says whether the first pod's operator moves it only when the second has left the node."""
+    peers = primary.workload == replica.workload and primary.uid != replica.uid
+    return peers and operators.moves(primary) is Moves.AFTER_SWITCHOVER
+
+
+def _costly(plan: Plan, known: Workloads, refused: Collection[str]) -> list[Pod]:
+    """Gives the pods that are to be evicted, and whose going would cost service, work or data."""
+    costly, last_ones = [], defaultdict(list)
+    for pod in pods_to(Do.EVICT, plan):
+        if known.losses(pod) or is_working(pod):
+            costly.append(pod)
+        elif known.is_last(pod):
+            last_ones[pod.workload].append(pod)
+    still_serving = {
+        each.pod.workload for each in plan.values() if each.do is not Do.EVICT and each.pod.serving
+    }
+    # Of a workload whose Ready pods are all here, any but one can go: best one that would stay.
+    return costly + [
+        max(pods, key=lambda pod: (pod.uid in refused, pod.let_go, pod.name))
+        for workload, pods in last_ones.items()
+        if workload not in still_serving
+    ]
+
+
+def _taking_turns(plan: Plan, known: Workloads, costly: Collection[Pod]) -> list[Pod]:
+    """Gives the pods whose budget will allow the next eviction only when they have been replaced.
+
+    A dry run tries each pod alone, and so does not show that. Pods that stay need their turn too.
+    """
+    leaving = [each.pod for each in plan.values() if each.pod.serving]
+    waiting = {pod.uid for pod in costly}
+    return [
+        pod
+        for budget, own in _by_budget(leaving, known).items()
+        if 0 < budget.allowed < len(own)
+        for pod in own
+        if plan[pod.uid].do is Do.EVICT and pod.uid not in waiting
+    ]
+
+
+def _by_budget(pods: Sequence[Pod], known: Workloads) -> dict[Budget, list[Pod]]:
+    found = defaultdict(list)
+    for pod in pods:
+        for budget in known.budgets.get(pod.uid, ()):
+            found[budget].append(pod)
+    return found
+
+
+def _turn(budget: Budget, nodes: Collection[str]) -> str:
+    first = sorted(node for node in nodes if budget.ready_on.get(node))
+    return f"{_named(budget)} goes to {listing(first, 2)}"
+
+
+def _named(budget: Budget) -> str:
+    return f"{budget.namespace}/{budget.name} ({budget.setting})"

@@ -1,0 +1,1 @@
+"""Typed rows in Table Storage. `Services` builds on this package."""
