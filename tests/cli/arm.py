@@ -4,7 +4,7 @@ import re
 import uuid
 from urllib.parse import unquote
 
-from tests.adapters.server import Answer, Server
+from tests.shared.adapters.server import Answer, Server
 
 _PATH = re.compile(
     r"/subscriptions(?:/([^/]+)/resourcegroups"

@@ -11,7 +11,7 @@ from shared.model.incidents import REPAIRS
 from shared.model.records import HANDOVERS
 from shared.table.transaction import Transaction
 from tests.cli.test_unreadable_rows import world  # noqa: F401
-from tests.rules.test_cards import runs
+from tests.shared.alerts.test_cards import runs
 from tests.world.pools import CLUSTER
 
 # ruff: noqa: F811

@@ -1,12 +1,12 @@
-"""Its verdicts, and what it reads. tests/replica holds them against a real control plane."""
+"""Its verdicts, and what it reads. tests/sandbox/replica tries them on a real control plane."""
 
 import json
 
 import pytest
 import yaml
 
-from tests.replica.dump import POOL, ZONE, Dump, requiring, tolerating
-from tests.replica.varied import CAREFUL, POLICY, varied
+from tests.sandbox.replica.dump import POOL, ZONE, Dump, requiring, tolerating
+from tests.sandbox.replica.varied import CAREFUL, POLICY, varied
 
 SURGE, FAILOVER = "workloads.surge", "workloads.failover"
 

@@ -1,0 +1,90 @@
+"""Metrics are recorded by real work, and leave for Application Insights and nowhere else."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from durabletask.client import TaskHubGrpcClient
+from opentelemetry import metrics
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+
+from drain.intake.receive import receive
+from repair.scan.cluster_scan import scan
+from repair.workflow import repair_activities
+from shared.durable.messages import Ticket
+from shared.model.incidents import REPAIRS
+from shared.model.notices import condition_notices
+from tests.shared.adapters.server import Answer
+
+ROOT = Path(__file__).parents[3]
+KEY = "11111111-2222-4333-8444-555555555555"
+
+
+def points(reader):
+    scopes = (s for r in reader.get_metrics_data().resource_metrics for s in r.scope_metrics)
+    return {m.name: list(m.data.data_points) for scope in scopes for m in scope.metrics}
+
+
+def only(found, **attributes):
+    (point,) = (point for point in found if attributes.items() <= point.attributes.items())
+    return point
+
+
+@pytest.mark.sandbox
+def test_scans_repairs_and_drains_reach_an_opentelemetry_reader(box, services, cluster, add_nodes):
+    reader = InMemoryMetricReader()
+    metrics.set_meter_provider(MeterProvider([reader]))
+    broken, preempted = add_nodes(2)
+    box.break_node(broken)
+    box.event(preempted, "Preempt", 600, via="condition")
+    node = services.kube(cluster).node(preempted)
+
+    # Never closed, as in Azure: the drain's own thread may be in a call, and gRPC would crash.
+    engine = TaskHubGrpcClient(host_address=box.manifest["engine"])
+    receive(services, engine, cluster, condition_notices(node, services.now())[0], node)
+    box.cancel_event(preempted)
+    for followed in services.caches.followed.values():
+        followed.ended = True
+    for _ in range(2):
+        scan(services, engine, cluster)
+    found = points(reader)
+
+    assert only(found["nodemend.nodes.unhealthy"], pool=node.pool).value == 1
+    assert only(found["nodemend.breaker.open"], scope=f"pool:{node.pool}").value == 0
+    assert only(found["nodemend.drain.notice_to_cordon"], via="condition").count == 1
+
+    (repair,) = services.begin(cluster).all(REPAIRS).values()
+    box.heal(broken)
+    box.wait_for(
+        lambda: repair_activities.close(services, Ticket.of(repair)).result, 120, every=0.5
+    )
+    found = points(reader)
+
+    assert only(found["nodemend.incidents"], kind="repair", outcome="recovered").value == 1
+    assert only(found["nodemend.repair.duration"], outcome="recovered").sum >= 1
+
+
+def test_metrics_are_exported_to_the_ingestion_endpoint_and_nothing_else_is_contacted(
+    serve, tmp_path
+):
+    ingestion = serve(lambda _: Answer(200, {"itemsReceived": 1, "itemsAccepted": 1, "errors": []}))
+    (bundle := tmp_path / "ca.pem").write_text(ingestion.authority)
+    connection = f"InstrumentationKey={KEY};IngestionEndpoint={ingestion.url}"
+    environment = {  # nothing is inherited: a proxy on loopback would be a way out
+        "APPLICATIONINSIGHTS_CONNECTION_STRING": connection,
+        "REQUESTS_CA_BUNDLE": str(bundle),
+    }
+    command = [sys.executable, "-m", "tests.shared.adapters.exporting", str(ingestion.server_port)]
+
+    done = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == {"blocked": [], "statistics": False, "remote settings": False}
+    assert set(ingestion.tokens()) == {"Bearer for https://monitor.azure.com//.default"}
+    sent = [item for request in ingestion.requests for item in json.loads(request.body)]
+    data = [item["data"]["baseData"] for item in sent if item["iKey"] == KEY]
+    (ours,) = (d for d in data if d["metrics"][0]["name"] == "nodemend.incidents")
+    assert (ours["metrics"][0]["value"], ours["properties"]["outcome"]) == (3, "recovered")
