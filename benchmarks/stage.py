@@ -19,7 +19,7 @@ import urllib3
 import yaml
 
 from sandbox import Cluster, Flex, Sandbox
-from shared.adapters.kube.manifests import Metadata, Page
+from shared.adapters.kube.manifests import ListPage, Metadata
 from shared.policy.layers import merge
 from shared.policy.loader import read_layers
 from shared.settings import APP_ROOT
@@ -149,7 +149,9 @@ class Stopwatch:
     def __init__(self, http: Bare, path: str) -> None:
         self._times: dict[str, float] = {}
         self._changed = threading.Condition()
-        first = msgspec.json.decode(http.send("GET", f"{path}?limit=1").data, type=Page[_Object])
+        first = msgspec.json.decode(
+            http.send("GET", f"{path}?limit=1").data, type=ListPage[_Object]
+        )
         version = first.metadata.resource_version
         threading.Thread(target=self._follow, args=(http, path, version), daemon=True).start()
 

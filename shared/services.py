@@ -30,7 +30,7 @@ from shared.threads import within
 if TYPE_CHECKING:
     from azure.core.credentials import TokenCredential
 
-    from shared.adapters.aks import Aks
+    from shared.adapters.aks import AksAdapter
     from shared.adapters.kube.access import Access
 
 #: In seconds: how long work that has another way waits for ARM.
@@ -79,9 +79,9 @@ class Services:
 
     def kube(self, cluster: ClusterId) -> protocols.Kube:
         def make() -> protocols.Kube:
-            from shared.adapters.kube.client import Kube
+            from shared.adapters.kube.client import KubeAdapter
 
-            return Kube(lambda: self._access(cluster), self.policy.app.parallel_evictions)
+            return KubeAdapter(lambda: self._access(cluster), self.policy.app.parallel_evictions)
 
         return self._once(cluster, make)
 
@@ -138,20 +138,20 @@ class Services:
     def aks(self) -> protocols.Aks:
         return self._aks()
 
-    def _aks(self) -> "Aks":
-        def make() -> "Aks":
-            from shared.adapters.aks import Aks
+    def _aks(self) -> "AksAdapter":
+        def make() -> "AksAdapter":
+            from shared.adapters.aks import AksAdapter
 
-            return Aks(self.settings, self.credential)
+            return AksAdapter(self.settings, self.credential)
 
         return self._once("aks", make)
 
     @property
     def compute(self) -> protocols.Compute:
         def make() -> protocols.Compute:
-            from shared.adapters.compute import Compute
+            from shared.adapters.compute import ComputeAdapter
 
-            return Compute(self.settings, self.credential)
+            return ComputeAdapter(self.settings, self.credential)
 
         return self._once("compute", make)
 
@@ -185,9 +185,9 @@ class Services:
     @property
     def topic(self) -> protocols.Topic:
         def make() -> protocols.Topic:
-            from shared.adapters.topic import Topic
+            from shared.adapters.topic import TopicAdapter
 
-            return Topic(self.settings, self.credential)
+            return TopicAdapter(self.settings, self.credential)
 
         return self._once("topic", make)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic.json_schema import models_json_schema
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from cli.output import Json, Line, Report, section
 from shared.model.text import listing
@@ -56,11 +56,21 @@ def _describe(override: Json) -> str:
     return f"{place}: {override['mode']}"
 
 
+class _SectionNames(GenerateJsonSchema):
+    """Names each definition after its section of policy.yaml: Repair, and not RepairPolicy."""
+
+    def normalize_name(self, name: str) -> str:
+        return super().normalize_name(name).removesuffix("Policy")
+
+
 def schema() -> Json:
     """The models' schema, loosened to what a file may leave out."""
-    _, generated = models_json_schema([(Rules, "validation"), (App, "validation")])
+    _, generated = models_json_schema(
+        [(Rules, "validation"), (App, "validation")], schema_generator=_SectionNames
+    )
     sections: Json = generated["$defs"]
     for name, found in sections.items():
+        found["title"] = name
         if name not in _WHOLE:
             found.pop("required", None)
             found["type"] = ["object", "null"]  # a heading whose lines are all commented out

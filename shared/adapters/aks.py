@@ -28,7 +28,7 @@ _TO_JOIN = ("Microsoft.Network/virtualNetworks/subnets/join/action",)
 _STANDS_IN_FOR = 10
 
 
-class Aks:
+class AksAdapter:
     def __init__(
         self,
         settings: Settings,

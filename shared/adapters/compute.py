@@ -24,7 +24,7 @@ from shared.settings import Settings
 POOL_TAG = "aks-managed-poolName"
 
 
-class Compute:
+class ComputeAdapter:
     def __init__(self, settings: Settings, credential: TokenCredential) -> None:
         self._settings = settings
         self._client = cache(

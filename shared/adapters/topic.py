@@ -17,7 +17,7 @@ from shared.settings import Settings
 logging.getLogger("azure.eventgrid._legacy._generated._serialization").setLevel(logging.ERROR)
 
 
-class Topic:
+class TopicAdapter:
     def __init__(self, settings: Settings, credential: TokenCredential) -> None:
         self._client = EventGridPublisherClient(str(settings.events_endpoint), credential)
         # This client ignores the options that it is made with, so each call takes them.

@@ -220,7 +220,7 @@ def _keys_at(model: Any, location: KeyPath) -> list[str]:
     for part in location:
         if isinstance(model, type) and issubclass(model, BaseModel):
             model = model.model_fields[str(part)].annotation
-        else:  # dict[str, Section] or tuple[Section, ...]
+        else:  # dict[str, PolicySection] or tuple[PolicySection, ...]
             model = next(item for item in get_args(model) if hasattr(item, "model_fields"))
     return list(model.model_fields)
 

@@ -37,11 +37,11 @@ HOUR = timedelta(hours=1)
 _RUNNING = "running"
 
 
-class Section(BaseModel):
+class PolicySection(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
-class ConditionRule(Section):
+class ConditionRule(PolicySection):
     action: Response = "alert"
     status: Literal["True", "False"] = "True"
     after: Duration = 5 * MINUTE
@@ -53,14 +53,14 @@ class ConditionRule(Section):
         return str(value) if isinstance(value, bool) else value
 
 
-class Flapping(Section):
+class Flapping(PolicySection):
     action: Response = "alert"
     drops: Annotated[Count, Field(ge=2, le=100)] = 4
     window: Period = HOUR
     ready_for: Period = 10 * MINUTE
 
 
-class Health(Section):
+class Health(PolicySection):
     checks: Annotated[Count, Field(ge=2)] = 2
     window: Period = 10 * MINUTE
     silent_after: Period = 10 * MINUTE
@@ -99,7 +99,7 @@ class Health(Section):
         return rules
 
 
-class Repair(Section):
+class RepairPolicy(PolicySection):
     ladder: Annotated[tuple[Step, ...], Field(min_length=1)] = ("restart", "reimage", "redeploy")
     attempts: Annotated[Count, Field(le=10)] = 3
     retry_after: Period = 30 * SECOND
@@ -124,7 +124,7 @@ class Repair(Section):
         return ladder
 
 
-class Window(Section):
+class Window(PolicySection):
     days: Annotated[tuple[Day, ...], Field(min_length=1)] = get_args(Day)
     start: TimeOfDay
     end: TimeOfDay
@@ -148,7 +148,7 @@ class Window(Section):
         return next(start for start in starts if start > now)
 
 
-class Freeze(Section):
+class Freeze(PolicySection):
     start: LocalStart
     end: LocalEnd
     time_zone: TimeZone
@@ -168,19 +168,19 @@ class Freeze(Section):
         return self.start.replace(tzinfo=ZoneInfo(self.time_zone)) <= now < self.until
 
 
-class Rate(Section):
+class Rate(PolicySection):
     # Bounded because the repairs that count are kept in one table row.
     repairs: Annotated[Count, Field(le=1000)]
     per: Period
 
 
-class Approval(Section):
+class Approval(PolicySection):
     steps: tuple[Step, ...] = ()
     local_data: bool = True
     timeout: Period = HOUR
 
 
-class Guards(Section):
+class Guards(PolicySection):
     exempt_taints: tuple[str, ...] = (
         "node.cloudprovider.kubernetes.io/shutdown",
         "ToBeDeletedByClusterAutoscaler",
@@ -206,7 +206,7 @@ class Guards(Section):
     freezes: tuple[Freeze, ...] = ()
 
 
-class Events(Section):
+class Events(PolicySection):
     freeze: EventAction = "ignore"
     reboot: EventAction = "ignore"
     redeploy: EventAction = "drain"
@@ -214,7 +214,7 @@ class Events(Section):
     terminate: EventAction = "drain"
 
 
-class Drain(Section):
+class DrainPolicy(PolicySection):
     events: Events = Field(default_factory=Events)
     lead_time: Duration = 15 * MINUTE
     min_grace: Period = 30 * SECOND
@@ -233,31 +233,31 @@ class Drain(Section):
     idle_check_every: Period = MINUTE
 
 
-class Workloads(Section):
+class WorkloadsPolicy(PolicySection):
     surge: bool = False
     failover: bool = False
     failover_after: Duration = MINUTE
 
 
-class Route(Section):
+class Route(PolicySection):
     channel: Annotated[str, Field(pattern=r"^[a-z][a-z0-9]*$")]
     kind: RouteKind = "teams"
     severity: Severity = "info"
 
 
-class Alerts(Section):
+class Alerts(PolicySection):
     routes: tuple[Route, ...] = Field(default_factory=lambda: (Route(channel="default"),))
 
 
-class Rules(Section):
+class Rules(PolicySection):
     """What applies to one cluster or one pool."""
 
     mode: Mode = "observe"
     health: Health = Field(default_factory=Health)
-    repair: Repair = Field(default_factory=Repair)
+    repair: RepairPolicy = Field(default_factory=RepairPolicy)
     guards: Guards = Field(default_factory=Guards)
-    drain: Drain = Field(default_factory=Drain)
-    workloads: Workloads = Field(default_factory=Workloads)
+    drain: DrainPolicy = Field(default_factory=DrainPolicy)
+    workloads: WorkloadsPolicy = Field(default_factory=WorkloadsPolicy)
     alerts: Alerts = Field(default_factory=Alerts)
 
     @model_validator(mode="after")
@@ -272,7 +272,7 @@ class Rules(Section):
         return self
 
 
-class Teams(Section):
+class TeamsPolicy(PolicySection):
     posts: Annotated[Count, Field(le=1000)] = 20
     per: Period = 5 * MINUTE
     digest_over: Count = 5
@@ -281,7 +281,7 @@ class Teams(Section):
     give_up_after: Period = 24 * HOUR
 
 
-class App(Section):
+class App(PolicySection):
     """What is set once for the whole app."""
 
     scan_every: TimerPeriod = 30 * SECOND
@@ -292,7 +292,7 @@ class App(Section):
     retention: Period = 90 * 24 * HOUR
     parallel_evictions: Annotated[Count, Field(le=200)] = 16
     page_for: Period = 15 * MINUTE
-    teams: Teams = Field(default_factory=Teams)
+    teams: TeamsPolicy = Field(default_factory=TeamsPolicy)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ class Moves(Enum):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Operator:
+class KnownOperator:
     name: str
     #: Its pods are those of this kind of controller, or those with this label at these values.
     kind: str = ""
@@ -33,33 +33,33 @@ class Operator:
 
 
 OPERATORS = (
-    Operator(
+    KnownOperator(
         name="CloudNativePG",
         label="cnpg.io/instanceRole",
         values=("primary",),
         moves=Moves.AFTER_SWITCHOVER,
         source="cloudnative-pg/cloudnative-pg: docs/src/kubernetes_upgrade.md",
     ),
-    Operator(
+    KnownOperator(
         name="Zalando's Postgres operator",
         label="spilo-role",
         values=("master", "primary"),
         moves=Moves.AFTER_SWITCHOVER,
         source="zalando/postgres-operator: pkg/controller/node.go",
     ),
-    Operator(
+    KnownOperator(
         name="Strimzi",
         kind="StrimziPodSet",
         moves=Moves.ON_EVICTION,
         source="strimzi/drain-cleaner: README.md",
     ),
-    Operator(
+    KnownOperator(
         name="KubeVirt",
         kind="VirtualMachineInstance",
         moves=Moves.ON_EVICTION,
         source="kubevirt/kubevirt: pod-eviction-admitter.go",
     ),
-    Operator(
+    KnownOperator(
         name="Longhorn",
         label="longhorn.io/component",
         values=("instance-manager",),
@@ -72,7 +72,7 @@ OPERATORS = (
 GROUP_LABELS = {"Cluster": "cnpg.io/cluster", "StrimziPodSet": "strimzi.io/cluster"}
 
 
-def operator_of(pod: Pod) -> Operator | None:
+def operator_of(pod: Pod) -> KnownOperator | None:
     """Gives the operator that has a say in when this pod leaves its node."""
     kind, labels = pod.kind, pod.labels
     for operator in OPERATORS:

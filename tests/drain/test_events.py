@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from drain import rules as drain_rules
 from drain.intake import eventgrid, merge, watchers
 from shared.adapters.eventgrid_envelope import unwrap
-from shared.adapters.kube.manifests import NodeManifest, Page
+from shared.adapters.kube.manifests import ListPage, NodeManifest
 from shared.model.errors import NotForUs
 from shared.model.notices import Notice
 from shared.model.records import OwnCall, VmEvents
@@ -100,7 +100,7 @@ def test_what_is_malformed_or_not_ours_makes_no_notice(event):
 
 def test_the_sample_conditions():
     page = msgspec.json.decode(
-        (SAMPLES / "node-conditions.json").read_bytes(), type=Page[NodeManifest]
+        (SAMPLES / "node-conditions.json").read_bytes(), type=ListPage[NodeManifest]
     )
     verdicts = {
         item.metadata.name[-6:]: drain_rules.judge_conditions(item.model(), rules(), NOW)

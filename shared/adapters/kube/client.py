@@ -78,7 +78,7 @@ class _Review(msgspec.Struct):
     status: _Outcome
 
 
-class Kube:
+class KubeAdapter:
     def __init__(self, access: Callable[[], Access], parallel_evictions: int) -> None:
         self.http = KubeHttp(access, parallel_evictions + 24)
         self._evictor = Evictor(self.http, parallel_evictions)

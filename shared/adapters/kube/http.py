@@ -47,13 +47,13 @@ class Api(
     """The API groups that nodemend uses."""
 
 
-class Cause(msgspec.Struct):
+class StatusCause(msgspec.Struct):
     reason: str = ""
     message: str = ""
 
 
 class Details(msgspec.Struct):
-    causes: tuple[Cause, ...] = ()
+    causes: tuple[StatusCause, ...] = ()
 
 
 class Status(msgspec.Struct):

@@ -30,13 +30,13 @@ def decode[T: Wire](raw: bytes | Raw, model: type[T]) -> T | None:
         return model.salvaged(Raw(raw), error)
 
 
-def decode_page[T: Wire](body: bytes, model: type[T]) -> "Page[T]":
+def decode_page[T: Wire](body: bytes, model: type[T]) -> "ListPage[T]":
     try:
-        return msgspec.json.decode(body, type=Page[model])  # type: ignore[valid-type]
+        return msgspec.json.decode(body, type=ListPage[model])  # type: ignore[valid-type]
     except msgspec.ValidationError:
-        page = msgspec.json.decode(body, type=Page[Raw])
+        page = msgspec.json.decode(body, type=ListPage[Raw])
         items = (decode(item, model) for item in page.items or ())
-        return Page([item for item in items if item], page.metadata)
+        return ListPage([item for item in items if item], page.metadata)
 
 
 def cut_to(raw: Raw, **kept: tuple[str, ...]) -> bytes:
@@ -78,7 +78,7 @@ class _PageMetadata(Wire):
     remaining: int = field(default=0, name="remainingItemCount")
 
 
-class Page[T](Struct):
+class ListPage[T](Struct):
     items: list[T] | None = None
     metadata: _PageMetadata = field(default_factory=_PageMetadata)
 

@@ -10,7 +10,7 @@ from weakref import WeakSet
 import msgspec
 
 from shared.adapters.kube.http import Api, KubeHttp, Status, parsing
-from shared.adapters.kube.manifests import NodeManifest, Page, decode
+from shared.adapters.kube.manifests import ListPage, NodeManifest, decode
 from shared.adapters.kube.pagination import pages
 from shared.model.errors import Gone, Unavailable
 from shared.model.ids import MachineId
@@ -48,7 +48,7 @@ def list_nodes(http: KubeHttp, selector: str = "") -> Listing:
 
 def latest(http: KubeHttp) -> tuple[str, int]:
     """The cluster's resourceVersion now, and how many nodes it has."""
-    page = http.read(Page[msgspec.Raw], Api.list_node, limit=1)
+    page = http.read(ListPage[msgspec.Raw], Api.list_node, limit=1)
     return page.metadata.resource_version, len(page.items or ()) + page.metadata.remaining
 
 

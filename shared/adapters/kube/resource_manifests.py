@@ -60,7 +60,7 @@ class Container(Wire):
         return self.restart_policy == "Always"
 
 
-class _PodSpec(Wire):
+class _UsageSpec(Wire):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     overhead: Quantities | None = None
@@ -71,7 +71,7 @@ class UsageManifest(Wire):
     """A pod, of which only what a quota counts is read."""
 
     metadata: Metadata
-    spec: _PodSpec = field(default_factory=_PodSpec)
+    spec: _UsageSpec = field(default_factory=_PodSpec)
 
     def model(self) -> Amounts:
         spec, none = self.spec, Resources()

@@ -13,7 +13,7 @@ class NodeTerms(Wire):
     node_selector_terms: tuple[Selector, ...] = ()
 
 
-class _Affinity(Wire):
+class _VolumeAffinity(Wire):
     required: NodeTerms = field(default_factory=NodeTerms)
 
 
@@ -50,7 +50,7 @@ class _VolumeSpec(Wire):
     azure_disk: dict[str, Raw] | None = None
     local: dict[str, Raw] | None = None
     host_path: dict[str, Raw] | None = None
-    node_affinity: _Affinity = field(default_factory=_Affinity)
+    node_affinity: _VolumeAffinity = field(default_factory=_VolumeAffinity)
 
 
 class _VolumeStatus(Wire):

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, urlsplit
 import trustme
 
 from shared.adapters.kube.access import Access
-from shared.adapters.kube.client import Kube
+from shared.adapters.kube.client import KubeAdapter
 
 
 @dataclass
@@ -57,7 +57,7 @@ class Server(ThreadingHTTPServer):
         self.server_close()
 
     def kube(self, parallel=4, token=lambda: "token"):
-        return Kube(lambda: Access(self.url, self.authority, token), parallel)
+        return KubeAdapter(lambda: Access(self.url, self.authority, token), parallel)
 
     def tokens(self):
         return [request.headers["authorization"] for request in self.requests]

@@ -5,7 +5,7 @@ from copy import replace
 import pytest
 from azure.mgmt.containerservice import ContainerServiceClient
 
-from shared.adapters.aks import Aks
+from shared.adapters.aks import AksAdapter
 from shared.adapters.azure_common import arm_options
 from shared.model.errors import Gone, Refused, Throttled, Unavailable
 from shared.model.ids import MachineId
@@ -56,7 +56,7 @@ def test_a_throttled_read_of_a_cluster_gets_the_last_answer_for_ten_seconds(
     box, services, cluster, add_nodes
 ):
     now = 0
-    aks = Aks(services.settings, services.credential, lambda: now)
+    aks = AksAdapter(services.settings, services.credential, lambda: now)
     fresh = aks.cluster(cluster)
     box.fail_arm("get_cluster", status=429, code="Throttled", times=2)
 

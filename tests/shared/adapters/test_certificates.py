@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from shared.adapters.kube.access import Access
-from shared.adapters.kube.client import Kube
+from shared.adapters.kube.client import KubeAdapter
 from shared.model.errors import Unavailable
 from tests.shared.adapters.server import Answer
 
@@ -55,7 +55,7 @@ def test_the_ca_needs_no_temporary_file(serve, tmp_path, monkeypatch):
 def test_a_wrong_ca_is_a_clear_error_and_the_next_call_asks_arm_for_the_rotated_one(serve):
     server = serve(lambda _: NO_NODES)
     authorities = iter([trustme.CA().cert_pem.bytes().decode(), server.authority])
-    kube = Kube(lambda: Access(server.url, next(authorities), lambda: "token"), 1)
+    kube = KubeAdapter(lambda: Access(server.url, next(authorities), lambda: "token"), 1)
 
     with pytest.raises(Unavailable, match=r"TLS to .* failed with the CA that ARM gave"):
         kube.nodes()
@@ -80,7 +80,7 @@ def test_an_unusable_ca_never_switches_the_check_off(serve, authority):
     server = serve(lambda _: NO_NODES)
 
     with pytest.raises(Unavailable, match="CA"):
-        Kube(lambda: Access(server.url, authority, lambda: "token"), 1).nodes()
+        KubeAdapter(lambda: Access(server.url, authority, lambda: "token"), 1).nodes()
 
     assert server.requests == []
 

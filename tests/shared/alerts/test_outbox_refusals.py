@@ -8,7 +8,7 @@ from azure.core.credentials import AccessToken
 
 from shared.adapters.pagerduty import PagerDuty
 from shared.adapters.teams import Teams
-from shared.adapters.topic import Topic
+from shared.adapters.topic import TopicAdapter
 from shared.adapters.webhook import Webhook
 from shared.model.errors import Forbidden, Refused, Throttled, Unavailable
 from shared.model.records import cluster_alert
@@ -88,7 +88,7 @@ def test_a_key_that_key_vault_did_not_fill_in_is_not_sent(answering):
 def test_the_topic(answering, monkeypatch, status, kind):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     token = AccessToken("token", int(time.time()) + 3600)
-    topic = Topic(answering(status, "No"), SimpleNamespace(get_token=lambda *_, **__: token))
+    topic = TopicAdapter(answering(status, "No"), SimpleNamespace(get_token=lambda *_, **__: token))
     with pytest.raises(Unavailable) as raised:
         topic.publish([cluster_alert(CLUSTER, START, "info", "test", "Title", "Text")])
     assert raised.type is kind
