@@ -71,7 +71,7 @@ class UsageManifest(Wire):
     """A pod, of which only what a quota counts is read."""
 
     metadata: Metadata
-    spec: _UsageSpec = field(default_factory=_PodSpec)
+    spec: _UsageSpec = field(default_factory=_UsageSpec)
 
     def model(self) -> Amounts:
         spec, none = self.spec, Resources()
