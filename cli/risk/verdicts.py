@@ -80,7 +80,9 @@ class NodeAtRisk:
             for pod in self.pods
             if pod.chosen_toleration != math.inf
         }
-        awaited = {uid for uid, each in in_the_end.items() if each.why is failover.Why.AWAITED}
+        awaited = {
+            uid for uid, each in in_the_end.items() if each.why is failover.FailoverReason.AWAITED
+        }
         no_proof = self._why_no_proof() if rules.workloads.failover else None
         # Only such a pod is sure to bring the out-of-service taint, which then clears the node.
         freed = bool(rules.workloads.failover and not no_proof and awaited)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from repair.failover import early_restart
-from repair.failover.failover_plan import Do, action_for, concerns_failover
+from repair.failover.failover_plan import FailoverAction, action_for, concerns_failover
 from repair.failover.failover_rules import DeadNode
 from shared.adapters.protocols import Kube
 from shared.model.copying import replace
@@ -20,7 +20,7 @@ def dead_node(
     pods = list(filter(concerns_failover, pods))
     known = workload_reads.with_controllers(kube, Workloads(), pods)
     known = workload_reads.with_volumes(kube, known, pods)
-    replaceable = [pod for pod in pods if action_for(pod, known).do is Do.REPLACE]
+    replaceable = [pod for pod in pods if action_for(pod, known).do is FailoverAction.REPLACE]
     known = workload_reads.with_quotas(kube, known, replaceable)
     return DeadNode(node=node, since=since, due=due, pods=pods, known=known)
 

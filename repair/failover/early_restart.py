@@ -1,18 +1,21 @@
 """Decides whether a dead node's restart is brought forward, to prove its pods off sooner. Pure."""
 
-from repair.failover.failover_plan import Do, PodAction, Why
+from repair.failover.failover_plan import FailoverAction, FailoverReason, PodPlan
 from repair.failover.failover_rules import DeadNode
-from repair.workflow import ladder
+from repair.repair_moves import (
+    steps_for,
+)
 from shared.model.copying import replace
 from shared.model.records import Fault, VmStatus
 from shared.model.steps import STEPS
 from shared.policy.schema import Rules
 from shared.workloads import copies
+from shared.workloads.storage import Loss
 
 
 def brought_forward(fault: Fault, dead: DeadNode, reading: VmStatus | None, rules: Rules) -> Fault:
     """Makes the node's repair due with its failover, if its first step wipes nothing."""
-    first = next(iter(ladder.steps(rules, fault, dead.node, None)), None)
+    first = next(iter(steps_for(rules, fault, dead.node, None)), None)
     if first is None or STEPS[first].wipes_disk or dead.due >= fault.due:
         return fault
     if not would_help(dead) or objection(dead, reading):
@@ -23,8 +26,8 @@ def brought_forward(fault: Fault, dead: DeadNode, reading: VmStatus | None, rule
 def would_help(dead: DeadNode) -> bool:
     """Says whether a workload waits for a pod of the node, which the restart would get going."""
     return any(
-        action.why is Why.AWAITED
-        or (action.why is Why.EMPTY_DIR and copies.waits_for_old_pod(action.pod, dead.known))
+        action.why is FailoverReason.AWAITED
+        or (action.why is Loss.EMPTY_DIR and copies.waits_for_old_pod(action.pod, dead.known))
         for action in dead.plan
     )
 
@@ -33,14 +36,14 @@ def objection(dead: DeadNode, reading: VmStatus | None) -> str | None:
     """Says what the restart would harm, if the node is only cut off and its pods still run."""
     if reading and reading.vm and reading.vm.agent_ready is False:
         return None  # the VM itself does not respond, so no pod of it is at work
-    if not any(action.why is Why.AWAITED for action in dead.plan):
+    if not any(action.why is FailoverReason.AWAITED for action in dead.plan):
         return "its VM responds, and no pod could leave it yet"
     return next(filter(None, (_harm(action, dead) for action in dead.plan)), None)
 
 
-def _harm(action: PodAction, dead: DeadNode) -> str | None:
+def _harm(action: PodPlan, dead: DeadNode) -> str | None:
     pod = action.pod
-    if action.do is Do.REPLACE or pod.terminating:
+    if action.do is FailoverAction.REPLACE or pod.terminating:
         return None
     if pod.workload is None and pod.runs_to_end:
         return f"{pod.label} may still be running, and nothing would start it again"

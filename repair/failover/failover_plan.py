@@ -13,7 +13,7 @@ from shared.workloads.known import Workloads
 from shared.workloads.storage import Loss
 
 
-class Do(Enum):
+class FailoverAction(Enum):
     #: Evict it now. If the node is only cut off, two copies run for a while.
     REPLACE = auto()
     #: Remove it, but only with proof that it is not running.
@@ -22,7 +22,7 @@ class Do(Enum):
     LEAVE = auto()
 
 
-class Why(Enum):
+class FailoverReason(Enum):
     MAY_RUN_TWICE = auto()
     #: No new pod can run until it has gone, which without help is never.
     AWAITED = auto()
@@ -35,31 +35,31 @@ class Why(Enum):
     #: It has its own toleration of the unreachable node.
     TOLERATES_NODE = auto()
     TOLERATES_TAINT = auto()
-    NO_CONTROLLER = auto()
-    EMPTY_DIR = auto()
 
 
 @dataclass(frozen=True, slots=True)
-class PodAction:
+class PodPlan:
     pod: Pod
-    do: Do
-    why: Why
+    do: FailoverAction
+    why: FailoverReason | Loss
 
     @property
     def is_kept(self) -> bool:
         """Says whether the pod must outlast the taint, to run again if its node comes back."""
-        return self.do is Do.LEAVE and not self.pod.terminating
+        return self.do is FailoverAction.LEAVE and not self.pod.terminating
 
 
-def action_for(pod: Pod, known: Workloads) -> PodAction:
+def action_for(pod: Pod, known: Workloads) -> PodPlan:
     if why := _why_left(pod, known):
-        return PodAction(pod, Do.LEAVE, why)
+        return PodPlan(pod, FailoverAction.LEAVE, why)
     if not (pod.terminating or why_not_at_once(pod, known)):
-        return PodAction(pod, Do.REPLACE, Why.MAY_RUN_TWICE)
+        return PodPlan(pod, FailoverAction.REPLACE, FailoverReason.MAY_RUN_TWICE)
     if pod.tolerates_out_of_service and not pod.terminating:
-        return PodAction(pod, Do.LEAVE, Why.TOLERATES_TAINT)
+        return PodPlan(pod, FailoverAction.LEAVE, FailoverReason.TOLERATES_TAINT)
     awaited = copies.waits_for_old_pod(pod, known)
-    return PodAction(pod, Do.FREE, Why.AWAITED if awaited else Why.NOT_TWICE)
+    return PodPlan(
+        pod, FailoverAction.FREE, FailoverReason.AWAITED if awaited else FailoverReason.NOT_TWICE
+    )
 
 
 def why_not_at_once(pod: Pod, known: Workloads) -> str | None:
@@ -70,19 +70,19 @@ def why_not_at_once(pod: Pod, known: Workloads) -> str | None:
     return f"it has {pod.protected_by}" if pod.protected_by else copies.why_not_twice(pod, known)
 
 
-def _why_left(pod: Pod, known: Workloads) -> Why | None:
+def _why_left(pod: Pod, known: Workloads) -> FailoverReason | Loss | None:
     losses = known.losses(pod)
     if pod.daemon:
-        return Why.DAEMON
+        return FailoverReason.DAEMON
     if Loss.LOCAL_VOLUME in losses or (pod.pinned and pod.workload):
-        return Why.CANNOT_MOVE
+        return FailoverReason.CANNOT_MOVE
     if pod.terminating:  # Kubernetes has given it up, so there is nothing left to keep
-        return None if copies.waits_for_old_pod(pod, known) else Why.GOING
+        return None if copies.waits_for_old_pod(pod, known) else FailoverReason.GOING
     if pod.chosen_toleration is not None:
-        return Why.TOLERATES_NODE
+        return FailoverReason.TOLERATES_NODE
     if Loss.NO_CONTROLLER in losses:
-        return Why.NO_CONTROLLER
-    return Why.EMPTY_DIR if Loss.EMPTY_DIR in losses else None
+        return Loss.NO_CONTROLLER
+    return Loss.EMPTY_DIR if Loss.EMPTY_DIR in losses else None
 
 
 def concerns_failover(pod: Pod) -> bool:

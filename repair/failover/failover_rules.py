@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 
 from repair.failover import silence
-from repair.failover.failover_plan import Do, PodAction, Why, action_for
+from repair.failover.failover_plan import FailoverAction, FailoverReason, PodPlan, action_for
 from repair.health import node_health
 from shared.model.incidents import Failover
 from shared.model.models import OUT_OF_SERVICE, Node, Pod, Taint
@@ -34,24 +34,26 @@ class DeadNode:
     known: Workloads
 
     @cached_property
-    def plan(self) -> list[PodAction]:
+    def plan(self) -> list[PodPlan]:
         return [action_for(pod, self.known) for pod in self.pods]
 
-    def to(self, *dos: Do) -> list[Pod]:
+    def to(self, *dos: FailoverAction) -> list[Pod]:
         """Gives the pods for which the plan has one of these."""
         return [action.pod for action in self.plan if action.do in dos]
 
     @property
     def has_work(self) -> bool:
-        return bool(self.to(Do.REPLACE, Do.FREE))
+        return bool(self.to(FailoverAction.REPLACE, FailoverAction.FREE))
 
     @property
     def is_emptied(self) -> bool:
         """Says whether no pod is left that could come to need failing over."""
-        return all(action.why in (Why.GOING, Why.DAEMON) for action in self.plan)
+        return all(
+            action.why in (FailoverReason.GOING, FailoverReason.DAEMON) for action in self.plan
+        )
 
     def replaceable(self, now: datetime) -> list[Pod]:
-        return self.to(Do.REPLACE) if now >= self.due else []
+        return self.to(FailoverAction.REPLACE) if now >= self.due else []
 
     def needs_proof(self, now: datetime) -> bool:
         """Says whether anything would be done now, were its pods proved not to be running."""
@@ -70,7 +72,11 @@ class DeadNode:
 
     def to_remove_one_by_one(self) -> list[Pod]:
         """Gives the pods that we must evict ourselves, under a taint that deletes none."""
-        return [pod for pod in self.to(Do.REPLACE, Do.FREE) if not pod.terminating]
+        return [
+            pod
+            for pod in self.to(FailoverAction.REPLACE, FailoverAction.FREE)
+            if not pod.terminating
+        ]
 
 
 def _stamp(time: datetime) -> str:

@@ -4,35 +4,36 @@ from collections.abc import Sequence
 from datetime import datetime
 from itertools import batched
 
-from repair.failover.failover_plan import Do, PodAction, Why, why_not_at_once
+from repair.failover.failover_plan import FailoverAction, FailoverReason, PodPlan, why_not_at_once
 from repair.failover.failover_rules import DeadNode
 from shared.model.copying import replace
 from shared.model.incidents import Failover, PodFate
 from shared.model.models import OUT_OF_SERVICE, Taint
 from shared.model.reasons import Reason, Severity
 from shared.model.text import listing
+from shared.workloads.storage import Loss
 
 #: So many names, each with a reason, fit in one entry of a timeline.
 _PER_ENTRY = 8
-_WHY_LEFT = {
-    Why.GOING: "it is terminating",
-    Why.DAEMON: "it belongs to a DaemonSet",
-    Why.CANNOT_MOVE: "it can run on no other node",
-    Why.TOLERATES_NODE: "it has its own toleration of an unreachable node",
-    Why.TOLERATES_TAINT: "it tolerates the out-of-service taint",
-    Why.NO_CONTROLLER: "nothing would start it again",
-    Why.EMPTY_DIR: "it has data in an emptyDir",
+_WHY_LEFT: dict[FailoverReason | Loss, str] = {
+    FailoverReason.GOING: "it is terminating",
+    FailoverReason.DAEMON: "it belongs to a DaemonSet",
+    FailoverReason.CANNOT_MOVE: "it can run on no other node",
+    FailoverReason.TOLERATES_NODE: "it has its own toleration of an unreachable node",
+    FailoverReason.TOLERATES_TAINT: "it tolerates the out-of-service taint",
+    Loss.NO_CONTROLLER: "nothing would start it again",
+    Loss.EMPTY_DIR: "it has data in an emptyDir",
 }
 _LIFTED = "The taint is lifted when the node is back."
 
 
-def planned(action: PodAction, dead: DeadNode, *, restarts: bool) -> str:
+def planned(action: PodPlan, dead: DeadNode, *, restarts: bool) -> str:
     """Says what would be done with a pod, for observe mode."""
-    if action.do is Do.REPLACE:
+    if action.do is FailoverAction.REPLACE:
         return "have it replaced now"
-    if action.do is Do.LEAVE:
+    if action.do is FailoverAction.LEAVE:
         return f"leave it to Kubernetes, since {_WHY_LEFT[action.why]}"
-    if action.why is Why.AWAITED and restarts:
+    if action.why is FailoverReason.AWAITED and restarts:
         return "restart the VM, and free it once that proves it off"
     why = why_not_at_once(action.pod, dead.known) or "it is terminating"
     return f"free it only once it is proved off, since {why}"
@@ -85,7 +86,7 @@ def with_taint(failover: Failover, dead: DeadNode | None, taint: Taint, now: dat
     """Records that the taint is on the node. `dead` is None if whoever added it has died."""
     failover = replace(failover, proof=failover.proving, proving=None)
     usual = taint.effect == OUT_OF_SERVICE.effect
-    pods = dead.to(Do.REPLACE, Do.FREE) if dead else []
+    pods = dead.to(FailoverAction.REPLACE, FailoverAction.FREE) if dead else []
     freed = [pod.label for pod in pods if usual or pod.terminating]
     message = f"{failover.proof} So its pods cannot be running. Added the out-of-service taint"
     message += "" if usual else f" with the effect {taint.effect}, so that some pods can stay"

@@ -11,12 +11,14 @@ from repair.failover import (
     silence,
     silence_reads,
 )
-from repair.failover.failover_plan import Do, concerns_failover
+from repair.failover.failover_plan import FailoverAction, concerns_failover
 from repair.failover.failover_rules import OURS, DeadNode
 from repair.failover.opening import is_unchanged, open_failover
 from repair.guards import checks
 from repair.health import vm_status
-from repair.workflow.ladder import FRESH
+from repair.repair_moves import (
+    FRESH,
+)
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Gone, NotSent, Refused, Throttled
 from shared.model.ids import ClusterId
@@ -108,7 +110,7 @@ def _add(services: Services, tx: Transaction, intent: Failover, dead: DeadNode) 
         journal.record(services, tx, intent, refused)
         return None
     done = (
-        pod_fates.without_refusals(intent, dead.to(Do.REPLACE, Do.FREE))
+        pod_fates.without_refusals(intent, dead.to(FailoverAction.REPLACE, FailoverAction.FREE))
         if taint == OUT_OF_SERVICE
         else intent
     )

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from repair.guards.checks import hold
-from repair.workflow.ladder import End, hand_over
+from repair.repair_moves import (
+    End,
+    hand_over,
+)
 from shared.model.copying import replace
 from shared.model.incidents import ApprovalRequest, Repair
 from shared.model.models import Node, Verdict

@@ -45,7 +45,7 @@ def exemption(node: Node, rules: Rules) -> Verdict | None:
     return None
 
 
-def is_out_of_service(node: Node, cluster: Cluster | None, reading: VmStatus | None) -> bool:
+def is_stopped_or_gone(node: Node, cluster: Cluster | None, reading: VmStatus | None) -> bool:
     """Off or gone on purpose, so the node counts as neither healthy nor unhealthy."""
     pool = cluster.pools.get(node.pool) if cluster else None
     if node.deleting or (pool and pool.stopped):
@@ -113,7 +113,7 @@ def _power(s: Situation) -> Verdict | None:
         whole = s.cluster.stopped
         reason, what = (Hold.CLUSTER_STOPPED, "cluster") if whole else (Hold.POOL_STOPPED, "pool")
         return hold(reason, f"Its {what} is stopped. Start it to allow repairs.")
-    if not (s.vm_status and is_out_of_service(s.node, None, s.vm_status)):
+    if not (s.vm_status and is_stopped_or_gone(s.node, None, s.vm_status)):
         return None
     vm = s.vm_status.vm
     if s.vm_status.preempted:

@@ -10,7 +10,9 @@ from repair.failover.failover_rules import DeadNode
 from repair.guards import breaker, caps, checks
 from repair.guards.situation import ClusterFacts, Situation, situation
 from repair.health import diagnosis, node_health
-from repair.workflow import ladder
+from repair.repair_moves import (
+    steps_for,
+)
 from shared.model import pools
 from shared.model.copying import replace
 from shared.model.ids import ClusterId
@@ -184,7 +186,7 @@ def _snapshot(facts: Facts, histories: Mapping[str, NodeHistory]) -> Snapshot:
             node.problem
             or (node.machine is None and node.vm_kind.left_alone)
             or checks.exemption(node, rules)
-            or checks.is_out_of_service(node, facts.cluster, reading)
+            or checks.is_stopped_or_gone(node, facts.cluster, reading)
         ):
             continue
         nodes[node.pool] += 1
@@ -245,7 +247,7 @@ def _judge(
     assert fault
     vm = history.vm_status.vm if history.vm_status else None
     cause = diagnosis.describe(fault, history.diagnosis, vm)
-    steps = pools.under_lockdown(ladder.steps(rules, fault, node, vm), facts.cluster)
+    steps = pools.under_lockdown(steps_for(rules, fault, node, vm), facts.cluster)
     if running := facts.repair_of(node):
         verdict = Verdict(
             "repair", Finding.REPAIR_RUNNING, f"{cause} {running.id} is running.", steps

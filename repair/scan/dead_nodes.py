@@ -52,7 +52,7 @@ def _lift_taint(services: Services, cluster: ClusterId, node: Node, facts: Facts
 def _is_idle(node: Node, facts: Facts) -> bool:
     """Says whether the node's VM is off, and failover has nothing more to do for its pods."""
     history = facts.histories.get(node.name)
-    if not (history and checks.is_out_of_service(node, facts.cluster, history.vm_status)):
+    if not (history and checks.is_stopped_or_gone(node, facts.cluster, history.vm_status)):
         return False
     if not facts.rules(node.pool).workloads.failover:
         return True

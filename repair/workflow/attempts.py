@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from repair.health import monitoring_gaps, node_health
-from repair.workflow.ladder import Observation, is_gone
+from repair.workflow.ladder import RepairObservation, is_gone
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Forbidden, Gone, NotSent, Refused, Throttled, Unavailable
 from shared.model.incidents import Attempt, Repair
@@ -58,7 +58,9 @@ def _put_off(repair: Repair, answer: Refused, rules: Rules, now: datetime) -> Re
     return repair.noted(now, attempt.spec.reasons.put_off, message)
 
 
-def followed(repair: Repair, polled: Operation | None, seen: Observation, rules: Rules) -> Repair:
+def followed(
+    repair: Repair, polled: Operation | None, seen: RepairObservation, rules: Rules
+) -> Repair:
     """Brings the attempt in progress up to date, by ARM's word or else by watching the VM."""
     attempt, now, vm = repair.last, seen.now, seen.vm_status.vm
     if not (attempt and attempt.in_progress):
@@ -95,7 +97,7 @@ def _failed_delete(attempt: Attempt, vm: Vm, pool: Pool | None) -> str | None:
 
 
 def _watched_on_vm(
-    repair: Repair, attempt: Attempt, vm: Vm, seen: Observation, rules: Rules
+    repair: Repair, attempt: Attempt, vm: Vm, seen: RepairObservation, rules: Rules
 ) -> Repair:
     """Any operation shows on a VM, a disk detach too. Only a new boot proves an unknown call."""
     now = seen.now
@@ -131,7 +133,7 @@ def _ended(repair: Repair, operation: Operation, rules: Rules, now: datetime) ->
     return repair.noted(now, attempt.spec.reasons.failed, message)
 
 
-def watched(repair: Repair, seen: Observation, rules: Rules) -> Repair:
+def watched(repair: Repair, seen: RepairObservation, rules: Rules) -> Repair:
     """Keeps the time since which the node has been well without a break."""
     node = seen.node
     if seen.node_error:  # from the check before, which may be the last that saw it

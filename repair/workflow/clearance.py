@@ -6,16 +6,15 @@ from datetime import datetime, timedelta
 
 from repair.guards import approval, checks, replacing
 from repair.guards.situation import ClusterFacts, situation
-from repair.workflow.ladder import (
+from repair.repair_moves import (
+    CheckAgain,
     End,
-    Move,
-    Observation,
+    RepairMove,
     SaveEvidence,
     Try,
-    Wait,
-    deadline,
     hand_over,
 )
+from repair.workflow.ladder import RepairObservation, deadline
 from shared.model.copying import replace
 from shared.model.incidents import PodLeft, Repair
 from shared.model.models import Verdict
@@ -33,7 +32,9 @@ _HELD_FOR = {
     "Redeploy": timedelta(minutes=10),
     "Terminate": timedelta(),
 }
-_UNBLOCK = "Move the pods named or let them finish. If a budget is named, ease it or add a replica."
+_UNBLOCK = (
+    "RepairMove the pods named or let them finish. If a budget is named, ease it or add a replica."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +47,8 @@ class GuardFacts:
 
 
 def clear(
-    repair: Repair, wanted: Try, seen: Observation, facts: GuardFacts, policy: Policy
-) -> tuple[Repair, Move]:
+    repair: Repair, wanted: Try, seen: RepairObservation, facts: GuardFacts, policy: Policy
+) -> tuple[Repair, RepairMove]:
     """The step that was wanted, or whatever holds or ends the repair instead."""
     assert seen.node
     around = situation(
@@ -111,7 +112,9 @@ def with_new_drain_time(repair: Repair, now: datetime) -> Repair:
     return replace(repair, evictions=replace(progress, began=now, emptied=None, advanced=None))
 
 
-def terms_while_held(repair: Repair, seen: Observation, rules: Rules) -> EvictionOptions | None:
+def terms_while_held(
+    repair: Repair, seen: RepairObservation, rules: Rules
+) -> EvictionOptions | None:
     """Gives the terms for draining a node that has come back while Azure holds our step.
 
     ARM cannot be told to drop the step, so this is a drain for a reboot that comes regardless.
@@ -133,7 +136,7 @@ def terms_while_held(repair: Repair, seen: Observation, rules: Rules) -> Evictio
 
 def after_detaching(
     repair: Repair, wanted: Try, disks: int, rules: Rules, now: datetime
-) -> tuple[Repair, Try | Wait]:
+) -> tuple[Repair, Try | CheckAgain]:
     """A disk that is on a VM when it restarts or goes keeps its pod from starting elsewhere."""
     assert repair.evictions
     if not disks or repair.has_noted(Reason.DISKS_STILL_ATTACHED):
@@ -141,7 +144,7 @@ def after_detaching(
     emptied = repair.evictions.emptied or repair.evictions.began + rules.repair.drain_timeout
     if now < emptied + rules.repair.detach_timeout:
         pace = drain_pace(rules)
-        return repair, Wait(
+        return repair, CheckAgain(
             f"Waiting for {counted(disks, 'disk')} to detach.", every=pace, before=wanted.step
         )
     limit = f"{span(rules.repair.detach_timeout)} (repair.detach_timeout)"
@@ -151,7 +154,7 @@ def after_detaching(
 
 def after_evicting(
     before: Repair, repair: Repair, wanted: Try, rules: Rules, now: datetime
-) -> Try | Wait | End:
+) -> Try | CheckAgain | End:
     assert repair.evictions
     left = [pod for pod in repair.evictions.left if pod.reason != "spared"]
     stuck_at = (repair.evictions.advanced or repair.evictions.began) + rules.repair.drain_timeout
@@ -166,7 +169,7 @@ def after_evicting(
         message = f"Its drain {limit}: {listing(blocked)}.{nothing}"
         return End(Outcome.HANDED_OVER, message, advice=_UNBLOCK)
     if (left and in_time) or before.evictions is None:
-        return Wait("Draining the node.", every=drain_pace(rules), before=wanted.step)
+        return CheckAgain("Draining the node.", every=drain_pace(rules), before=wanted.step)
     return wanted
 
 

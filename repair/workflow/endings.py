@@ -3,8 +3,11 @@
 from contextlib import suppress
 
 from repair.guards import caps
+from repair.repair_moves import (
+    End,
+)
 from repair.workflow import operator_marks
-from repair.workflow.ladder import End, Observation
+from repair.workflow.ladder import RepairObservation
 from shared.model.copying import replace
 from shared.model.errors import Unreadable
 from shared.model.incidents import Repair
@@ -23,7 +26,7 @@ _REASONS = {
 
 
 def close(
-    services: Services, tx: Transaction, repair: Repair, seen: Observation, end: End
+    services: Services, tx: Transaction, repair: Repair, seen: RepairObservation, end: End
 ) -> Repair:
     """Gives the closed repair, and leaves what goes with it pending in `tx`."""
     now, node, handed_over = seen.now, seen.node, end.outcome == Outcome.HANDED_OVER

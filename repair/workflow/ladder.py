@@ -5,23 +5,29 @@ from datetime import datetime, timedelta
 
 from repair.guards import checks
 from repair.health import monitoring_gaps, node_health
+from repair.repair_moves import (
+    FRESH,
+    CheckAgain,
+    End,
+    RepairMove,
+    Try,
+    hand_over,
+    steps_for,
+)
 from shared.model import pools, sent
 from shared.model.incidents import Attempt, Repair
-from shared.model.models import Cluster, Node, Pool, Verdict, Vm
+from shared.model.models import Cluster, Node, Pool
 from shared.model.reasons import Hold, Outcome
-from shared.model.records import Fault, MonitoringGap, VmStatus
+from shared.model.records import MonitoringGap, VmStatus
 from shared.model.steps import STEPS, Step
 from shared.model.text import listing, plain
 from shared.model.times import span
 from shared.nodes.eviction_rules import was_uncordoned
 from shared.policy.schema import Rules
 
-#: A read that is older than this, as after slow storage, is not acted on.
-FRESH = timedelta(seconds=10)
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Observation:
+class RepairObservation:
     """One fresh read of the machine under repair."""
 
     now: datetime
@@ -45,54 +51,6 @@ class Observation:
         return now - (self.asked or self.now) <= FRESH
 
 
-@dataclass(frozen=True, slots=True)
-class Wait:
-    message: str
-    until: datetime | None = None
-    #: Set to check sooner than repair.check_every.
-    every: timedelta | None = None
-    #: The step that it prepares for.
-    before: Step | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class SaveEvidence:
-    before: Step
-
-
-@dataclass(frozen=True, slots=True)
-class Try:
-    step: Step
-
-
-@dataclass(frozen=True, slots=True)
-class End:
-    outcome: Outcome
-    message: str
-    cured_by: Step | None = None
-    #: What a person should do first, if the usual advice would not help.
-    advice: str = ""
-
-
-#: A Verdict is a hold.
-type Move = Wait | SaveEvidence | Try | End | Verdict
-
-
-def is_windows(node: Node | None, vm: Vm | None) -> bool:
-    return bool((node and node.windows) or (vm and vm.windows))
-
-
-def steps(rules: Rules, fault: Fault, node: Node | None, vm: Vm | None) -> tuple[Step, ...]:
-    """The policy's ladder, without the steps that cannot work on this machine."""
-    kind = pools.kind_of(node, vm)
-    ladder = rules.repair.ladder
-    if fault.first_step in ladder:
-        ladder = ladder[ladder.index(fault.first_step) :]
-    return tuple(
-        step for step in ladder if STEPS[step].works_on(kind, windows=is_windows(node, vm))
-    )
-
-
 def deadline(repair: Repair, rules: Rules, now: datetime) -> datetime:
     """After this no attempt starts. Time on hold moves it."""
     return repair.opened + rules.repair.time_limit + time_held(repair, now)
@@ -114,11 +72,7 @@ def must_drain(repair: Repair, node: Node, rules: Rules, now: datetime) -> bool:
     return repair.fault.kind in ("condition", "flapping", "requested") and serving
 
 
-def hand_over(message: str) -> End:
-    return End(Outcome.HANDED_OVER, message)
-
-
-def next_move(repair: Repair, seen: Observation, rules: Rules) -> Move:
+def next_move(repair: Repair, seen: RepairObservation, rules: Rules) -> RepairMove:
     move = _after_operation(repair, seen, rules)
     if repair.cancelled:
         return _cancellation(repair, move, seen, rules)
@@ -132,7 +86,9 @@ def next_move(repair: Repair, seen: Observation, rules: Rules) -> Move:
     )
 
 
-def _after_operation(repair: Repair, seen: Observation, rules: Rules) -> Wait | End | None:
+def _after_operation(
+    repair: Repair, seen: RepairObservation, rules: Rules
+) -> CheckAgain | End | None:
     last = repair.last
     if last and last.in_progress:
         if seen.now - last.at >= rules.repair.operation_timeout:
@@ -140,33 +96,33 @@ def _after_operation(repair: Repair, seen: Observation, rules: Rules) -> Wait | 
             return hand_over(
                 f"The {last.step} has not ended in {limit} (repair.operation_timeout)."
             )
-        return Wait(f"Waiting for the {last.step} to end.")
+        return CheckAgain(f"Waiting for the {last.step} to end.")
     if last and last.deleted_vm:
         return _await_capacity(last, seen.pool(repair.pool), seen, rules)
     return None
 
 
 def _cancellation(
-    repair: Repair, sent_already: Wait | End | None, seen: Observation, rules: Rules
-) -> Wait | End:
+    repair: Repair, sent_already: CheckAgain | End | None, seen: RepairObservation, rules: Rules
+) -> CheckAgain | End:
     """What ARM has cannot be called back, and a pool that lost a machine still gets another."""
     assert repair.cancelled
     last, kept = repair.last, repair.operator_marks
-    if isinstance(sent_already, Wait):
+    if isinstance(sent_already, CheckAgain):
         return sent_already
     if sent_already and last and last.deleted_vm and sent_already.outcome == Outcome.HANDED_OVER:
         return sent_already
     in_time = seen.now < repair.cancelled.at + rules.repair.operation_timeout
     if seen.node_error and repair.evictions and in_time:
-        return Wait(f"Waiting to lift our cordon. {seen.node_error}")
+        return CheckAgain(f"Waiting to lift our cordon. {seen.node_error}")
     marked = kept and (kept.cordon or kept.keep_disk)
     wiped = last and last.state == "succeeded" and last.spec.wipes_disk and not last.deleted_vm
     if marked and wiped and not (seen.node and seen.node.ready) and _patience(repair, seen, rules):
-        return Wait("Waiting for the Node, to give it back the marks that somebody had set.")
+        return CheckAgain("Waiting for the Node, to give it back the marks that somebody had set.")
     return End(Outcome.CANCELLED, sent.cancellation(repair))
 
 
-def _ending(repair: Repair, seen: Observation, rules: Rules) -> End | None:
+def _ending(repair: Repair, seen: RepairObservation, rules: Rules) -> End | None:
     vm = seen.vm_status.vm
     if seen.vm_status.preempted and (is_gone(repair, seen.vm_status) or (vm and vm.stopped)):
         return End(Outcome.EVICTED, "Azure has evicted the spot VM.")
@@ -177,7 +133,7 @@ def _ending(repair: Repair, seen: Observation, rules: Rules) -> End | None:
     return None
 
 
-def _recovery(repair: Repair, seen: Observation, rules: Rules) -> End | Wait | None:
+def _recovery(repair: Repair, seen: RepairObservation, rules: Rules) -> End | CheckAgain | None:
     if not (repair.well_since and seen.node):
         return None
     flapping = repair.fault.kind == "flapping"
@@ -189,7 +145,7 @@ def _recovery(repair: Repair, seen: Observation, rules: Rules) -> End | Wait | N
             return hand_over(
                 f"The node keeps dropping out, and never stays well for {span(needed)}."
             )
-        return Wait(f"The node is well; it must stay so for {span(needed)}.")
+        return CheckAgain(f"The node is well; it must stay so for {span(needed)}.")
     # Only a new boot shows that a step did anything.
     rebooted = [a for a in repair.tried if a.boot_id != seen.node.boot_id and a.state != "denied"]
     if rebooted:
@@ -204,7 +160,7 @@ def _recovery(repair: Repair, seen: Observation, rules: Rules) -> End | Wait | N
     return End(Outcome.RECOVERED, "The node recovered by itself, on the same boot.")
 
 
-def _interruption(repair: Repair, seen: Observation, rules: Rules) -> End | None:
+def _interruption(repair: Repair, seen: RepairObservation, rules: Rules) -> End | None:
     if repair.stopped:
         return hand_over(repair.stopped)
     if rules.mode == "observe":
@@ -221,20 +177,20 @@ def _interruption(repair: Repair, seen: Observation, rules: Rules) -> End | None
     return None
 
 
-def _patience(repair: Repair, seen: Observation, rules: Rules) -> Wait | None:
+def _patience(repair: Repair, seen: RepairObservation, rules: Rules) -> CheckAgain | None:
     last = repair.last
     if last and last.state == "succeeded" and last.finished:
         until = last.finished + rules.repair.recover_within
         if seen.now < until:
-            return Wait(f"Waiting for the node to recover from the {last.step}.")
+            return CheckAgain(f"Waiting for the node to recover from the {last.step}.")
     if last and last.retry_at and seen.now < last.retry_at:
         # A timer for all of ARM's Retry-After: a check in between would call ARM again.
         until_then = last.retry_at if last.state == "put_off" else None
-        return Wait(f"Waiting to attempt the {last.step} again.", until_then)
+        return CheckAgain(f"Waiting to attempt the {last.step} again.", until_then)
     return None
 
 
-def _next_attempt(repair: Repair, seen: Observation, rules: Rules) -> Move:
+def _next_attempt(repair: Repair, seen: RepairObservation, rules: Rules) -> RepairMove:
     if problem := seen.node_error or seen.vm_status.error:
         message = f"A guard cannot be checked. {problem}"
         return checks.hold(Hold.UNREADABLE, message, seen.vm_status.retry_at)
@@ -247,14 +203,14 @@ def _next_attempt(repair: Repair, seen: Observation, rules: Rules) -> Move:
     if was_uncordoned(repair, seen.node):
         return hand_over("Somebody uncordoned the node, which was drained for this repair.")
     assert seen.vm_status.vm
-    move = _next_step(repair, steps(rules, repair.fault, seen.node, seen.vm_status.vm), rules)
+    move = _next_step(repair, steps_for(rules, repair.fault, seen.node, seen.vm_status.vm), rules)
     kind = pools.kind_of(seen.node, seen.vm_status.vm)
     if isinstance(move, End):
-        windows = is_windows(seen.node, seen.vm_status.vm)
+        windows = pools.is_windows(seen.node, seen.vm_status.vm)
         left_out = pools.why_left_out(rules.repair.ladder, kind, windows=windows)
         return hand_over(" ".join((move.message, *left_out)))
     if STEPS[move.step].wipes_disk and repair.fault.wipe_due and seen.now < repair.fault.wipe_due:
-        return Wait(
+        return CheckAgain(
             f"Only a restart is brought forward; the {move.step} waits for health.repair_after."
         )
     if restraint := _not_harsher_than_asked(repair, move.step, seen.node, rules, seen.now):
@@ -271,7 +227,7 @@ def _next_attempt(repair: Repair, seen: Observation, rules: Rules) -> Move:
 
 def _not_harsher_than_asked(
     repair: Repair, step: Step, node: Node, rules: Rules, now: datetime
-) -> Wait | End | None:
+) -> CheckAgain | End | None:
     """A request is for one step. The rest of the ladder is for a node that is broken, as ever."""
     asked = repair.fault.first_step
     if not (repair.requested and asked) or step == asked:
@@ -283,11 +239,13 @@ def _not_harsher_than_asked(
     down_since = node_health.changed_at(node, "Ready")
     lately = not node.ready and down_since and now - down_since < rules.health.repair_after
     if lately and now < deadline(repair, rules, now):  # each new Node starts that time afresh
-        return Wait(f"Only the {asked} was asked for; the {step} waits for health.repair_after.")
+        return CheckAgain(
+            f"Only the {asked} was asked for; the {step} waits for health.repair_after."
+        )
     return None
 
 
-def _unseen_until(repair: Repair, seen: Observation, rules: Rules) -> datetime | None:
+def _unseen_until(repair: Repair, seen: RepairObservation, rules: Rules) -> datetime | None:
     """A node gets all of its time to recover in our sight, and its kubelet time to report."""
     until, last = (
         monitoring_gaps.reports_due(seen.gaps, rules.health),
@@ -321,8 +279,8 @@ def _next_step(repair: Repair, ladder: tuple[Step, ...], rules: Rules) -> Try | 
 
 
 def _await_capacity(
-    attempt: Attempt, pool: Pool | None, seen: Observation, rules: Rules
-) -> Wait | End:
+    attempt: Attempt, pool: Pool | None, seen: RepairObservation, rules: Rules
+) -> CheckAgain | End:
     # A neighbour that registers again after a reimage is a new Node too, but no new capacity.
     if seen.new_nodes and attempt.refilled:
         return End(
@@ -330,7 +288,7 @@ def _await_capacity(
         )
     assert attempt.finished
     if seen.now < attempt.finished + rules.repair.replace_within:
-        return Wait("Waiting for the pool to get a new node.")
+        return CheckAgain("Waiting for the pool to get a new node.")
     limit = f"{span(rules.repair.replace_within)} (repair.replace_within)"
     cause = (
         attempt.error

@@ -4,7 +4,7 @@ import uuid
 from contextlib import suppress
 
 from repair.workflow import attempts
-from repair.workflow.ladder import Observation
+from repair.workflow.ladder import RepairObservation
 from shared.model.copying import replace
 from shared.model.errors import NotSent, Unavailable, Unreadable
 from shared.model.incidents import REPAIRS, Attempt, Repair
@@ -21,7 +21,12 @@ _NO_PROFILE = "The pool has no scale profile for a VM of that size."
 
 
 def send(
-    services: Services, tx: Transaction, repair: Repair, seen: Observation, step: Step, rules: Rules
+    services: Services,
+    tx: Transaction,
+    repair: Repair,
+    seen: RepairObservation,
+    step: Step,
+    rules: Rules,
 ) -> Repair:
     assert seen.node
     assert seen.vm_status.vm
@@ -98,7 +103,7 @@ def close_call(tx: Transaction, before: Repair, after: Repair) -> None:
         tx.put(VM_EVENTS, after.machine.key, VmEvents(events=tuple(events), calls=tuple(calls)))
 
 
-def refill(services: Services, repair: Repair, seen: Observation) -> Repair:
+def refill(services: Services, repair: Repair, seen: RepairObservation) -> Repair:
     """deleteMachines shrinks the pool. Asking for its old size again is safe to repeat."""
     last = repair.last
     if not (last and last.deleted_vm) or last.refilled:

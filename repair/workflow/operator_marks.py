@@ -1,7 +1,7 @@
 """A reimage can register a new Node. What a person had set on the old one is put back on it."""
 
 from repair.guards.approval import KEEP_DISK
-from repair.workflow.ladder import Observation
+from repair.workflow.ladder import RepairObservation
 from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.incidents import OperatorMarks, Repair
@@ -29,8 +29,8 @@ def cordon_advice(repair: Repair, node: Node) -> str | None:
 
 
 def carry_over(
-    services: Services, repair: Repair, seen: Observation, rules: Rules
-) -> tuple[Repair, Observation]:
+    services: Services, repair: Repair, seen: RepairObservation, rules: Rules
+) -> tuple[Repair, RepairObservation]:
     node, kept, vm = seen.node, repair.operator_marks, seen.vm_status.vm
     # A successor VM may have the same name.
     same_vm = vm is not None and vm.vm_id == repair.vm_id and seen.is_fresh(seen.now)

@@ -1,6 +1,6 @@
 """A repair as the Durable dashboard shows it."""
 
-from durabletask.task import OrchestrationContext
+from durabletask.task import OrchestrationContext, RetryPolicy
 
 from repair.workflow.repair_stages import CHECK, SEND, RepairStage, stage_of
 from shared.durable.calls import SAFE_TO_REPEAT, Steps
@@ -15,28 +15,30 @@ STAGES: dict[str, Stage] = {
     RepairStage.APPROVAL: Stage(CHECK),
     RepairStage.WATCH: Stage(CHECK),
 }
+#: The stages that are one activity, each with its retries. Evidence must never delay the repair.
+_ACTIVITIES: dict[str, RetryPolicy | None] = {
+    RepairStage.EVIDENCE: None,
+    RepairStage.PERSON: SAFE_TO_REPEAT,
+    RepairStage.CLOSE: SAFE_TO_REPEAT,
+}
 
 
 def repair_node(ctx: OrchestrationContext, payload: Payload) -> Steps[Payload | None]:
-    """Evidence, restart, reimage, redeploy, a person.
+    """Runs the stage that the last activity named, until an activity gives the repair's result.
 
-    The order is the policy's, so each stage ends by naming the next: see ladder.py.
+    The usual order is evidence, restart, reimage, redeploy, a person. It comes from the policy,
+    which a replay must not depend on, so the activities choose it: see ladder.py.
     """
     run = Run(ctx, payload)
-    now = run.resumed or (yield from run.activity(CHECK, Progress(), SAFE_TO_REPEAT))
-    while not now.result:
+    progress = run.resumed or (yield from run.activity(CHECK, Progress(), SAFE_TO_REPEAT))
+    while not progress.result:
         if run.is_long:
-            run.continue_as_new(now)
+            run.continue_as_new(progress)
             return None
-        match now.stage:
-            case RepairStage.EVIDENCE:  # not retried: it must never delay the repair
-                now = yield from run.activity(RepairStage.EVIDENCE, now, retry=None)
-            case RepairStage.HOLD | RepairStage.APPROVAL as held:
-                now = yield from run.child(held, now)
-            case RepairStage.PERSON | RepairStage.CLOSE as ending:
-                now = yield from run.activity(ending, now, SAFE_TO_REPEAT)
-            case None:  # no step is due: the node is well for now, or a check has failed
-                now = yield from run.child(RepairStage.WATCH, now)
-            case step:  # its attempts, its operation, and the wait for the node to recover
-                now = yield from run.child(step, now)
-    return now.result
+        # No stage is named if the node is healthy for now, or if a check has failed.
+        stage = progress.stage or RepairStage.WATCH
+        if stage in _ACTIVITIES:
+            progress = yield from run.activity(stage, progress, _ACTIVITIES[stage])
+        else:
+            progress = yield from run.child(stage, progress)
+    return progress.result

@@ -8,6 +8,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from repair.failover import failover_pass as failover
+from repair.repair_moves import (
+    CheckAgain,
+    End,
+    RepairMove,
+    SaveEvidence,
+    Try,
+)
 from repair.workflow import (
     attempts,
     clearance,
@@ -18,7 +25,7 @@ from repair.workflow import (
     repair_reads,
     repair_stages,
 )
-from repair.workflow.ladder import End, Move, Observation, SaveEvidence, Try, Wait
+from repair.workflow.ladder import RepairObservation
 from shared.durable.messages import SUPERSEDED, Progress, Ticket
 from shared.model.copying import replace
 from shared.model.incidents import REPAIRS, Repair
@@ -34,8 +41,8 @@ from shared.table.transaction import Transaction, retrying
 class _Decision:
     #: As it is stored by now.
     repair: Repair
-    move: Move
-    seen: Observation
+    move: RepairMove
+    seen: RepairObservation
     rules: Rules
 
     def left_to_the_run(self) -> Progress:
@@ -84,14 +91,14 @@ def _decide(services: Services, tx: Transaction, stored: Repair) -> _Decision:
     operations.close_call(tx, stored, repair)
     repair = journal.record(services, tx, stored, repair)
     # A new boot may prove its pods off.
-    if isinstance(move, Wait) and repair.last != stored.last and not repair.cancelled:
+    if isinstance(move, CheckAgain) and repair.last != stored.last and not repair.cancelled:
         failover.after_operation(services, repair, seen.node)
     return _Decision(repair, move, replace(seen, poll_at=poll_at), rules)
 
 
 def _node_alone(
     services: Services, repair: Repair, operation: Operation | None, rules: Rules
-) -> Observation | None:
+) -> RepairObservation | None:
     """While ARM says that the step is running, a read of the VM would only use up ARM's limit."""
     if not (operation and operation.state == "running" and repair.last):
         return None
@@ -102,19 +109,23 @@ def _node_alone(
     same_marks = (
         seen.node is not None and operator_marks.set_by_hand(seen.node) == repair.operator_marks
     )
-    return seen if same_marks and isinstance(ladder.next_move(repair, seen, rules), Wait) else None
+    return (
+        seen
+        if same_marks and isinstance(ladder.next_move(repair, seen, rules), CheckAgain)
+        else None
+    )
 
 
 def _observe(
     services: Services, repair: Repair, rules: Rules, cluster: Cluster | None = None
-) -> tuple[Repair, Observation]:
+) -> tuple[Repair, RepairObservation]:
     seen = repair_reads.observe(services, repair, rules, cluster)
     return operator_marks.carry_over(services, repair, seen, rules)
 
 
 def _ask_guards(
-    services: Services, repair: Repair, seen: Observation, wanted: Try, rules: Rules
-) -> tuple[Repair, Observation, Move]:
+    services: Services, repair: Repair, seen: RepairObservation, wanted: Try, rules: Rules
+) -> tuple[Repair, RepairObservation, RepairMove]:
     """Reading for the guards takes time, so the node is read once more after it."""
     assert seen.node
     facts = repair_reads.guard_facts(services, repair, seen.node, wanted.step, rules)
@@ -124,7 +135,7 @@ def _ask_guards(
     if move == wanted:
         repair, move = clearance.clear(repair, wanted, seen, facts, services.policy)
     elif isinstance(move, Try):
-        move = Wait("Checking again.")
+        move = CheckAgain("Checking again.")
     return repair, seen, move
 
 
@@ -132,7 +143,9 @@ def _prepare(services: Services, tx: Transaction, decision: _Decision) -> _Decis
     """Evidence comes before a step, and then a drain if the node still runs pods."""
     repair, move, seen, rules = decision.repair, decision.move, decision.seen, decision.rules
     store = partial(journal.record, services, tx)
-    if isinstance(move, Wait) and (options := clearance.terms_while_held(repair, seen, rules)):
+    if isinstance(move, CheckAgain) and (
+        options := clearance.terms_while_held(repair, seen, rules)
+    ):
         assert seen.node
         repair = drain_pass.cordon_and_evict(services, store, repair, seen.node, options)
         if repair.evictions and not repair.evictions.emptied:
@@ -169,7 +182,7 @@ def _send(services: Services, tx: Transaction, decision: _Decision) -> Progress:
     if not isinstance(move, Try):
         return decision.left_to_the_run()
     repair = operations.send(services, tx, decision.repair, seen, move.step, rules)
-    wait = Wait(f"Sent the {move.step}.", before=move.step)
+    wait = CheckAgain(f"Sent the {move.step}.", before=move.step)
     sent = repair_stages.after(repair, wait, replace(seen, now=services.now()), rules)
     return replace(sent, at=(repair.last and repair.last.retry_at) or sent.at)
 

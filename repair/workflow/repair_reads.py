@@ -8,7 +8,7 @@ from repair.guards.replacing import Replacement
 from repair.guards.situation import ClusterFacts
 from repair.health import monitoring_gaps, vm_status
 from repair.workflow.clearance import GuardFacts
-from repair.workflow.ladder import Observation
+from repair.workflow.ladder import RepairObservation
 from shared.model.copying import replace
 from shared.model.errors import Forbidden, Refused, Throttled, Unavailable, Unreadable
 from shared.model.incidents import REPAIRS, Attempt, Repair
@@ -46,7 +46,7 @@ def observe(
     cluster: Cluster | None = None,
     *,
     vm: bool = True,
-) -> Observation:
+) -> RepairObservation:
     """The node is read last, so that it is the freshest thing that an attempt goes by."""
     asked = services.now()
     reading = VmStatus(at=asked, error="The VM was not read.")
@@ -64,7 +64,7 @@ def observe(
                 for node in kube.nodes(pool=repair.pool)
                 if node.ready and node.created and node.created >= last.at.replace(microsecond=0)
             )
-            return Observation(
+            return RepairObservation(
                 now=services.now(),
                 vm_status=reading,
                 node=None,
@@ -73,14 +73,16 @@ def observe(
             )
         node = find_node(kube, repair.machine, repair.node, lease=True, sure=True)
     except Unavailable as error:
-        return Observation(now=services.now(), vm_status=reading, node=None, node_error=str(error))
+        return RepairObservation(
+            now=services.now(), vm_status=reading, node=None, node_error=str(error)
+        )
     if node and node.problem:
-        return Observation(
+        return RepairObservation(
             now=services.now(), vm_status=reading, node=None, node_error=node.problem
         )
     if node is None and reading.vm and repair.fault.kind == "never_joined":
         node = vm_status.stand_in(reading.vm, repair.fault.since, repair.pool)
-    return Observation(
+    return RepairObservation(
         now=services.now(), vm_status=reading, node=node, asked=asked, cluster=cluster, gaps=gaps
     )
 

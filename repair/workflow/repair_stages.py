@@ -3,8 +3,16 @@
 from datetime import datetime
 from enum import StrEnum
 
+from repair.repair_moves import (
+    CheckAgain,
+    End,
+    RepairMove,
+    SaveEvidence,
+    Try,
+    steps_for,
+)
 from repair.workflow import ladder
-from repair.workflow.ladder import End, Move, Observation, SaveEvidence, Try, Wait
+from repair.workflow.ladder import RepairObservation
 from shared.durable import messages
 from shared.durable.messages import Payload, Progress
 from shared.model.copying import replace
@@ -34,7 +42,7 @@ def stage_of(step: Step) -> str:
     return f"{step}_node"
 
 
-def after(repair: Repair, move: Move, seen: Observation, rules: Rules) -> Progress:
+def after(repair: Repair, move: RepairMove, seen: RepairObservation, rules: Rules) -> Progress:
     """For a move that this activity leaves to a later one, or to time."""
     progress = _next(repair, move, seen, rules)
     place = progress.about.get("step") or (repair.last.step if repair.last else None)
@@ -42,14 +50,14 @@ def after(repair: Repair, move: Move, seen: Observation, rules: Rules) -> Progre
     return replace(progress, status=status)
 
 
-def finished(repair: Repair, seen: Observation, rules: Rules) -> Progress:
+def finished(repair: Repair, seen: RepairObservation, rules: Rules) -> Progress:
     progress = messages.finished(repair)
     step = repair.last.step if repair.last else None
     place = _PERSON if repair.outcome == Outcome.HANDED_OVER else step
     return replace(progress, status=progress.status | _ladder(repair, seen, rules, place))
 
 
-def _next(repair: Repair, move: Move, seen: Observation, rules: Rules) -> Progress:
+def _next(repair: Repair, move: RepairMove, seen: RepairObservation, rules: Rules) -> Progress:
     match move:
         case SaveEvidence(step):
             message = _due(repair, step)
@@ -71,9 +79,9 @@ def _next(repair: Repair, move: Move, seen: Observation, rules: Rules) -> Progre
                 message=message,
                 stage=RepairStage.APPROVAL if asking else RepairStage.HOLD,
                 about={"step": asking.step} if asking else {"hold": hold},
-                at=_next_check(Wait(message), seen, rules),
+                at=_next_check(CheckAgain(message), seen, rules),
             )
-        case Wait():
+        case CheckAgain():
             running = repair.last.step if repair.last and repair.last.in_progress else None
             own = move.before or running
             return Progress(
@@ -90,12 +98,12 @@ def _due(repair: Repair, step: Step) -> str:
     return f"{before}The {step} is due."
 
 
-def _next_check(wait: Wait, seen: Observation, rules: Rules) -> datetime:
+def _next_check(wait: CheckAgain, seen: RepairObservation, rules: Rules) -> datetime:
     usual = seen.now + (wait.every or rules.repair.check_every)
     return max(filter(None, (usual, wait.until, seen.poll_at, seen.vm_status.retry_at)))
 
 
-def _status(repair: Repair, seen: Observation, rules: Rules, place: str | None) -> Payload:
+def _status(repair: Repair, seen: RepairObservation, rules: Rules, place: str | None) -> Payload:
     step = repair.last.step if repair.last else None
     return {
         **messages.status(repair),
@@ -107,6 +115,6 @@ def _status(repair: Repair, seen: Observation, rules: Rules, place: str | None) 
     }
 
 
-def _ladder(repair: Repair, seen: Observation, rules: Rules, place: str | None) -> Payload:
-    steps = ladder.steps(rules, repair.fault, seen.node, seen.vm_status.vm)
+def _ladder(repair: Repair, seen: RepairObservation, rules: Rules, place: str | None) -> Payload:
+    steps = steps_for(rules, repair.fault, seen.node, seen.vm_status.vm)
     return {"ladder": [*steps, _PERSON], "place": place or next(iter(steps), _PERSON)}

@@ -6,6 +6,9 @@ from datetime import datetime
 from repair.guards import approval, caps, checks
 from repair.guards.situation import situation
 from repair.health import diagnosis, node_health, vm_status
+from repair.repair_moves import (
+    steps_for,
+)
 from repair.workflow import clearance, ladder, repair_reads, starts
 from shared.commands.request_target import Target, read_target
 from shared.commands.take_requests import Proposal
@@ -35,7 +38,7 @@ def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Re
         return _joining(running, request, target, now)
     repair = _new_repair(cluster, request, target, tx.get(HISTORIES, digest(request.node)), now)
     steps = pools.under_lockdown(
-        ladder.steps(target.rules, repair.fault, target.node, target.vm), target.cluster
+        steps_for(target.rules, repair.fault, target.node, target.vm), target.cluster
     )
     if refusal := _refusal(request.step, steps, target):
         return Proposal(replace(target.preview, refusal=refusal))
@@ -140,7 +143,7 @@ def _refusal(wanted: Step | None, steps: tuple[Step, ...], target: Target) -> st
         return f"The repair.ladder of its pool has no {wanted}; it has {listing(allowed)}."
     if steps and wanted in (None, steps[0]):
         return None
-    kind, windows = pools.kind_of(node, target.vm), ladder.is_windows(node, target.vm)
+    kind, windows = pools.kind_of(node, target.vm), pools.is_windows(node, target.vm)
     why = pools.why_left_out([wanted] if wanted else allowed, kind, windows=windows)
     return " ".join(why) or f"{pools.LOCKED} {pools.lockdown_fix(kind)}"
 

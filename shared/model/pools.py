@@ -35,6 +35,11 @@ def kind_of(node: Node | None, vm: Vm | None) -> VmKind:
     return kind.with_disk(managed=vm.managed_disk)
 
 
+def is_windows(node: Node | None, vm: Vm | None) -> bool:
+    """Says whether the Node or its VM is known to run Windows."""
+    return bool((node and node.windows) or (vm and vm.windows))
+
+
 def why_left_out(ladder: Sequence[Step], kind: VmKind, *, windows: bool) -> list[str]:
     """A sentence for each step of the ladder that cannot work on such a machine."""
     if kind.left_alone:

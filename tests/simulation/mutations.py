@@ -5,7 +5,8 @@ from copy import replace
 from unittest.mock import patch
 
 from repair.failover.proof import Proof
-from repair.workflow import attempts, ladder
+from repair.repair_moves import steps_for
+from repair.workflow import attempts
 from shared.model.models import OUT_OF_SERVICE
 from shared.model.records import Reboot
 from shared.nodes import marks
@@ -14,7 +15,7 @@ from shared.services import Services
 from tests.simulation import violations as must
 from tests.simulation.seed import simulate
 
-_steps, _watched, _release_patch = ladder.steps, attempts.watched, marks.release_patch
+_steps, _watched, _release_patch = steps_for, attempts.watched, marks.release_patch
 _met_unreadable = Services._met_unreadable
 
 
@@ -80,7 +81,7 @@ MUTATIONS = {
     "no cap on optional drains": (must.CAPS, {"drain.rules.is_full": nothing}),
     "no rule for Windows": (
         must.WINDOWS,
-        {"repair.workflow.ladder.steps": same_ladder_for_windows},
+        {"repair.workflow.ladder.steps_for": same_ladder_for_windows},
     ),
     "no sweep of cordons": (must.CORDONS, {"shared.sweep._lift_orphans": nothing}),
     "no owner of a cordon": (must.CORDONS, {"shared.nodes.marks.release_patch": lift_any_cordon}),

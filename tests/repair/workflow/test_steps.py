@@ -4,7 +4,7 @@ from typing import get_args
 
 import pytest
 
-from repair.workflow import ladder
+from repair.repair_moves import steps_for
 from repair.workflow.orchestrators import STAGES
 from shared.commands.doctor import _check_lockdown
 from shared.model.models import HOSTED_KEY
@@ -27,7 +27,7 @@ def test_a_step_is_passed_over_on_a_kind_of_vm_that_its_row_leaves_out(monkeypat
     plain_only = replace(STEPS["reimage"], vm_kinds=frozenset({VmKind.PLAIN}))
     monkeypatch.setitem(STEPS, "reimage", plain_only)
     fault = Fault(kind="not_ready", since=NOW, due=NOW, detail="")
-    assert ladder.steps(rules(), fault, node(), None) == ("restart", "redeploy")
+    assert steps_for(rules(), fault, node(), None) == ("restart", "redeploy")
 
 
 @pytest.mark.parametrize(
