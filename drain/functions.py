@@ -10,7 +10,7 @@ from drain.intake import requested, watchers
 from shared.adapters import eventgrid_envelope
 from shared.alerts.troubles import telling
 from shared.commands import take_requests
-from shared.durable import bindings, runs, version_1
+from shared.durable import bindings, runs
 from shared.durable.calls import Steps
 from shared.durable.messages import Payload
 from shared.model.errors import NotForUs, Unreadable
@@ -64,9 +64,7 @@ def take_drain_requests(payload: dict, client: df.SyncDurableFunctionsClient) ->
 
 @blueprint.orchestration_trigger("ctx")
 def drain_node(ctx: OrchestrationContext, payload: Payload) -> Steps[Payload | None]:
-    module = version_1 if ctx.version == version_1.VERSION else orchestrators
-    result: Payload | None = yield from module.drain_node(ctx, payload)
-    return result
+    return (yield from orchestrators.drain_node(ctx, payload))
 
 
 bindings.add_stages(blueprint, orchestrators.STAGES)

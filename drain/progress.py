@@ -45,12 +45,10 @@ def after(drain: Drain, event: VmEvent, move: Move) -> Progress:
     progress = Progress(about=about, status=status)
     match move:
         case Evict():
-            return replace(
-                progress, message="The drain is due.", stage=DrainStage.EVICT, then=EVICT
-            )
+            return replace(progress, message="The drain is due.", stage=DrainStage.EVICT)
         case Close(closed, uncordon=uncordon):
             stage = DrainStage.UNCORDON if uncordon else DrainStage.CLOSE
-            return replace(progress, message=closed.timeline[-1].message, stage=stage, then=stage)
+            return replace(progress, message=closed.timeline[-1].message, stage=stage)
         case Wait(message, at, phase, state):
             status |= {"state": state} if state else {}
             status |= {"error": message} if state == "failing" else {}

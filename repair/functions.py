@@ -10,7 +10,7 @@ from repair.workflow import evidence, orchestrators, repair_activities, requeste
 from shared.adapters import eventgrid_envelope
 from shared.alerts.troubles import telling
 from shared.commands import take_requests
-from shared.durable import bindings, cluster_jobs, runs, version_1
+from shared.durable import bindings, cluster_jobs, runs
 from shared.durable.calls import Steps
 from shared.durable.messages import Payload
 from shared.model.errors import NotForUs, Unreadable
@@ -71,9 +71,7 @@ def on_health_event(event: func.EventGridEvent) -> None:
 
 @blueprint.orchestration_trigger("ctx")
 def repair_node(ctx: OrchestrationContext, payload: Payload) -> Steps[Payload | None]:
-    module = version_1 if ctx.version == version_1.VERSION else orchestrators
-    result: Payload | None = yield from module.repair_node(ctx, payload)
-    return result
+    return (yield from orchestrators.repair_node(ctx, payload))
 
 
 bindings.add_stages(blueprint, orchestrators.STAGES)

@@ -12,9 +12,8 @@ from shared.durable import cluster_jobs, runs
 from shared.durable.calls import Steps
 from shared.durable.messages import Payload
 from shared.model.ids import ClusterId
-from shared.policy.units import DAILY, ncrontab
+from shared.policy.units import ncrontab
 from shared.services import app_services
-from shared.warmup import start_warming
 
 blueprint = df.Blueprint()
 _app = app_services().policy.app
@@ -57,16 +56,3 @@ def send_alerts(timer: func.TimerRequest, client: df.SyncDurableFunctionsClient)
         telling(app_services(), None, "alert") as services,
     ):
         outbox.deliver(services)
-
-
-@blueprint.timer_trigger("timer", schedule=DAILY, use_monitor=False)
-@blueprint.durable_client_input("client")
-def check_links(timer: func.TimerRequest, client: df.SyncDurableFunctionsClient) -> None:
-    """Run it by hand to answer the command line at once."""
-    answering.answer(app_services(), client)
-
-
-@blueprint.warm_up_trigger("context_")
-def warmup(context_: func.warmup.WarmUpContext) -> None:
-    """Flex Consumption never calls it, so function_app.py does the same as it loads."""
-    start_warming(app_services())

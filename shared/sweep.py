@@ -5,13 +5,11 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from durabletask.client import OrchestrationStatus
-
 from shared import telemetry
 from shared.alerts.troubles import isolated, tell_once
 from shared.durable import runs
 from shared.durable.messages import SUPERSEDED, Progress, Ticket
-from shared.durable.runs import ENDED, Engine
+from shared.durable.runs import Ending, Engine
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Gone, Refused, Unreadable
 from shared.model.ids import ClusterId, digest
@@ -47,6 +45,10 @@ from shared.table.transaction import Transaction
 
 MOST_RUNS = 5
 _TERMINATED = "Somebody terminated its run."
+_CARRIES_ON = {
+    Ending.LOST: "Its run was lost; resuming.",
+    Ending.OTHER_VERSION: "Another version of nodemend started its run. A new run carries on.",
+}
 #: For whoever stored an incident to start its run.
 _TO_START = timedelta(seconds=5)
 _EXPIRING: tuple[Kind[Any], ...] = (
@@ -111,18 +113,19 @@ def _resume(services: Services, client: Engine, tx: Transaction, incident: Incid
     now = services.now()
     if now - (incident.resumed or incident.opened) < _TO_START:
         return
-    state = runs.status(client, incident.run)
-    if state is not None and state not in ENDED:
+    if not (ending := runs.ending(client, incident)):
         return
     stopped = incident.stopped
-    if state == OrchestrationStatus.TERMINATED:
+    if ending == Ending.TERMINATED:
         stopped = _TERMINATED
     elif incident.runs >= MOST_RUNS:
         stopped = stopped or f"Its run was lost {MOST_RUNS} times."
     resumed = replace(incident, runs=incident.runs + 1, resumed=now, stopped=stopped)
-    message = f"{stopped} A new run winds it down." if stopped else "Its run was lost; resuming."
+    message = f"{stopped} A new run winds it down." if stopped else _CARRIES_ON[ending]
     journal.record(services, tx, incident, resumed.noted(now, Reason.RUN_RESUMED, message))
     runs.start(client, resumed)
+    if ending == Ending.OTHER_VERSION:
+        runs.wake(client, incident)  # so that the old run fails now, and not at its next timer
 
 
 def _lift_orphans(services: Services, cluster: ClusterId, name: str) -> None:

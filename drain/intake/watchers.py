@@ -17,7 +17,7 @@ from shared.model.ids import ClusterId
 from shared.services import Services
 
 #: infra/modules/app.bicep keeps those that have clusters always ready.
-TIMERS = ("watch_conditions", "watch_conditions_offset", "watch_conditions_3", "watch_conditions_4")
+TIMERS = ("watch_conditions", "watch_conditions_2", "watch_conditions_3", "watch_conditions_4")
 CLUSTERS_EACH = 25
 #: A timer never overlaps itself. So its watches outlast its run, and overlap those of the next.
 RUN_SECONDS, WATCH_SECONDS = 27, 35

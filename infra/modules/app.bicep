@@ -13,7 +13,7 @@ param settings object
 // engine. Event Grid functions are in http. Each timer is a group, and watches 25 clusters.
 var watchers = [
   'function:watch_conditions'
-  'function:watch_conditions_offset'
+  'function:watch_conditions_2'
   'function:watch_conditions_3'
   'function:watch_conditions_4'
 ]

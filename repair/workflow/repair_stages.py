@@ -61,18 +61,13 @@ def _next(repair: Repair, move: RepairMove, seen: RepairObservation, rules: Rule
     match move:
         case SaveEvidence(step):
             message = _due(repair, step)
-            return Progress(
-                message=message,
-                stage=RepairStage.EVIDENCE,
-                then=RepairStage.EVIDENCE,
-                about={"step": step},
-            )
+            return Progress(message=message, stage=RepairStage.EVIDENCE, about={"step": step})
         case Try(step):
             message = _due(repair, step)
             return Progress(message=message, stage=stage_of(step), then=SEND, about={"step": step})
         case End(outcome, message):
             stage = RepairStage.PERSON if outcome == Outcome.HANDED_OVER else RepairStage.CLOSE
-            return Progress(message=message, stage=stage, then=stage, about={"outcome": outcome})
+            return Progress(message=message, stage=stage, about={"outcome": outcome})
         case Verdict(reason=hold, message=message):
             asking = repair.approval if hold == Hold.AWAITING_APPROVAL else None
             return Progress(

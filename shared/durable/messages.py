@@ -15,9 +15,10 @@ from shared.model.ids import ClusterId
 from shared.model.incidents import Incident, Repair
 from shared.model.text import plain
 
-#: Raise it, and branch on `ctx.version`, whenever an orchestrator changes what it schedules.
+#: Raise it, and host.json's defaultVersion, whenever an orchestrator changes what it schedules.
+#: A run of another version then fails instead of replaying, and the sweep starts a new one.
 #: Keep the dot: Azure compares a version without one as text.
-VERSION = "2.0"
+VERSION = "3.0"
 #: The event that makes a run check now.
 WAKE = "wake"
 _LATEST_ENTRIES = 4
@@ -40,13 +41,19 @@ class Ticket(Message):
     cluster: str
     key: str
     run: str
+    #: The VERSION that started the run. It is here because the Durable client does not give it.
+    version: str = ""
     #: Set when the trigger makes the first pass itself: the orchestration waits this long for it.
     head_start: float = 0
 
     @classmethod
     def of(cls, incident: Incident, head_start: float = 0) -> Self:
         return cls(
-            cluster=incident.cluster, key=incident.key, run=incident.run, head_start=head_start
+            cluster=incident.cluster,
+            key=incident.key,
+            run=incident.run,
+            version=VERSION,
+            head_start=head_start,
         )
 
     @property

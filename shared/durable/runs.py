@@ -1,8 +1,10 @@
 """Starts an incident's run, wakes it, and asks whether it still goes on."""
 
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
+from enum import Enum, auto
 from typing import Protocol
 
 import grpc
@@ -59,6 +61,34 @@ def status(client: Engine, run: str, seconds: float = 3) -> OrchestrationStatus 
     """None if the engine knows of no such run."""
     state = ask(lambda: client.get_orchestration_state(run, fetch_payloads=False), seconds)
     return state.runtime_status if state else None
+
+
+class Ending(Enum):
+    """Says why an open incident's run will not go on."""
+
+    #: It failed, it ended too early, or the engine does not know it.
+    LOST = auto()
+    #: A person terminated it. nodemend never terminates an incident's run.
+    TERMINATED = auto()
+    #: Another version of nodemend started it, so it fails as soon as anything wakes it.
+    OTHER_VERSION = auto()
+
+
+def ending(client: Engine, incident: Incident) -> Ending | None:
+    """Returns why the incident needs a new run, or None if its run goes on or is suspended.
+
+    What a person did to a run counts before its version, so that an upgrade undoes none of it.
+    """
+    state = ask(lambda: client.get_orchestration_state(incident.run))
+    if state is None:
+        return Ending.LOST
+    if state.runtime_status == OrchestrationStatus.TERMINATED:
+        return Ending.TERMINATED
+    if state.runtime_status == OrchestrationStatus.SUSPENDED:
+        return None
+    if state.serialized_input and json.loads(state.serialized_input).get("version") != VERSION:
+        return Ending.OTHER_VERSION
+    return Ending.LOST if state.runtime_status in ENDED else None
 
 
 def start(client: Engine, incident: Incident, head_start: float = 0) -> None:

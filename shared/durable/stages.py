@@ -26,12 +26,22 @@ _MOST_REPORTS = 40
 _LONGEST_ID = 100
 
 
+class OtherVersion(Exception):
+    """Fails a run that another version started, since this code may not replay its history."""
+
+
 class Run:
     """The parent's side."""
 
     def __init__(self, ctx: task.OrchestrationContext, payload: Payload) -> None:
         self._ctx = ctx
         ticket = Ticket.load(payload)
+        if ticket.version != VERSION:
+            # Do not return instead. The SDK would match the completion with the history's first
+            # action and drop it, and the run would never end.
+            raise OtherVersion(
+                "Another version of nodemend started this run. A new run takes over."
+            )
         self._ticket = {"run": ticket.run, "key": ticket.key, "cluster": ticket.cluster}
         self._children: int = payload.get("children", 0)
         self._events = 0
@@ -45,7 +55,7 @@ class Run:
 
     def continue_as_new(self, progress: Progress) -> None:
         carried = {"children": self._children, "next": replace(progress, status={}).dump()}
-        self._ctx.continue_as_new(self._ticket | carried)
+        self._ctx.continue_as_new(self._ticket | {"version": VERSION} | carried)
 
     def activity(
         self, name: str, before: Progress, retry: task.RetryPolicy | None

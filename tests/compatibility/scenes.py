@@ -1,11 +1,10 @@
-"""What is played to record a set of fixtures. Each scene gives paths and their contents."""
+"""Plays the scene whose rows are recorded, and gives each file's path and content."""
 
 import json
 from collections import defaultdict
 from copy import replace
 from datetime import timedelta
 from functools import partial
-from itertools import cycle
 
 from shared.alerts import paging
 from shared.alerts.troubles import tell_of_error
@@ -13,7 +12,7 @@ from shared.commands import doctor
 from shared.model.outages import OUTAGES, place_of
 from shared.model.records import APP
 from shared.table.transaction import Transaction
-from tests.compatibility.fixtures import history_file, rows_file
+from tests.compatibility.fixtures import rows_file
 from tests.world.pods import Budget
 from tests.world.pools import CLUSTER
 from tests.world.terminal import Terminal
@@ -30,84 +29,9 @@ RESTARTING, AWAITING_APPROVAL, DRAINING = 0, 1, 2
 
 
 def play_all():
-    for scene in (whole_ladder, long_repair, short_drain, whole_drain, cluster_jobs, rows):
-        with World(POOLS, POLICY) as world:
-            world.run(0)
-            yield from scene(world, world.pools["apps"])
-
-
-def fail_activity(world, name, times):
-    def within(*_):
-        return world.host.stack[-1].function == name
-
-    world.wire.fail("table.get", times=times, when=within)
-
-
-def fail_every_other_check(world):
-    turns = cycle((True, False))
-
-    def first_read(_, key):
-        checking = world.host.stack[-1].function in ("check_repair", "check_drain", "evict_pods")
-        return checking and key.startswith(("repair|", "drain|")) and next(turns)
-
-    world.wire.fail("table.get", when=first_read)
-
-
-def with_stages(name, run):
-    for each in (run, *run.children):
-        stage = each.id.rpartition(":")[2][:-5] if each.parent else "parent"
-        for number, execution in enumerate(each.executions[:2], 1):
-            yield history_file(f"{name}-{stage}-{number}", execution)
-
-
-def whole_ladder(world, pool):
-    """Every step, a hold and an approval, each with checks that are retried."""
-    world.configure("repair: {ladder: [restart, reimage, redeploy, replace], check_every: 2m}")
-    world.configure("guards: {approval: {steps: [replace]}}")
-    fail_every_other_check(world)
-    fail_activity(world, "send_attempt", 1)
-    pool[0].fail(fixed_by="nothing")
-    world.run_until(lambda: pool[0].steps)
-    world.operator.pause("8m")
-    while not world.repair(pool[0]).closed:
-        world.run("3m")
-        world.operator.answer(pool[0], approved=True)
-    yield from with_stages("ladder", world.engine.runs[world.repair(pool[0]).run])
-
-
-def long_repair(world, pool):
-    """With a check that uses up its retries, and a stage that continues as new."""
-    fail_activity(world, "check_repair", 7)
-    pool[0].takes["restart"] = "12m"
-    pool[0].fail(fixed_by="nothing")
-    yield from with_stages("long", world.engine.runs[world.finish(pool[0]).run])
-
-
-def short_drain(world, pool):
-    """With a head start and a wait that are both cut short by a wake."""
-    pool[0].add_pod()
-    event = pool[0].schedule("Redeploy")
-    world.run("20s")
-    event.cancel()
-    yield from with_stages("cancelled", world.engine.runs[world.finish(pool[0]).run])
-
-
-def whole_drain(world, pool):
-    """It waits, is held, evicts and uncordons, each with checks that are retried."""
-    world.configure("drain: {check_every: 1m, idle_check_every: 3m}")
-    fail_every_other_check(world)
-    world.operator.pause("8m", drains=True)
-    pool[0].add_pod()
-    pool[0].schedule("Redeploy", "20m")
-    yield from with_stages("drain", world.engine.runs[world.finish(pool[0]).run])
-
-
-def cluster_jobs(world, pool):
-    yield history_file("job-completed", world.engine.of("cluster_job")[0].executions[0])
-    fail_activity(world, "inventory_cluster", 1)
-    world.run("5m")
-    (failed,) = (run for run in world.engine.runs.values() if run.status.name == "FAILED")
-    yield history_file("job-failed", failed.executions[0])
+    with World(POOLS, POLICY) as world:
+        world.run(0)
+        yield from rows(world, world.pools["apps"])
 
 
 def rows(world, pool):

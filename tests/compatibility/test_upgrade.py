@@ -1,4 +1,4 @@
-"""The app is upgraded in the middle of a repair and of a drain, and their runs go on.
+"""The app is upgraded in the middle of a repair and of a drain, and new runs carry them on.
 
 in-flight/ was taken from commit 4e2065e, in the scene that `scene` sets up again.
 """
@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import pytest
 
-from tests.compatibility.fixtures import HERE, read_history, read_lines, store
+from tests.compatibility.fixtures import HERE, read_lines, store
 from tests.world.pods import Budget
 from tests.world.world import World
 
@@ -43,25 +43,29 @@ def upgraded():
         store(world.table, row)
     with world:
         runs = [
-            world.engine.install(read_history(path)) for path in sorted(FOLDER.glob("*_node.*"))
+            world.engine.inherit(
+                f"{each.kind}_node",
+                {"cluster": each.cluster, "key": each.key, "run": each.run},
+                "1",
+            )
+            for each in (world.drain(machines[1]), world.repair(machines[0]))
         ]
         yield world, runs, *machines
         world.engine.check_replays()
 
 
-def test_a_repair_goes_on_in_its_old_run_and_repeats_no_call(upgraded):
+def test_a_repair_goes_on_in_a_new_run_and_repeats_no_call(upgraded):
     world, (_, run), vm, _, _ = upgraded
     assert world.repair(vm).last.state == "running"
     repair = world.finish(vm)
-    assert (repair.cured_by, repair.runs, vm.steps) == ("reimage", 1, ["restart", "reimage"])
-    assert (run.id, run.version, run.result["outcome"]) == (repair.run, "1", "recovered")
-    assert run.children == []
+    assert (repair.cured_by, repair.runs, vm.steps) == ("reimage", 2, ["restart", "reimage"])
+    assert run.status.name == "FAILED"
 
 
-def test_a_drain_goes_on_in_its_old_run_and_only_lifts_its_cordon(upgraded):
+def test_a_drain_goes_on_in_a_new_run_and_only_lifts_its_cordon(upgraded):
     world, (run, _), _, vm, pod = upgraded
     pod.budgets[0].allowed = 1
     drain = world.finish(vm)
-    assert (drain.outcome, drain.runs, len(pod.asked)) == ("drained", 1, 1)
-    assert (run.id, run.version, run.result["outcome"]) == (drain.run, "1", "drained")
+    assert (drain.outcome, drain.runs, len(pod.asked)) == ("drained", 2, 1)
+    assert run.status.name == "FAILED"
     assert [patch.spec for patch in world.kube.patches] == [{"unschedulable": None}]

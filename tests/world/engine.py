@@ -3,7 +3,7 @@
 import json
 from collections import deque
 from dataclasses import dataclass, field
-from datetime import UTC
+from datetime import UTC, timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +13,7 @@ from durabletask.internal import helpers
 from durabletask.internal import orchestrator_service_pb2 as pb
 
 from tests.world.host import Crashed, Failed
-from tests.world.replay import Session, replay
+from tests.world.replay import Inherited, Session, replay
 
 #: Until the work of a dead worker is given to another.
 REDELIVERY = "30s"
@@ -45,6 +45,7 @@ class Run:
     version: str
     status: OrchestrationStatus = OrchestrationStatus.RUNNING
     executions: list = field(default_factory=list)
+    input: str | None = None
     result: object = None
     created: object = None
     #: For a sub-orchestration: the run that called it, in which execution, and as which task.
@@ -86,7 +87,7 @@ class Engine:
         if self.is_running(instance_id):
             raise EngineError(grpc.StatusCode.ALREADY_EXISTS)
         run = self.runs[instance_id] = Run(instance_id, name, tags, version)
-        run.created = self._clock.now
+        run.created, run.input = self._clock.now, json.dumps(input)
         if name == "cluster_job" and not self.records_jobs:
             for delay in self.deliveries(input["activity"]):
                 self._clock.after(delay, self._do_job, run, input)
@@ -96,7 +97,11 @@ class Engine:
 
     def get_orchestration_state(self, instance_id, *, fetch_payloads=True):
         run = self.runs.get(instance_id)
-        return run and SimpleNamespace(runtime_status=run.status, created_at=run.created)
+        return run and SimpleNamespace(
+            runtime_status=run.status,
+            created_at=run.created,
+            serialized_input=run.input if fetch_payloads else None,
+        )
 
     def raise_orchestration_event(self, instance_id, name):
         if not (run := self.runs.get(instance_id)):
@@ -125,18 +130,25 @@ class Engine:
         self._clock.note("engine", f"{instance_id} is lost")
         self.runs.pop(instance_id).status = OrchestrationStatus.FAILED
 
-    def install(self, turns):
-        """Takes over a recorded run that was asleep: its timers are set again."""
-        started = turns[0].events[1].executionStarted
-        instance = started.orchestrationInstance.instanceId
-        run = self.runs[instance] = Run(instance, started.name, {}, started.version.value)
-        history = [event for turn in turns for event in turn.events + turn.recorded]
-        run.executions.append(execution := Execution(Session(instance), history))
-        execution.session.feed(history)
-        fired = {event.timerFired.timerId for event in history if event.HasField("timerFired")}
-        for event in history:
-            if event.HasField("timerCreated") and event.eventId not in fired:
-                self._set_timer(run, execution, event.eventId, event.timerCreated.fireAt)
+    def inherit(self, name, ticket, version, stage=None):
+        """Holds a run that another release started, asleep, and gives it.
+
+        `stage` is the input of the sub-orchestration that it waits for. Otherwise it is a timer.
+        """
+        run = self.runs[ticket["run"]] = Run(ticket["run"], name, {}, version)
+        run.created, run.input = self._clock.now, json.dumps(ticket)
+        history = [
+            helpers.new_orchestrator_started_event(self._clock.now),
+            helpers.new_execution_started_event(name, run.id, run.input, version=version),
+        ]
+        run.executions.append(execution := Execution(Inherited(run.id, history), history))
+        if stage:
+            action = helpers.new_create_sub_orchestration_action(
+                1, stage["stage"], f"{run.id}:01-{stage['stage']}", json.dumps(stage), version
+            )
+        else:
+            action = helpers.new_create_timer_action(1, self._clock.now + timedelta(hours=1))
+        history.append(self._take(run, execution, action))
         return run
 
     def check_replays(self):
@@ -162,6 +174,7 @@ class Engine:
             self._clock.soon(self._turn, parent, execution, event)
 
     def _begin(self, run, payload):
+        run.input = payload
         run.executions.append(execution := Execution(Session(run.id)))
         event = helpers.new_execution_started_event(run.name, run.id, payload, version=run.version)
         self._clock.soon(self._turn, run, execution, event)

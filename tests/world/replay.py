@@ -1,6 +1,7 @@
 """Microsoft's orchestration executor, set up as the Functions provider sets it up."""
 
 import logging
+from functools import partial
 
 from azure.durable_functions.internal.serialization import DEFAULT_FUNCTIONS_DATA_CONVERTER
 from durabletask import task, worker
@@ -44,6 +45,15 @@ class Session:
         except task.TaskFailedError as error:  # any other error is a bug, and fails the test
             self._context.set_failed(error)
         return _traceless(self._context.get_actions())
+
+
+class Inherited:
+    """An execution whose history other code made, so that every turn is a real replay."""
+
+    custom_status = None
+
+    def __init__(self, instance, history):
+        self.feed = partial(replay, instance, history)
 
 
 def _traceless(actions):

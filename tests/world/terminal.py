@@ -1,18 +1,18 @@
 """The real commands, run by an operator against the world's table, on its clock."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 from cli.commands import cancel, pauses, requests, status
 from cli.deployment import Deployment
 from cli.errors import Unusable
+from shared.commands import answering
 from shared.model.errors import Unavailable
 from tests.world.clock import span
-from tests.world.host import Failed
 from tests.world.instances import Instance
 
 _GROUP = "terminal"
+_ANSWERS = "answers"
 
 
 @dataclass(eq=False)
@@ -113,8 +113,9 @@ class Terminal:
     def _tick(self):
         host = self._world.host
         if host.timers_on:
-            if "check_links" not in host.instances:
-                host.instances["check_links"] = [Instance(host, self._world.clock, "check_links")]
-            with suppress(Failed):
-                host.invoke("check_links")
+            if _ANSWERS not in host.instances:
+                host.instances[_ANSWERS] = [Instance(host, self._world.clock, _ANSWERS)]
+            instance = host.instances[_ANSWERS][0]
+            answer = partial(answering.answer, instance.services, host.adapters["engine"])
+            host.run_in_background(instance, answer)
         self._world.clock.after(self._every, self._tick)
