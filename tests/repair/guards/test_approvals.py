@@ -134,3 +134,24 @@ def test_a_pause_does_not_use_up_the_time_to_answer(world, waiting):
     world.operator.pause("2h")
     world.run("2h50m")
     assert world.repair(waiting).hold == "awaiting_approval"
+
+
+@pytest.mark.parametrize(
+    ("listed", "step", "asks"),
+    [
+        ("reimage, redeploy", "replace", True),
+        ("reimage", "redeploy", True),
+        ("redeploy", "reimage", True),
+        ("replace", "reimage", False),
+        ("reimage", "restart", False),
+    ],
+)
+def test_asking_before_one_wipe_covers_every_step_that_destroys_as_much(
+    world, vm, listed, step, asks
+):
+    world.configure(
+        f"{{repair: {{ladder: [{step}]}}, guards: {{approval: {{steps: [{listed}]}}}}}}"
+    )
+    vm.fail()
+    world.run("6m")
+    assert (vm.steps, bool(world.alerts("ApprovalNeeded"))) == ([] if asks else [step], asks)

@@ -7,7 +7,7 @@ import pytest
 from shared.model.ids import digest
 from shared.model.records import HISTORIES
 from tests.world.clock import at
-from tests.world.world import CLUSTER
+from tests.world.world import CLUSTER, World
 
 
 def test_six_of_ten_failing_is_no_call_and_one_summary(world, apps):
@@ -155,3 +155,13 @@ def test_repairs_that_were_running_take_turns_after_the_breaker_clears(world, ap
     reimages = [call for call in world.arm.calls if call.step == "reimage"]
     assert len(reimages) == 2
     assert all(later.at > earlier.ended for earlier, later in pairwise(reimages))
+
+
+def test_a_large_failure_under_the_breaker_is_one_summary():
+    with World({"apps": 100}) as world:
+        for machine in world.pools["apps"][:15]:
+            machine.fail(fixed_by="nothing")
+        world.run("6m")
+        (alert,) = world.alerts("many_unhealthy")
+        assert "15 of 100 nodes" in alert.text
+        assert world.arm.calls

@@ -1,7 +1,13 @@
 """How many repairs may run at once, in an hour, and on one node in a day."""
 
+from copy import replace
+from datetime import timedelta
 from itertools import pairwise
 
+import msgspec
+
+from repair.guards import caps
+from shared.model.records import Ledger, Started
 from tests.world.clock import at, span
 
 
@@ -88,3 +94,15 @@ def test_a_deleted_node_frees_its_slot_once_its_operation_has_ended(world, apps)
     apps[0].node.delete()
     world.run_until(lambda: apps[1].calls)
     assert span("0s") < world.now - apps[0].calls[0].ended <= span("11m")
+
+
+def test_the_ledger_fits_its_row_whatever_the_policy_allows(world, vm):
+    vm.fail()
+    repair = world.finish(vm)
+    started = Started(
+        machine="m" * 16, vm_id="v" * 36, pool="p" * 63, at=world.now + timedelta(microseconds=1)
+    )
+    full = Ledger(repairs=(replace(started, ended=started.at),) * 5000)
+    ledger = caps.with_start(full, repair, world.host.policy)
+    assert len(msgspec.json.encode(ledger)) < 2**19
+    assert ledger.repairs[-1].machine == repair.key

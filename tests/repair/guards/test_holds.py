@@ -198,3 +198,29 @@ def test_a_mark_that_was_left_behind_gets_one_reminder(world, vm):
     world.run("20m")
     assert [alert.title for alert in world.alerts()[1:]] == ["Node has long been left broken"]
     assert vm.calls == []
+
+
+def test_kureds_mark_on_a_dead_node_holds_it_only_for_the_time_of_a_reboot(world, vm):
+    vm.node.annotate("weave.works/kured-reboot-in-progress")
+    vm.fail()
+    world.run_until(lambda: vm.calls)
+    assert vm.calls[0].at == at("30m")
+
+
+@pytest.mark.parametrize(
+    "mark",
+    [
+        lambda node: node.annotate(
+            "kubernetes.azure.com/azure-cluster-autoscaler-scale-down-disabled-reason", "upgrade"
+        ),
+        lambda node: node.label("kubernetes.azure.com/upgrade-status", "Quarantined"),
+        lambda node: node.taint("karpenter.sh/disrupted"),
+    ],
+)
+def test_a_hold_on_anothers_mark_is_told_of_and_then_ends(world, vm, mark):
+    world.configure("guards: {max_hold: 10m}")
+    mark(vm.node)
+    vm.fail()
+    world.run_until(lambda: vm.calls)
+    assert [alert.time for alert in world.alerts()] == [at("5m"), at("15m"), at("25m")]
+    assert vm.calls[0].at == at("25m")

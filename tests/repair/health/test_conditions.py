@@ -126,3 +126,18 @@ def test_a_moment_of_not_ready_does_not_skip_the_drain_and_its_budget(world, vm,
     world.run("2m")
     assert vm.node.cordoned
     assert vm.calls == []
+
+
+@pytest.mark.parametrize(
+    ("name", "bad"),
+    [
+        ("GPUXIDErrors", "True"),
+        ("KubeletProblem", "True"),
+        ("kubernetes.azure.com/NodeHealthy", "False"),
+    ],
+)
+def test_the_conditions_that_aks_sets_are_alerted_on(world, apps, name, bad):
+    apps[0].node.set_condition(name, bad)
+    apps[1].node.set_condition(name, str(bad == "False"))
+    world.run("6m")
+    assert [alert.node for alert in world.alerts("alert_only")] == [apps[0].name]

@@ -95,3 +95,27 @@ def test_repairs_start_when_the_cluster_can_be_seen_again(world, vm):
     world.run("8m")
     outage.remove()
     assert world.finish(vm).outcome == "recovered"
+
+
+@pytest.mark.parametrize("away", [0, "1m"])
+def test_the_fault_follows_a_machine_that_keeps_registering_anew(world, vm, away):
+    vm.fail()
+    for _ in range(4):
+        world.run("2m")
+        if not vm.calls:
+            vm.node.delete()
+            world.run(away)
+            vm.register()
+    assert vm.steps == ["restart"]
+    assert len(vm.nodes) > 1
+
+
+def test_a_new_vm_behind_the_same_name_does_not_answer_for_the_old_ones_fault(world, vm):
+    vm.fail()
+    world.run("4m")
+    vm.remove(node_lingers=0)
+    world.run(0)
+    successor = vm.pool.add()
+    successor.fail()
+    world.run("4m50s")
+    assert world.repairs() == []

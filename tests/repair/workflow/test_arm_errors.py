@@ -111,3 +111,10 @@ def test_the_repair_does_not_climb_while_arm_cannot_be_read(world, vm):
     assert vm.steps == ["restart"]
     outage.remove()
     assert world.finish(vm).cured_by == "reimage"
+
+
+def test_an_operation_that_anothers_call_preempts_costs_no_attempt(world, vm):
+    vm.fates["restart"] = ["OperationPreempted"] * 4
+    vm.fail()
+    repair = world.finish(vm)
+    assert (vm.steps, len(repair.tried), repair.cured_by) == (["restart"] * 5, 1, "restart")

@@ -6,6 +6,7 @@ from shared.model.models import NodeEvent
 from shared.model.records import EVIDENCE
 from tests.world.clock import at
 from tests.world.wire import Crash, Hang
+from tests.world.world import told
 
 PANIC = "Kernel panic - not syncing: Fatal exception"
 
@@ -132,3 +133,22 @@ def test_a_serial_log_that_aks_leaves_off_is_not_reported_as_a_failure(world, vm
     vm.fail()
     assert not any("Missing" in entry.message for entry in world.finish(vm).timeline)
     assert "AKS leaves boot diagnostics off" in saved(world)[0].missing["serial_log"]
+
+
+@pytest.mark.parametrize("moment", [False, True], ids=["before", "after"])
+def test_evidence_is_saved_although_the_app_dies_as_it_asks_for_it(world, vm, moment):
+    def asking(_, changes):
+        return any('"evidence_asked":1' in (change.body or "") for change in changes)
+
+    crash = world.wire.crash("table.commit", after=moment, when=asking)
+    vm.fail()
+    world.finish(vm)
+    (evidence,) = world.rows(EVIDENCE).values()
+    assert crash.hits[0] <= evidence.time <= vm.calls[0].at
+
+
+def test_evidence_that_cannot_be_saved_is_said_to_be_missing(world, vm):
+    world.wire.fail("table", when=lambda *_: world.host.stack[-1].function == "save_evidence")
+    vm.fail()
+    assert "No evidence could be saved before the restart" in told(world.finish(vm))
+    assert len(world.alerts("EvidenceMissing")) == 1

@@ -131,3 +131,14 @@ def test_a_restart_gets_no_credit_for_a_cure_by_azures_redeploy(world, vm):
     world.run("20m")
     repair = world.repair(vm)
     assert (vm.steps, repair.outcome, repair.cured_by) == (["restart"], "recovered", None)
+
+
+def test_a_vm_that_reuses_a_preempted_instance_id_is_not_called_evicted(world, spot):
+    spot.schedule("Preempt", "30s")
+    world.run("5m")
+    successor = spot.pool.add()
+    world.run("5m")
+    successor.fail(fixed_by="nothing")
+    world.run_until(lambda: successor.calls, "6m")
+    successor.remove()
+    assert world.finish(successor).outcome == "gone"
