@@ -25,7 +25,7 @@ def _scan(engine: str) -> tuple[Callable[[str], object], list[Change]]:
     import function_app  # noqa: F401  # the app's memory includes all that it loads
     from repair.scan.cluster_scan import scan
     from shared.adapters.kube.nodes import KnownNodes
-    from shared.model.records import SNAPSHOT
+    from shared.model.cluster_rows import SNAPSHOT
     from shared.services import app_services
 
     services, client = app_services(), TaskHubGrpcClient(host_address=engine)

@@ -16,7 +16,7 @@ from shared.commands.doctor import DEPLOYED
 from shared.model.copying import replace
 from shared.model.errors import Unavailable, Unreadable
 from shared.model.ids import ClusterId
-from shared.model.records import APP
+from shared.model.kinds import APP
 from shared.model.text import listing
 from shared.policy.loader import PolicyError, load_policy, parse_policy
 from shared.policy.schema import Policy

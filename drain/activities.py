@@ -16,7 +16,7 @@ from shared.model.copying import replace
 from shared.model.errors import Conflict, TableDown, Unavailable, Unreadable
 from shared.model.incidents import DRAINS, Drain
 from shared.model.models import Node
-from shared.model.records import VM_EVENTS
+from shared.model.scheduled_events import VM_EVENTS
 from shared.nodes import cleanup, drain_pass
 from shared.services import Services
 from shared.storage import journal

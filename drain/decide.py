@@ -6,13 +6,14 @@ from datetime import datetime
 from drain import outcomes, rules
 from drain.intake import merge
 from drain.moves import Decision, Evict, Observation, Wait
+from shared.model.cluster_rows import Pause
 from shared.model.copying import replace
 from shared.model.ids import MachineId
 from shared.model.incidents import Drain
 from shared.model.models import Verdict
 from shared.model.phases import DrainPhase
 from shared.model.reasons import Hold, Outcome, Reason
-from shared.model.records import Ending, Pause
+from shared.model.scheduled_events import Ending
 from shared.model.text import plain
 from shared.model.times import moment, span
 from shared.nodes import downtime

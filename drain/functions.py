@@ -8,7 +8,7 @@ from drain import activities, orchestrators
 from drain.intake import eventgrid as scheduled_events
 from drain.intake import requested, watchers
 from shared.adapters import eventgrid_envelope
-from shared.alerts.troubles import telling
+from shared.alerts.error_alerts import alert_on_error
 from shared.commands import take_requests
 from shared.durable import bindings, runs
 from shared.durable.calls import Steps
@@ -28,7 +28,7 @@ blueprint = df.Blueprint()
 @blueprint.durable_client_input("client")
 def on_scheduled_event(event: func.EventGridEvent, client: df.SyncDurableFunctionsClient) -> None:
     """Raising fails the delivery, and repeated failures make Event Grid delay other events."""
-    with telling(app_services(), None, "notice") as services:
+    with alert_on_error(app_services(), None, "notice") as services:
         try:
             scheduled_events.deliver(services, client, eventgrid_envelope.unwrap(event))
         except (NotForUs, Unreadable) as why:
@@ -58,7 +58,7 @@ for _name in watchers.TIMERS:
 @blueprint.durable_client_input("client")
 def take_drain_requests(payload: dict, client: df.SyncDurableFunctionsClient) -> None:
     cluster = ClusterId.parse(payload["cluster"])
-    with telling(app_services(), cluster, "request") as services:
+    with alert_on_error(app_services(), cluster, "request") as services:
         take_requests.take(services, client, cluster, "drain", requested.propose)
 
 

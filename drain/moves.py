@@ -6,7 +6,7 @@ from datetime import datetime
 from shared.model.incidents import Drain
 from shared.model.models import Node
 from shared.model.phases import DrainPhase
-from shared.model.records import VmEvent, VmEvents
+from shared.model.scheduled_events import VmEvent, VmEvents
 from shared.nodes.drain_plan_words import Forecast
 from shared.policy.schema import Rules
 

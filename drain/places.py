@@ -8,13 +8,14 @@ from datetime import timedelta
 from drain import decide
 from drain.moves import Observation
 from shared.caches import Places
+from shared.model.cluster_rows import SNAPSHOT, Snapshot
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Unreadable
 from shared.model.ids import MachineId
 from shared.model.incidents import DRAINS, Drain
 from shared.model.models import Verdict
 from shared.model.reasons import Hold
-from shared.model.records import LEDGER, SNAPSHOT, Ledger, Snapshot
+from shared.model.repair_rows import LEDGER, Ledger
 from shared.nodes import rush
 from shared.services import Services
 from shared.storage.pauses import read_pauses

@@ -9,7 +9,7 @@ from shared.durable.messages import Progress
 from shared.model.copying import replace
 from shared.model.incidents import Drain
 from shared.model.phases import DrainPhase
-from shared.model.records import VmEvent
+from shared.model.scheduled_events import VmEvent
 
 CHECK = "check_drain"
 EVICT = "evict_pods"

@@ -10,7 +10,7 @@ from shared.model.errors import Unavailable
 from shared.model.incidents import Drain
 from shared.model.models import Node
 from shared.model.notices import REMOVALS
-from shared.model.records import VM_EVENTS, VmEvents
+from shared.model.scheduled_events import VM_EVENTS, VmEvents
 from shared.nodes import drain_pass
 from shared.nodes.drain_plan_words import Forecast
 from shared.nodes.eviction_rules import to_evict

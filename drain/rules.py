@@ -10,7 +10,7 @@ from shared.model.incidents import Drain, EvictionProgress
 from shared.model.models import MarkedEvent, Node, Verdict
 from shared.model.notices import CONDITIONS, REMOVALS, condition_notices
 from shared.model.reasons import Finding, Hold, Reason
-from shared.model.records import Ending, VmEvent, VmEvents
+from shared.model.scheduled_events import Ending, VmEvent, VmEvents
 from shared.model.text import counted, listing, plain
 from shared.model.times import moment
 from shared.nodes.eviction_rules import EvictionOptions, options_for

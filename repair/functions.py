@@ -8,7 +8,7 @@ from repair.health import resource_health
 from repair.scan import cluster_scan, inventory
 from repair.workflow import evidence, orchestrators, repair_activities, requested_repairs
 from shared.adapters import eventgrid_envelope
-from shared.alerts.troubles import telling
+from shared.alerts.error_alerts import alert_on_error
 from shared.commands import take_requests
 from shared.durable import bindings, cluster_jobs, runs
 from shared.durable.calls import Steps
@@ -35,7 +35,7 @@ def scan_clusters(timer: func.TimerRequest, client: df.SyncDurableFunctionsClien
 @blueprint.durable_client_input("client")
 def scan_cluster(payload: dict, client: df.SyncDurableFunctionsClient) -> None:
     cluster = ClusterId.parse(payload["cluster"])
-    with telling(app_services(), cluster, "scan") as services:
+    with alert_on_error(app_services(), cluster, "scan") as services:
         cluster_scan.scan(services, client, cluster)
 
 
@@ -48,7 +48,7 @@ def take_inventory(timer: func.TimerRequest, client: df.SyncDurableFunctionsClie
 @blueprint.activity_trigger("payload")
 def inventory_cluster(payload: dict) -> None:
     cluster = ClusterId.parse(payload["cluster"])
-    with telling(app_services(), cluster, "inventory") as services:
+    with alert_on_error(app_services(), cluster, "inventory") as services:
         inventory.take_inventory(services, cluster)
 
 
@@ -56,13 +56,13 @@ def inventory_cluster(payload: dict) -> None:
 @blueprint.durable_client_input("client")
 def take_repair_requests(payload: dict, client: df.SyncDurableFunctionsClient) -> None:
     cluster = ClusterId.parse(payload["cluster"])
-    with telling(app_services(), cluster, "request") as services:
+    with alert_on_error(app_services(), cluster, "request") as services:
         take_requests.take(services, client, cluster, "repair", requested_repairs.propose)
 
 
 @blueprint.event_grid_trigger("event")
 def on_health_event(event: func.EventGridEvent) -> None:
-    with telling(app_services(), None, "health_event") as services:
+    with alert_on_error(app_services(), None, "health_event") as services:
         try:
             resource_health.receive(services, eventgrid_envelope.unwrap(event))
         except (NotForUs, Unreadable) as why:

@@ -8,8 +8,8 @@ from datetime import datetime, timedelta
 
 from shared.model import pools
 from shared.model.models import Node, Verdict, Vm
+from shared.model.node_history import Fault
 from shared.model.reasons import Outcome
-from shared.model.records import Fault
 from shared.model.steps import STEPS, Step
 from shared.policy.schema import Rules
 

@@ -7,11 +7,12 @@ from datetime import datetime
 from threading import Lock
 from typing import NamedTuple
 
+from shared.model.cluster_rows import Address, Pause, Snapshot
 from shared.model.ids import ClusterId, MachineId
 from shared.model.incidents import Drain, Entry
 from shared.model.models import Cluster
 from shared.model.notices import Notice
-from shared.model.records import Address, Pause, Snapshot, VmEvent, VmEvents
+from shared.model.scheduled_events import VmEvent, VmEvents
 
 
 class HandedOn(NamedTuple):

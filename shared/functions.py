@@ -6,7 +6,7 @@ from durabletask.task import OrchestrationContext
 
 from shared import sweep as sweeping
 from shared.alerts import outbox
-from shared.alerts.troubles import telling
+from shared.alerts.error_alerts import alert_on_error
 from shared.commands import answering
 from shared.durable import cluster_jobs, runs
 from shared.durable.calls import Steps
@@ -38,7 +38,7 @@ def sweep(timer: func.TimerRequest, client: df.SyncDurableFunctionsClient) -> No
 @blueprint.durable_client_input("client")
 def sweep_cluster(payload: dict, client: df.SyncDurableFunctionsClient) -> None:
     cluster = ClusterId.parse(payload["cluster"])
-    with telling(app_services(), cluster, "sweep") as services:
+    with alert_on_error(app_services(), cluster, "sweep") as services:
         sweeping.sweep(services, client, cluster)
 
 
@@ -53,6 +53,6 @@ def send_alerts(timer: func.TimerRequest, client: df.SyncDurableFunctionsClient)
     """It answers the command line too, since every tick of a timer is billed."""
     with (
         answering.beside(app_services(), client),
-        telling(app_services(), None, "alert") as services,
+        alert_on_error(app_services(), None, "alert") as services,
     ):
         outbox.deliver(services)

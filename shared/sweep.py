@@ -6,10 +6,12 @@ from datetime import timedelta
 from typing import Any
 
 from shared import telemetry
-from shared.alerts.troubles import isolated, tell_once
+from shared.alerts.error_alerts import alert_once_a_day, isolated
 from shared.durable import runs
 from shared.durable.messages import SUPERSEDED, Progress, Ticket
 from shared.durable.runs import Ending, Engine
+from shared.model.alert_rows import TOLD, cluster_alert
+from shared.model.cluster_rows import PAUSES, SNAPSHOT
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Gone, Refused, Unreadable
 from shared.model.ids import ClusterId, digest
@@ -22,22 +24,13 @@ from shared.model.incidents import (
     Entry,
     Incident,
 )
-from shared.model.kinds import Kind
+from shared.model.kinds import APP, Kind
 from shared.model.models import Node, Pod
+from shared.model.node_history import HISTORIES, HOST_HEALTH
 from shared.model.outages import LONG_OUTAGES, OUTAGES
 from shared.model.reasons import Reason
-from shared.model.records import (
-    APP,
-    EVIDENCE,
-    HANDOVERS,
-    HISTORIES,
-    HOST_HEALTH,
-    PAUSES,
-    SNAPSHOT,
-    TOLD,
-    VM_EVENTS,
-    cluster_alert,
-)
+from shared.model.repair_rows import EVIDENCE, HANDOVERS
+from shared.model.scheduled_events import VM_EVENTS
 from shared.nodes import cordon, marks, surge_patches
 from shared.services import Services
 from shared.storage import journal
@@ -208,7 +201,9 @@ def _settle(services: Services, cluster: ClusterId, pod: Pod) -> None:
             cluster, services.now(), "warning", reason, journal.TITLES[reason], text
         )
         advice = f"If it is not needed: `kubectl delete pod -n {pod.namespace} {pod.name}`."
-        tell_once(services, f"released/{pod.uid}", replace(alert, node=pod.node, advice=advice))
+        alert_once_a_day(
+            services, f"released/{pod.uid}", replace(alert, node=pod.node, advice=advice)
+        )
 
 
 def _expire(services: Services, cluster: ClusterId) -> None:

@@ -15,10 +15,11 @@ from cli.commands.status import is_late
 from cli.deployment import Deployment, for_each
 from cli.output import Json, Line, Report, section
 from shared.commands.doctor import REQUESTS, Answer, Check, Request, Right
+from shared.model.cluster_rows import INVENTORY, SNAPSHOT
 from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId
-from shared.model.records import APP, INVENTORY, SNAPSHOT
+from shared.model.kinds import APP
 from shared.model.text import counted, listing
 from shared.model.times import moment, span
 from shared.settings import APP_ROOT

@@ -9,8 +9,9 @@ from cli.deployment import Deployment
 from shared.alerts.pagerduty_events import TEST
 from shared.alerts.routing import TOPIC, parts, place
 from shared.commands.doctor import Check
+from shared.model.alert_rows import DELIVERY, OUTBOX, Alert, Delivery, DeliveryFailure
 from shared.model.copying import replace
-from shared.model.records import APP, DELIVERY, OUTBOX, Alert, Delivery, DeliveryFailure
+from shared.model.kinds import APP
 from shared.model.text import counted
 from shared.services import Services
 from shared.storage import journal

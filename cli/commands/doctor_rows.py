@@ -9,17 +9,39 @@ from cli.deployment import Deployment
 from shared.adapters.tables import TABLE
 from shared.commands import doctor
 from shared.commands.doctor import Check
-from shared.model import incidents, open_pages, outages, records, requests
+from shared.model import (
+    alert_rows,
+    cluster_rows,
+    incidents,
+    node_history,
+    open_pages,
+    outages,
+    repair_rows,
+    requests,
+    scheduled_events,
+)
+from shared.model.alert_rows import TOLD
+from shared.model.cluster_rows import PAUSES
 from shared.model.errors import Unreadable
-from shared.model.kinds import Kind
-from shared.model.records import APP, PAUSES, TOLD
+from shared.model.kinds import APP, Kind
 from shared.model.text import counted, listing
 from shared.services import Services
 from shared.threads import Threads
 
 KINDS: dict[str, Kind[Any]] = {
     value.prefix: value
-    for module in (records, incidents, outages, open_pages, requests, doctor)
+    for module in (
+        alert_rows,
+        cluster_rows,
+        incidents,
+        node_history,
+        open_pages,
+        outages,
+        repair_rows,
+        requests,
+        scheduled_events,
+        doctor,
+    )
     for value in vars(module).values()
     if isinstance(value, Kind)
 }
@@ -30,7 +52,7 @@ _RECORDS = (
     incidents.CLOSED_FAILOVERS,
     outages.OUTAGES,
     outages.LONG_OUTAGES,
-    records.EVIDENCE,
+    repair_rows.EVIDENCE,
 )
 MOST_RECORDS = 1000
 

@@ -9,7 +9,7 @@ from cli.deployment import Deployment
 from cli.output import Line, Report, section
 from shared.model import phases
 from shared.model.incidents import CLOSED_REPAIRS, REPAIRS, Repair
-from shared.model.records import EVIDENCE, Evidence
+from shared.model.repair_rows import EVIDENCE, Evidence
 from shared.model.text import counted, plain
 from shared.model.times import moment
 

@@ -12,15 +12,17 @@ from drain.intake import merge
 from repair.scan.assess import HEALTHY, Facts, assess, in_mode
 from repair.scan.facts import Stopped, gather
 from shared.model import phases
+from shared.model.cluster_rows import SNAPSHOT
 from shared.model.copying import replace
 from shared.model.errors import Unavailable, Unreadable
 from shared.model.ids import ClusterId
 from shared.model.incidents import DRAINS, REPAIRS, Drain, Repair
 from shared.model.models import Node, Verdict
+from shared.model.node_history import HISTORIES
 from shared.model.notices import condition_notices
 from shared.model.pools import PoolSteps, steps_by_pool
 from shared.model.reasons import Finding
-from shared.model.records import HISTORIES, SNAPSHOT, VM_EVENTS, VmEvents
+from shared.model.scheduled_events import VM_EVENTS, VmEvents
 from shared.model.times import moment
 from shared.policy.schema import Policy, Rules
 from shared.services import Services

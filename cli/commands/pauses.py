@@ -10,9 +10,12 @@ from cli.deployment import Deployment, for_each
 from cli.errors import Unusable
 from cli.output import Json, Line, Report
 from shared.alerts.card_commands import cluster_name
+from shared.model.cluster_rows import PAUSES, SNAPSHOT, Pause
 from shared.model.errors import Unavailable, Unreadable
 from shared.model.ids import ClusterId, digest
-from shared.model.records import APP, HANDOVERS, HISTORIES, PAUSES, SNAPSHOT, Handover, Pause
+from shared.model.kinds import APP
+from shared.model.node_history import HISTORIES
+from shared.model.repair_rows import HANDOVERS, Handover
 from shared.model.text import listing
 from shared.model.times import moment
 from shared.storage.pauses import UNREADABLE, read_pauses

@@ -9,9 +9,9 @@ from cli.output import Json, Line, Report, section, table
 from cli.past import figures, outages, rows, sections
 from cli.past.period import Period, periods
 from cli.past.scorecard import scorecard
+from shared.model.cluster_rows import SNAPSHOT
 from shared.model.ids import ClusterId
 from shared.model.outages import MOST_DOWNTIMES
-from shared.model.records import SNAPSHOT
 from shared.model.text import counted, listing
 from shared.model.times import moment
 

@@ -10,17 +10,11 @@ from cli.commands import pauses, requests
 from cli.deployment import Deployment, for_each
 from cli.output import Json, Line, Report, section
 from repair.guards import breaker
+from shared.model.cluster_rows import SNAPSHOT, WHOLE_CLUSTER, Snapshot
 from shared.model.ids import ClusterId
 from shared.model.incidents import DRAINS, FAILOVERS, REPAIRS, Incident
-from shared.model.records import (
-    HANDOVERS,
-    HISTORIES,
-    SNAPSHOT,
-    WHOLE_CLUSTER,
-    Handover,
-    NodeHistory,
-    Snapshot,
-)
+from shared.model.node_history import HISTORIES, NodeHistory
+from shared.model.repair_rows import HANDOVERS, Handover
 from shared.model.requests import REQUESTS, Request
 from shared.model.text import counted
 from shared.model.times import moment, span

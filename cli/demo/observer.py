@@ -11,6 +11,7 @@ from sandbox import Client
 from sandbox.folder import Json
 from sandbox.kube.conditions import shows_ready
 from sandbox.kube.serving import is_serving
+from shared.model.cluster_rows import SNAPSHOT
 from shared.model.ids import MachineId
 from shared.model.incidents import (
     CLOSED_DRAINS,
@@ -23,7 +24,8 @@ from shared.model.incidents import (
 )
 from shared.model.kinds import Kind
 from shared.model.models import MARK
-from shared.model.records import HISTORIES, SNAPSHOT, VM_EVENTS
+from shared.model.node_history import HISTORIES
+from shared.model.scheduled_events import VM_EVENTS
 from shared.policy.loader import load_policy
 from shared.services import Services
 from shared.settings import Settings

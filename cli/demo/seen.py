@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from shared.model.cluster_rows import Snapshot
 from shared.model.incidents import Drain, Failover, Repair
-from shared.model.records import NodeHistory, Snapshot, VmEvent
+from shared.model.node_history import NodeHistory
+from shared.model.scheduled_events import VmEvent
 
 
 @dataclass(frozen=True, kw_only=True)

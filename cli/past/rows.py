@@ -12,8 +12,8 @@ from cli.past.period import Period
 from shared.model.ids import ClusterId, digest
 from shared.model.incidents import Incident
 from shared.model.kinds import Kind
+from shared.model.node_history import HISTORIES
 from shared.model.outages import LONG_OUTAGES, OUTAGES, Outage
-from shared.model.records import HISTORIES
 from shared.storage.journal import KINDS
 from shared.table.transaction import PAGE, Transaction
 

@@ -13,7 +13,7 @@ from functools import partial
 from drain import reads, rules
 from drain.backstop import passes, records
 from drain.intake import merge
-from shared.alerts.troubles import isolated, tell_of_rows
+from shared.alerts.error_alerts import alert_unreadable_rows, isolated
 from shared.caches import Followed
 from shared.durable.runs import Engine
 from shared.model.errors import TableDown, Unavailable, Unreadable
@@ -22,7 +22,7 @@ from shared.model.incidents import DRAINS, Drain
 from shared.model.models import Node
 from shared.model.notices import Notice
 from shared.model.reasons import Outcome
-from shared.model.records import VmEvent, VmEvents
+from shared.model.scheduled_events import VmEvent, VmEvents
 from shared.nodes import drain_pass, rush
 from shared.nodes.lookup import find_node
 from shared.policy.schema import SECOND, Rules
@@ -221,7 +221,7 @@ def _pass(services: Services, client: Engine, followed: Followed, node: Node | N
 def _pass_and_tell(services: Services, client: Engine, followed: Followed) -> None:
     """On a thread that no function will tell for."""
     _pass(services, client, followed)
-    tell_of_rows(services)
+    alert_unreadable_rows(services)
 
 
 def _can_wait_for_storm(services: Services, followed: Followed) -> bool:
@@ -242,7 +242,7 @@ def _save_later(services: Services, client: Engine, followed: Followed) -> None:
         while followed.unstored and services.now() - began < _SAVE_FOR:
             with isolated(services, drain.cluster_id, "catch_up", drain.node):
                 passes.catch_up(services, client, followed)
-            tell_of_rows(services)
+            alert_unreadable_rows(services)
             if followed.unstored:
                 services.sleep(pause := min(pause * 1.5, 10))
         followed.saving = False

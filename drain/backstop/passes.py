@@ -16,7 +16,7 @@ from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.incidents import CLOSED_DRAINS, DRAINS, Drain
 from shared.model.models import Node
-from shared.model.records import VM_EVENTS, VmEvent, VmEvents
+from shared.model.scheduled_events import VM_EVENTS, VmEvent, VmEvents
 from shared.nodes import cleanup, cordon, drain_pass, marks
 from shared.nodes.lookup import find_node
 from shared.services import Services

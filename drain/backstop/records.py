@@ -11,7 +11,7 @@ from shared.model.incidents import MAX_ENTRIES, Drain, EvictionProgress, PodLeft
 from shared.model.models import MarkedEvent, Node
 from shared.model.notices import Notice
 from shared.model.reasons import Outcome, Reason
-from shared.model.records import VmEvent, VmEvents
+from shared.model.scheduled_events import VmEvent, VmEvents
 from shared.policy.schema import Rules
 
 _MARK = "mark"

@@ -9,7 +9,7 @@ from shared.model.incidents import Drain, closed_key, incident_id
 from shared.model.models import Node, Verdict
 from shared.model.notices import Notice
 from shared.model.reasons import Reason
-from shared.model.records import VmEvent
+from shared.model.scheduled_events import VmEvent
 
 
 def needs_node(event: VmEvent) -> bool:

@@ -9,14 +9,14 @@ from drain.backstop import follow
 from drain.intake.hidden import read_hidden
 from drain.intake.receive import receive
 from shared import telemetry
-from shared.alerts.troubles import isolated, tell_of_error
+from shared.alerts.error_alerts import alert_unexpected_error, isolated
 from shared.caches import HandedOn
 from shared.durable.runs import Engine
+from shared.model.cluster_rows import BOOKMARK, Bookmark
 from shared.model.errors import Forbidden, Gone, Unavailable, Unreadable
 from shared.model.ids import ClusterId
 from shared.model.models import Node
 from shared.model.notices import Notice, condition_notices
-from shared.model.records import BOOKMARK, Bookmark
 from shared.services import Services
 from shared.table.transaction import retrying
 from shared.threads import Threads
@@ -168,7 +168,7 @@ class Reader:
                 telemetry.log("notice_failed", self._cluster, warning=True, error=error)
                 time.sleep(tries / 2)
             except Exception as error:
-                tell_of_error(self._services, self._cluster, "notice", error, node.name)
+                alert_unexpected_error(self._services, self._cluster, "notice", error, node.name)
                 return False
             else:
                 return True

@@ -5,7 +5,7 @@ in front of a Redeploy. The problem detector still posts an Event for each.
 """
 
 from drain.intake.receive import receive
-from shared.alerts.troubles import isolated
+from shared.alerts.error_alerts import isolated
 from shared.durable.runs import Engine
 from shared.model.ids import ClusterId
 from shared.model.notices import hidden_notice

@@ -6,7 +6,7 @@ from typing import get_args
 from shared.model.copying import replace
 from shared.model.ids import digest
 from shared.model.notices import Notice
-from shared.model.records import Ending, EventStatus, OwnCall, VmEvent, VmEvents
+from shared.model.scheduled_events import Ending, EventStatus, OwnCall, VmEvent, VmEvents
 
 MOST_EVENTS = 50
 # Between our clock and Azure's, or the node's.

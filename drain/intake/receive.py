@@ -19,7 +19,7 @@ from shared.model.incidents import DRAINS, Drain
 from shared.model.models import Node
 from shared.model.notices import Notice
 from shared.model.reasons import Hold
-from shared.model.records import VM_EVENTS, VmEvent, VmEvents
+from shared.model.scheduled_events import VM_EVENTS, VmEvent, VmEvents
 from shared.nodes import rush
 from shared.nodes.lookup import find_node
 from shared.services import Services

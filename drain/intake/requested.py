@@ -14,8 +14,8 @@ from shared.model.copying import replace
 from shared.model.ids import ClusterId
 from shared.model.incidents import DRAINS, REPAIRS, Drain, incident_id
 from shared.model.reasons import Reason
-from shared.model.records import VM_EVENTS, VmEvent, VmEvents
 from shared.model.requests import Preview, Request
+from shared.model.scheduled_events import VM_EVENTS, VmEvent, VmEvents
 from shared.model.text import listing
 from shared.model.times import moment, span
 from shared.nodes import drain_pass

@@ -16,7 +16,7 @@ from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId
 from shared.model.models import Node
 from shared.model.notices import Notice
-from shared.model.records import VM_EVENTS, VmEvents
+from shared.model.scheduled_events import VM_EVENTS, VmEvents
 from shared.nodes import rush
 from shared.services import Services
 from shared.storage.pauses import read_pauses

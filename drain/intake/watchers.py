@@ -11,7 +11,7 @@ from datetime import timedelta
 
 from drain.intake import conditions
 from shared import telemetry
-from shared.alerts.troubles import tell_of_rows
+from shared.alerts.error_alerts import alert_unreadable_rows
 from shared.durable.runs import Engine
 from shared.model.ids import ClusterId
 from shared.services import Services
@@ -46,7 +46,7 @@ def run(services: Services, client: Engine, timer: str) -> None:
             while (left := end - time.monotonic()) > 0:
                 telemetry.log_late_lines()
                 time.sleep(min(left, 1))
-    tell_of_rows(services)
+    alert_unreadable_rows(services)
 
 
 def _watch(reader: conditions.Reader) -> None:

@@ -6,7 +6,7 @@ from repair.repair_moves import (
     steps_for,
 )
 from shared.model.copying import replace
-from shared.model.records import Fault, VmStatus
+from shared.model.node_history import Fault, VmStatus
 from shared.model.steps import STEPS
 from shared.policy.schema import Rules
 from shared.workloads import copies

@@ -13,14 +13,16 @@ from repair.failover import (
 from repair.failover.failover_rules import OURS, DeadNode
 from repair.failover.opening import is_unchanged, open_failover
 from repair.health import vm_status
-from shared.alerts.troubles import isolated
+from shared.alerts.error_alerts import isolated
 from shared.model import sent
+from shared.model.cluster_rows import SNAPSHOT
 from shared.model.copying import replace
 from shared.model.ids import ClusterId, digest
 from shared.model.incidents import FAILOVERS, Failover, Repair
 from shared.model.models import OUT_OF_SERVICE, Node
+from shared.model.node_history import HISTORIES, Fault
 from shared.model.reasons import Outcome, Reason
-from shared.model.records import HISTORIES, SNAPSHOT, Fault, Handover
+from shared.model.repair_rows import Handover
 from shared.nodes import cleanup, pass_notes
 from shared.services import Services
 from shared.storage import journal

@@ -10,7 +10,7 @@ from repair.failover.failover_plan import FailoverAction, FailoverReason, PodPla
 from repair.health import node_health
 from shared.model.incidents import Failover
 from shared.model.models import OUT_OF_SERVICE, Node, Pod, Taint
-from shared.model.records import Fault, NodeHistory
+from shared.model.node_history import Fault, NodeHistory
 from shared.workloads.known import Workloads
 
 #: Our annotation on a node, which says that the taint is ours. AKS adds the same taint.

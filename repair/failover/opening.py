@@ -6,7 +6,7 @@ from repair.guards import checks
 from shared.model.ids import ClusterId
 from shared.model.incidents import FAILOVERS, Failover, incident_id
 from shared.model.models import Node
-from shared.model.records import Fault
+from shared.model.node_history import Fault
 from shared.model.times import moment
 from shared.nodes import cleanup, downtime
 from shared.nodes.eviction_rules import workloads

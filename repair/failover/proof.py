@@ -12,8 +12,10 @@ from datetime import datetime, timedelta
 from repair.guards.checks import SKEW
 from shared.model.incidents import Attempt
 from shared.model.models import NodeEvent, Vm
+from shared.model.node_history import VmStatus
 from shared.model.notices import REMOVALS
-from shared.model.records import Reboot, Silence, VmEvent, VmStatus
+from shared.model.scheduled_events import VmEvent
+from shared.model.signs_of_life import Reboot, Silence
 from shared.model.times import moment
 
 REBOOTS = ("Reboot", "Redeploy")

@@ -11,7 +11,8 @@ from repair.health.monitoring_gaps import STALE
 from shared.model.copying import replace
 from shared.model.ids import digest
 from shared.model.models import Node, Pod
-from shared.model.records import Fault, NodeHistory, SignsOfLife, Silence
+from shared.model.node_history import Fault, NodeHistory
+from shared.model.signs_of_life import SignsOfLife, Silence
 
 #: From a node's last heartbeat until Kubernetes says that it is Unknown.
 _GRACE = timedelta(seconds=50)

@@ -7,11 +7,14 @@ from repair.failover.failover_rules import DeadNode
 from repair.failover.proof import Operations, Proof, expected_back_by, our_reboot, proof
 from repair.guards import checks
 from repair.health import monitoring_gaps
+from shared.model.cluster_rows import MonitoringGap
 from shared.model.copying import replace
 from shared.model.ids import ClusterId
 from shared.model.incidents import REPAIRS
 from shared.model.models import Node
-from shared.model.records import VM_EVENTS, MonitoringGap, NodeHistory, Silence, VmEvents, VmStatus
+from shared.model.node_history import NodeHistory, VmStatus
+from shared.model.scheduled_events import VM_EVENTS, VmEvents
+from shared.model.signs_of_life import Silence
 from shared.nodes import identity
 from shared.services import Services
 

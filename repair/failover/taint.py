@@ -19,12 +19,14 @@ from repair.health import vm_status
 from repair.repair_moves import (
     FRESH,
 )
+from shared.model.cluster_rows import MonitoringGap
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Gone, NotSent, Refused, Throttled
 from shared.model.ids import ClusterId
 from shared.model.incidents import Failover
 from shared.model.models import OUT_OF_SERVICE, Node
-from shared.model.records import Fault, MonitoringGap, NodeHistory, Silence
+from shared.model.node_history import Fault, NodeHistory
+from shared.model.signs_of_life import Silence
 from shared.services import Services
 from shared.storage import journal
 from shared.table.transaction import Transaction

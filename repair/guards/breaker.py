@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from shared.model.records import WHOLE_CLUSTER, Breaker
+from shared.model.cluster_rows import WHOLE_CLUSTER, Breaker
 from shared.model.text import plain
 from shared.policy.schema import Guards
 from shared.policy.units import share_of

@@ -6,11 +6,12 @@ from datetime import datetime
 from repair.guards.breaker import scope_name
 from repair.guards.checks import hold
 from repair.guards.situation import Situation
+from shared.model.cluster_rows import WHOLE_CLUSTER
 from shared.model.copying import replace
 from shared.model.incidents import Drain, Repair
 from shared.model.models import Verdict
 from shared.model.reasons import Hold, Outcome
-from shared.model.records import WHOLE_CLUSTER, Ledger, Started
+from shared.model.repair_rows import Ledger, Started
 from shared.model.text import counted
 from shared.model.times import moment, span
 from shared.policy.schema import Policy, Rate

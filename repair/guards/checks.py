@@ -10,9 +10,11 @@ from repair.guards import breaker
 from repair.guards.situation import Situation
 from repair.health import monitoring_gaps
 from repair.health.diagnosis import MOST_SHARED
+from shared.model.cluster_rows import WHOLE_CLUSTER
 from shared.model.models import Cluster, Node, Verdict, Vm
+from shared.model.node_history import VmStatus
 from shared.model.reasons import Hold
-from shared.model.records import WHOLE_CLUSTER, Handover, VmStatus
+from shared.model.repair_rows import Handover
 from shared.model.text import listing, plain
 from shared.model.times import moment, span
 from shared.nodes import identity

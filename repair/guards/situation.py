@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
+from shared.model.cluster_rows import WHOLE_CLUSTER, Breaker, Pause, Snapshot
 from shared.model.ids import ClusterId
 from shared.model.incidents import Repair
 from shared.model.models import Cluster, Node, NodeEvent
-from shared.model.records import WHOLE_CLUSTER, Breaker, Fault, Handover, Pause, Snapshot, VmStatus
+from shared.model.node_history import Fault, VmStatus
+from shared.model.repair_rows import Handover
 from shared.policy.schema import Guards, Policy, Rules
 
 

@@ -6,8 +6,9 @@ from collections.abc import Container, Iterable
 from datetime import datetime
 
 from repair.health.likely_cause import kubelet_is_down
+from shared.model.cluster_rows import Snapshot
 from shared.model.models import Cluster, Node, Vm
-from shared.model.records import Diagnosis, Fault, NodeHistory, Snapshot, VmStatus
+from shared.model.node_history import Diagnosis, Fault, NodeHistory, VmStatus
 from shared.model.text import plain
 from shared.policy.schema import Guards
 

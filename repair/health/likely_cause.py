@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from repair.health import kernel_log
 from repair.health.kernel_log import Weight
 from shared.model.models import Condition, Node, NodeEvent, Vm
-from shared.model.records import Fault, HostHealth
+from shared.model.node_history import Fault, HostHealth
 
 _NEAR = timedelta(minutes=5)
 _FAR = timedelta(minutes=15)

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
+from shared.model.cluster_rows import MonitoringGap, Snapshot
 from shared.model.copying import replace
 from shared.model.models import Node
-from shared.model.records import Fault, MonitoringGap, Snapshot
+from shared.model.node_history import Fault
 from shared.policy.schema import MINUTE, Health, Policy, Rules
 
 #: A kubelet renews its Lease every 10 s, and the Lease lasts this long.

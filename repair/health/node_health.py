@@ -4,11 +4,12 @@ from collections.abc import Container, Sequence
 from datetime import datetime, timedelta
 
 from repair.health import monitoring_gaps
+from shared.model.cluster_rows import MonitoringGap
 from shared.model.copying import replace
 from shared.model.models import REMEDIATOR_TAINT, Node
+from shared.model.node_history import Fault, Heartbeat, NodeHistory, Symptom
 from shared.model.notices import CONDITIONS
 from shared.model.reasons import Finding, Hold
-from shared.model.records import Fault, Heartbeat, MonitoringGap, NodeHistory, Symptom
 from shared.model.text import plain
 from shared.model.times import moment, span
 from shared.policy.schema import Health

@@ -5,8 +5,9 @@ from datetime import datetime, timedelta
 from shared.model.errors import Forbidden, Throttled, Unavailable, Unreadable
 from shared.model.ids import ClusterId, MachineId
 from shared.model.models import POOL_LABEL, Node, Vm
+from shared.model.node_history import HOST_HEALTH, Fault, HostHealth, VmStatus
 from shared.model.notices import REMOVALS
-from shared.model.records import HOST_HEALTH, VM_EVENTS, Fault, HostHealth, VmEvent, VmStatus
+from shared.model.scheduled_events import VM_EVENTS, VmEvent
 from shared.policy.schema import Rules
 from shared.services import Services
 

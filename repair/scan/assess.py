@@ -14,22 +14,14 @@ from repair.repair_moves import (
     steps_for,
 )
 from shared.model import pools
+from shared.model.cluster_rows import WHOLE_CLUSTER, Breaker, MonitoringGap, Pause, Snapshot
 from shared.model.copying import replace
 from shared.model.ids import ClusterId
 from shared.model.incidents import Drain, Failover, Repair, incident_id
 from shared.model.models import Cluster, Node, NodeEvent, Verdict
+from shared.model.node_history import Fault, NodeHistory
 from shared.model.reasons import Finding, Hold
-from shared.model.records import (
-    WHOLE_CLUSTER,
-    Breaker,
-    Fault,
-    Handover,
-    Ledger,
-    MonitoringGap,
-    NodeHistory,
-    Pause,
-    Snapshot,
-)
+from shared.model.repair_rows import Handover, Ledger
 from shared.model.steps import VmKind
 from shared.model.times import moment
 from shared.policy.schema import Policy, Rules

@@ -12,26 +12,19 @@ from repair.scan.facts import Stopped, gather
 from repair.scan.quiet_nodes import with_quiet_nodes
 from repair.workflow import starts
 from shared import telemetry
-from shared.alerts.troubles import isolated
+from shared.alerts.error_alerts import isolated
 from shared.durable import runs
 from shared.durable.runs import Engine
+from shared.model.cluster_rows import SNAPSHOT, WHOLE_CLUSTER, Snapshot
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Unavailable
 from shared.model.ids import ClusterId, digest
 from shared.model.incidents import REPAIRS, Entry, Repair
 from shared.model.models import Node
+from shared.model.node_history import HISTORIES, NodeHistory
 from shared.model.outages import Outage, place_of
 from shared.model.reasons import Reason
-from shared.model.records import (
-    HANDOVERS,
-    HISTORIES,
-    LEDGER,
-    SNAPSHOT,
-    WHOLE_CLUSTER,
-    Ledger,
-    NodeHistory,
-    Snapshot,
-)
+from shared.model.repair_rows import HANDOVERS, LEDGER, Ledger
 from shared.services import Services
 from shared.storage import journal
 from shared.storage.addresses import remember_address

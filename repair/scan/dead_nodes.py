@@ -4,7 +4,7 @@ from repair.failover import failover_pass, failover_rules, taint
 from repair.failover.failover_rules import OURS, DeadNode
 from repair.guards import checks
 from repair.scan.assess import Assessment, Facts
-from shared.alerts.troubles import isolated
+from shared.alerts.error_alerts import isolated
 from shared.model.ids import ClusterId
 from shared.model.models import Node
 from shared.services import Services

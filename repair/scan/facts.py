@@ -7,23 +7,15 @@ from repair.failover import early_restart, silence, silence_reads
 from repair.guards import caps, checks
 from repair.health import monitoring_gaps, node_health, vm_status
 from repair.scan.assess import Facts
-from shared.alerts.troubles import isolated, tell_of_error
+from shared.alerts.error_alerts import alert_unexpected_error, isolated
+from shared.model.cluster_rows import INVENTORY, SNAPSHOT, Inventory
 from shared.model.copying import replace
 from shared.model.errors import Unavailable, Unreadable
 from shared.model.ids import ClusterId, digest
 from shared.model.incidents import DRAINS, FAILOVERS, REPAIRS
 from shared.model.models import Cluster, Node
-from shared.model.records import (
-    HANDOVERS,
-    HISTORIES,
-    INVENTORY,
-    LEDGER,
-    SNAPSHOT,
-    Inventory,
-    Ledger,
-    NodeHistory,
-    VmStatus,
-)
+from shared.model.node_history import HISTORIES, NodeHistory, VmStatus
+from shared.model.repair_rows import HANDOVERS, LEDGER, Ledger
 from shared.services import Services
 from shared.storage.pauses import read_pauses
 from shared.table.transaction import Transaction
@@ -132,7 +124,7 @@ def _histories(
                 confirmed=node.name in facts.bad_rows,
             )
         except Exception as error:
-            tell_of_error(services, cluster, "health_check", error, node.name)
+            alert_unexpected_error(services, cluster, "health_check", error, node.name)
             continue
         if history:
             histories[node.name] = history
@@ -217,7 +209,7 @@ def _read_vms(
         except Unavailable as error:
             reading = VmStatus(at=services.now(), error=str(error))
         except Exception as error:
-            tell_of_error(services, cluster_id, "vm_read", error, node.name)
+            alert_unexpected_error(services, cluster_id, "vm_read", error, node.name)
             reading = VmStatus(at=services.now(), error="ARM's answer could not be handled.")
         known = history.vm_status.vm if history.vm_status else None
         vm = reading.vm

@@ -9,12 +9,14 @@ from typing import get_args
 from repair.scan.assess import Facts
 from repair.scan.hold_words import Words, words_for
 from repair.workflow.ladder import time_held
+from shared.model.alert_rows import Alert, cluster_alert
+from shared.model.cluster_rows import WHOLE_CLUSTER, Snapshot
 from shared.model.copying import replace
 from shared.model.ids import ClusterId, digest
 from shared.model.incidents import Repair
+from shared.model.node_history import NodeHistory
 from shared.model.outages import Downtime, Shortfall
 from shared.model.reasons import Finding, Hold, Reason, Severity
-from shared.model.records import WHOLE_CLUSTER, Alert, NodeHistory, Snapshot, cluster_alert
 from shared.model.text import counted, listing
 from shared.model.times import moment
 from shared.workloads import alert_downtime

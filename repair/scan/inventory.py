@@ -4,12 +4,12 @@ import zlib
 from collections import Counter
 
 from shared import telemetry
-from shared.alerts.troubles import isolated
+from shared.alerts.error_alerts import isolated
+from shared.model.cluster_rows import INVENTORY, Inventory, Unjoined
 from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId
 from shared.model.models import Cluster, Node, Vm
-from shared.model.records import INVENTORY, Inventory, Unjoined
 from shared.services import Services
 
 #: Instance views for one round. The rest get their turn when these have joined or are gone.

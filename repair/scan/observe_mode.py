@@ -5,13 +5,13 @@ from contextlib import suppress
 
 from repair.scan.assess import Assessment, Facts
 from repair.workflow import clearance, evidence, ladder, starts
-from shared.alerts.troubles import isolated
+from shared.alerts.error_alerts import isolated
 from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.incidents import Repair
 from shared.model.models import Node, Verdict
 from shared.model.reasons import Outcome, Reason
-from shared.model.records import EVIDENCE
+from shared.model.repair_rows import EVIDENCE
 from shared.nodes import drain_pass, pass_notes
 from shared.services import Services
 from shared.threads import Threads

@@ -11,15 +11,16 @@ from repair.guards import checks
 from repair.scan import outage_rules
 from repair.scan.assess import Assessment, Facts
 from repair.scan.facts import PARALLEL_READS
-from shared.alerts.troubles import isolated
+from shared.alerts.error_alerts import isolated
 from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId, MachineId
 from shared.model.incidents import CLOSED_REPAIRS, Repair
 from shared.model.kinds import newest_first
 from shared.model.models import Node, NodeEvent
+from shared.model.node_history import NodeHistory
 from shared.model.outages import Outage
-from shared.model.records import VM_EVENTS, NodeHistory
+from shared.model.scheduled_events import VM_EVENTS
 from shared.nodes import downtime_reads
 from shared.services import Services
 from shared.threads import Threads, within

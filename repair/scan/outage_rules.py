@@ -11,9 +11,9 @@ from repair.scan.assess import Facts
 from shared.model.copying import replace
 from shared.model.incidents import Attempt, Repair
 from shared.model.models import Node, NodeEvent, Pod
+from shared.model.node_history import Fault, NodeHistory
 from shared.model.outages import Downtimes, Outage
 from shared.model.reasons import Finding, Hold, Outcome
-from shared.model.records import Fault, NodeHistory
 from shared.nodes import downtime
 from shared.policy.schema import Rules
 

@@ -6,8 +6,9 @@ from itertools import islice
 
 from repair.failover.silence import last_heartbeat
 from repair.scan.assess import Facts
+from shared.model.cluster_rows import Snapshot
 from shared.model.copying import replace
-from shared.model.records import NodeHistory, Snapshot
+from shared.model.node_history import NodeHistory
 
 #: A kubelet renews its Lease every 10 s.
 _LATE = timedelta(seconds=40)

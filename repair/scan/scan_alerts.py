@@ -9,18 +9,13 @@ from repair.health import monitoring_gaps
 from repair.health.node_health import STALE_TAINT, changed_at
 from repair.scan import holds
 from repair.scan.assess import Assessment, Facts
+from shared.model.alert_rows import Alert, cluster_alert
+from shared.model.cluster_rows import WHOLE_CLUSTER, MonitoringGap, Snapshot
 from shared.model.copying import replace
 from shared.model.ids import ClusterId, digest
 from shared.model.models import REMEDIATOR_TAINT
+from shared.model.node_history import NodeHistory
 from shared.model.reasons import Finding, Hold
-from shared.model.records import (
-    WHOLE_CLUSTER,
-    Alert,
-    MonitoringGap,
-    NodeHistory,
-    Snapshot,
-    cluster_alert,
-)
 from shared.model.text import counted, listing
 from shared.model.times import moment
 from shared.policy.schema import Rules

@@ -4,12 +4,12 @@ from datetime import datetime, timedelta
 
 from repair.health import monitoring_gaps, node_health
 from repair.workflow.ladder import RepairObservation, is_gone
+from shared.model.cluster_rows import MonitoringGap
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Forbidden, Gone, NotSent, Refused, Throttled, Unavailable
 from shared.model.incidents import Attempt, Repair
 from shared.model.models import Node, Operation, Pool, Verdict, Vm
 from shared.model.reasons import Hold, Reason, Severity
-from shared.model.records import MonitoringGap
 from shared.model.times import moment, span
 from shared.policy.schema import Rules
 

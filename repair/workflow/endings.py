@@ -12,7 +12,7 @@ from shared.model.copying import replace
 from shared.model.errors import Unreadable
 from shared.model.incidents import Repair
 from shared.model.reasons import Outcome, Reason
-from shared.model.records import HANDOVERS, LEDGER, Handover, Ledger
+from shared.model.repair_rows import HANDOVERS, LEDGER, Handover, Ledger
 from shared.nodes import cleanup, marks
 from shared.services import Services
 from shared.table.transaction import Transaction

@@ -11,8 +11,9 @@ from shared.durable.messages import Progress, Ticket
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Refused, Unavailable
 from shared.model.incidents import REPAIRS, Repair
+from shared.model.node_history import HOST_HEALTH, HostHealth
 from shared.model.reasons import Reason
-from shared.model.records import EVIDENCE, HOST_HEALTH, Evidence, HostHealth
+from shared.model.repair_rows import EVIDENCE, Evidence
 from shared.model.text import plain, redact
 from shared.model.times import moment
 from shared.services import Services

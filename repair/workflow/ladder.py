@@ -15,10 +15,11 @@ from repair.repair_moves import (
     steps_for,
 )
 from shared.model import pools, sent
+from shared.model.cluster_rows import MonitoringGap
 from shared.model.incidents import Attempt, Repair
 from shared.model.models import Cluster, Node, Pool
+from shared.model.node_history import VmStatus
 from shared.model.reasons import Hold, Outcome
-from shared.model.records import MonitoringGap, VmStatus
 from shared.model.steps import STEPS, Step
 from shared.model.text import listing, plain
 from shared.model.times import span

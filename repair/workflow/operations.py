@@ -9,7 +9,7 @@ from shared.model.copying import replace
 from shared.model.errors import NotSent, Unavailable, Unreadable
 from shared.model.incidents import REPAIRS, Attempt, Repair
 from shared.model.reasons import Reason
-from shared.model.records import VM_EVENTS, OwnCall, VmEvents
+from shared.model.scheduled_events import VM_EVENTS, OwnCall, VmEvents
 from shared.model.steps import Step
 from shared.nodes import downtime
 from shared.policy.schema import Rules

@@ -9,12 +9,14 @@ from repair.guards.situation import ClusterFacts
 from repair.health import monitoring_gaps, vm_status
 from repair.workflow.clearance import GuardFacts
 from repair.workflow.ladder import RepairObservation
+from shared.model.cluster_rows import SNAPSHOT, MonitoringGap
 from shared.model.copying import replace
 from shared.model.errors import Forbidden, Refused, Throttled, Unavailable, Unreadable
 from shared.model.incidents import REPAIRS, Attempt, Repair
 from shared.model.models import Cluster, Node, Operation
+from shared.model.node_history import VmStatus
 from shared.model.reasons import Reason
-from shared.model.records import LEDGER, SNAPSHOT, MonitoringGap, VmStatus
+from shared.model.repair_rows import LEDGER
 from shared.model.steps import STEPS, Step
 from shared.nodes.lookup import find_node
 from shared.policy.schema import Rules

@@ -13,13 +13,15 @@ from repair.workflow import clearance, ladder, repair_reads, starts
 from shared.commands.request_target import Target, read_target
 from shared.commands.take_requests import Proposal
 from shared.model import pools
+from shared.model.cluster_rows import INVENTORY
 from shared.model.copying import replace
 from shared.model.errors import Unavailable, Unreadable
 from shared.model.ids import ClusterId, digest
 from shared.model.incidents import DRAINS, REPAIRS, Repair, incident_id
 from shared.model.models import Node, Verdict
+from shared.model.node_history import HISTORIES, Fault, NodeHistory
 from shared.model.reasons import Hold, Reason
-from shared.model.records import HANDOVERS, HISTORIES, INVENTORY, LEDGER, Fault, Ledger, NodeHistory
+from shared.model.repair_rows import HANDOVERS, LEDGER, Ledger
 from shared.model.requests import Preview, Request
 from shared.model.steps import STEPS, Step
 from shared.model.text import listing

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Protocol
 
+from shared.model.alert_rows import Alert
 from shared.model.ids import ClusterId, MachineId
 from shared.model.models import Cluster, Eviction, Node, NodeEvent, Operation, Pod, Pool, Vm
-from shared.model.records import Alert
 from shared.model.steps import Step
 from shared.workloads.budgets import Budget
 from shared.workloads.controllers import Controller

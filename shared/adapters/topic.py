@@ -8,9 +8,9 @@ from azure.core.exceptions import AzureError, HttpResponseError
 from azure.eventgrid import EventGridPublisherClient
 
 from shared.adapters.azure_common import call_options
+from shared.model.alert_rows import Alert
 from shared.model.cloud_events import cloud_event
 from shared.model.errors import Refused, Unavailable
-from shared.model.records import Alert
 from shared.settings import Settings
 
 # `send` also hands each call's options to every event's model, which warns of them.

@@ -7,9 +7,9 @@ import re
 import shlex
 from collections.abc import Sequence
 
+from shared.model.alert_rows import Alert
 from shared.model.copying import replace
 from shared.model.ids import ClusterId
-from shared.model.records import Alert
 
 _COMMAND = re.compile(r"`((nodemend|kubectl) ([^`]+))`")
 #: These work on files alone.

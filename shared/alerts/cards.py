@@ -12,9 +12,9 @@ from typing import Any, get_args
 from urllib.parse import quote, urlsplit
 
 from shared.alerts import card_commands
+from shared.model.alert_rows import Alert
 from shared.model.ids import ClusterId, MachineId
 from shared.model.reasons import Outcome, Severity
-from shared.model.records import Alert
 from shared.model.text import counted, listing, plain
 from shared.model.times import moment
 

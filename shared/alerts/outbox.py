@@ -12,15 +12,15 @@ from weakref import WeakKeyDictionary
 
 from shared import telemetry
 from shared.alerts import card_commands, cards, paging, routing
+from shared.alerts.error_alerts import alert_once_a_day, alert_unexpected_error, isolated
 from shared.alerts.pacing import Pacing, Remembered
 from shared.alerts.routing import place
 from shared.alerts.senders import Sender, sender
-from shared.alerts.troubles import isolated, tell_of_error, tell_once
+from shared.model.alert_rows import OUTBOX, Alert, cluster_alert
 from shared.model.copying import replace
 from shared.model.errors import Refused, Unavailable
 from shared.model.ids import ClusterId
 from shared.model.reasons import Finding
-from shared.model.records import OUTBOX, Alert, cluster_alert
 from shared.model.times import moment
 from shared.services import Services
 from shared.table.transaction import Transaction
@@ -112,7 +112,7 @@ def _read(services: Services, cluster: ClusterId, memory: _Memory) -> list[_Unse
         except Exception as cause:
             error = Unsendable(f"Row {OUTBOX.row(key)}: {type(cause).__name__}: {cause}")
             error.__cause__ = cause
-            tell_of_error(services, cluster, "alert", error)
+            alert_unexpected_error(services, cluster, "alert", error)
         else:
             unsent.append(_Unsent(cluster, tx, key, alert, shown, to, progress[key]))
     return unsent
@@ -152,13 +152,13 @@ def _send(services: Services, pacing: Pacing, to: Sender, destination: str, batc
             failures = pacing.failed(destination, error)
             if routing.is_pager(destination) and failures >= _FAILURES_TO_TELL:
                 notice = _silent_pager(cluster, destination, error, services.now())
-                tell_once(services, f"failing/{destination}", notice)
+                alert_once_a_day(services, f"failing/{destination}", notice)
     except Exception as error:
         # The message of an error that no adapter has vetted may quote the channel's URL.
         failure = Unavailable(f"Sending to {place(destination)} raised {type(error).__name__}.")
         pacing.failed(destination, failure)
         _split(destination, batch)
-        tell_of_error(services, cluster, "alert", failure)
+        alert_unexpected_error(services, cluster, "alert", failure)
     else:
         _finish(services, destination, batch)
         pacing.succeeded(destination)
@@ -175,7 +175,7 @@ def _pass_over(services: Services, destination: str, batch: _Batch, error: Unava
     log(error=error, refused=1, title=alert.title, node=alert.node, incident=alert.incident)
     if alert.reason != Finding.ALERT_REFUSED:
         notice = _refusal(cluster, destination, alert, error, services.now())
-        tell_once(services, f"refused/{destination}", notice)
+        alert_once_a_day(services, f"refused/{destination}", notice)
     _finish(services, destination, batch)
 
 

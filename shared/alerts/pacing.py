@@ -6,10 +6,11 @@ They are kept in the `delivery` row, and in the instance's memory while that row
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from shared.alerts.troubles import isolated
+from shared.alerts.error_alerts import isolated
+from shared.model.alert_rows import DELIVERY, Delivery, DeliveryFailure
 from shared.model.copying import replace
 from shared.model.errors import Throttled, Unavailable
-from shared.model.records import APP, DELIVERY, Delivery, DeliveryFailure
+from shared.model.kinds import APP
 from shared.services import Services
 
 _LONGEST_BACKOFF = 5  # doublings

@@ -5,9 +5,9 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from shared.alerts import cards
+from shared.model.alert_rows import Alert
 from shared.model.ids import ClusterId, digest
 from shared.model.reasons import Finding, Hold, Outcome, Reason
-from shared.model.records import Alert
 from shared.model.text import listing, plain
 
 #: The reason of `doctor --send-test`'s alert.

@@ -7,14 +7,14 @@ from itertools import islice
 
 from shared import telemetry
 from shared.alerts import pagerduty_events, routing, standing
+from shared.alerts.error_alerts import isolated
 from shared.alerts.pacing import Pacing
 from shared.alerts.standing import State
-from shared.alerts.troubles import isolated
+from shared.model.alert_rows import OUTBOX, Alert
 from shared.model.copying import replace
 from shared.model.errors import Refused, Unavailable, Unreadable
 from shared.model.ids import ClusterId
 from shared.model.open_pages import PAGES, Page
-from shared.model.records import OUTBOX, Alert
 from shared.services import Services
 from shared.table.transaction import Transaction
 

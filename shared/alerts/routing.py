@@ -7,9 +7,9 @@ Teams, where it is the channel alone, and the Event Grid topic.
 from typing import get_args
 
 from shared.alerts.cards import SEVERITIES
+from shared.model.alert_rows import Alert
 from shared.model.ids import ClusterId
 from shared.model.reasons import Severity
-from shared.model.records import Alert
 from shared.policy.schema import Policy, RouteKind
 from shared.settings import Settings
 

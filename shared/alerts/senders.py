@@ -11,8 +11,8 @@ from typing import Protocol
 
 from shared.alerts import cards, paging, routing
 from shared.alerts.pacing import Pacing
+from shared.model.alert_rows import Alert
 from shared.model.cloud_events import cloud_event
-from shared.model.records import Alert
 from shared.services import Services
 
 _MOST_EVENTS = 100

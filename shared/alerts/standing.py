@@ -8,13 +8,16 @@ from enum import Enum, auto
 
 from shared.alerts import pagerduty_events
 from shared.alerts.pagerduty_events import About
+from shared.model.alert_rows import TOLD, Alert
+from shared.model.cluster_rows import SNAPSHOT, Snapshot
 from shared.model.errors import Unreadable
 from shared.model.ids import ClusterId, MachineId, digest
 from shared.model.incidents import DRAINS, FAILOVERS, REPAIRS, Repair
 from shared.model.kinds import KINDS
+from shared.model.node_history import HISTORIES
 from shared.model.open_pages import Page
 from shared.model.reasons import Finding, Outcome, Reason
-from shared.model.records import HANDOVERS, HISTORIES, SNAPSHOT, TOLD, Alert, Snapshot
+from shared.model.repair_rows import HANDOVERS
 from shared.services import Services
 from shared.table.transaction import Transaction
 

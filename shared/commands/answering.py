@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from shared.alerts.troubles import telling
+from shared.alerts.error_alerts import alert_on_error
 from shared.commands import doctor, take_requests
 from shared.durable.runs import Engine
 from shared.services import Services
@@ -11,9 +11,9 @@ from shared.threads import Threads
 
 
 def answer(services: Services, client: Engine) -> None:
-    with telling(services, None, "request"):
+    with alert_on_error(services, None, "request"):
         take_requests.dispatch(services, client)
-    with telling(services, None, "doctor"):
+    with alert_on_error(services, None, "doctor"):
         doctor.serve(services)
 
 

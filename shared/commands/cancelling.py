@@ -10,8 +10,9 @@ from shared.model.copying import replace
 from shared.model.errors import Unreadable
 from shared.model.ids import digest
 from shared.model.incidents import DRAINS, FAILOVERS, REPAIRS, Asked, Drain, Incident
+from shared.model.node_history import HISTORIES
 from shared.model.reasons import Reason
-from shared.model.records import HANDOVERS, HISTORIES, Handover
+from shared.model.repair_rows import HANDOVERS, Handover
 from shared.model.requests import REQUESTS, Request
 from shared.storage import journal
 from shared.table.transaction import Transaction

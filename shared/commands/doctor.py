@@ -12,14 +12,13 @@ from typing import Any, Literal
 
 from shared.adapters.protocols import Kube
 from shared.alerts import routing
-from shared.alerts.troubles import isolated, tell_of_error
+from shared.alerts.error_alerts import alert_unexpected_error, isolated
 from shared.model import pools
 from shared.model.copying import replace
 from shared.model.errors import Forbidden, Unavailable
 from shared.model.ids import ClusterId
-from shared.model.kinds import Kind
+from shared.model.kinds import APP, Kind
 from shared.model.models import Cluster, Node
-from shared.model.records import APP
 from shared.model.text import counted, listing
 from shared.policy.loader import read_layers
 from shared.policy.schema import Mode, Policy, RouteKind, Rules
@@ -127,7 +126,7 @@ def _answer(services: Services, request: Request) -> Answer:
         try:
             found.extend(_check_cluster(services, request, cluster))
         except Exception as error:  # the other clusters are still checked
-            tell_of_error(services, cluster, "doctor", error)
+            alert_unexpected_error(services, cluster, "doctor", error)
             detail = f"Its checks broke off with {type(error).__name__}."
             fix = "Use the nodemend that was deployed. The app's log has the traceback."
             found.append(Check("cluster", "fail", detail, fix))

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from shared.model.cluster_rows import SNAPSHOT, Snapshot
 from shared.model.copying import replace
 from shared.model.ids import ClusterId
 from shared.model.models import Cluster, Node, Vm
-from shared.model.records import SNAPSHOT, Snapshot
 from shared.model.requests import Preview
 from shared.nodes import identity
 from shared.policy.schema import Rules

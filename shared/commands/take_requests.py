@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from functools import partial
 
 from shared import telemetry
-from shared.alerts.troubles import isolated
+from shared.alerts.error_alerts import isolated
 from shared.durable import cluster_jobs, runs
 from shared.durable.runs import Engine
 from shared.model import requests
+from shared.model.alert_rows import cluster_alert
 from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId
 from shared.model.incidents import Incident
 from shared.model.reasons import Finding
-from shared.model.records import cluster_alert
 from shared.model.requests import REQUESTS, Action, Preview, Request
 from shared.model.times import span
 from shared.services import Services

@@ -7,7 +7,7 @@ always the same, so the engine itself keeps two from overlapping, whatever an in
 import re
 from datetime import UTC, timedelta
 
-from shared.alerts.troubles import isolated
+from shared.alerts.error_alerts import isolated
 from shared.durable import runs
 from shared.durable.messages import VERSION
 from shared.durable.runs import ENDED, Engine

@@ -11,7 +11,7 @@ import grpc
 from durabletask.client import OrchestrationState, OrchestrationStatus
 
 from shared import telemetry
-from shared.alerts.troubles import telling
+from shared.alerts.error_alerts import alert_on_error
 from shared.durable.messages import SUPERSEDED, VERSION, WAKE, Payload, Progress, Ticket
 from shared.model.copying import replace
 from shared.model.errors import Unavailable
@@ -147,7 +147,7 @@ def serve(
     """
     ticket = Ticket.load(payload)
     stopped = _parent_stopped(services, client, ticket) if client and "stage" in payload else None
-    with telling(services, ticket.cluster_id, "activity"):
+    with alert_on_error(services, ticket.cluster_id, "activity"):
         progress = stopped or work(services, ticket)
     return replace(progress, sent=services.now() if progress.at else None).dump()
 

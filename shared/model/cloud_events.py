@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shared.model.records import Alert
+from shared.model.alert_rows import Alert
 
 _FIELDS = (
     *("incident", "kind", "cluster", "pool", "node", "machine", "severity", "reason", "outcome"),

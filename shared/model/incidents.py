@@ -11,13 +11,14 @@ from typing import Literal, Self
 
 from msgspec import Struct, field
 
+from shared.model.cluster_rows import MonitoringGap
 from shared.model.copying import replace
 from shared.model.ids import ClusterId, MachineId, digest
 from shared.model.kinds import Kind, newest_first
 from shared.model.models import Time
+from shared.model.node_history import Fault, Heartbeat
 from shared.model.outages import Downtime
 from shared.model.reasons import Hold, Outcome, Severity
-from shared.model.records import Fault, Heartbeat, MonitoringGap
 from shared.model.steps import STEPS, Step, StepSpec
 
 #: These keep a row well under Table Storage's 1 MiB, which is about 520,000 characters.

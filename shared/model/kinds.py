@@ -1,8 +1,15 @@
-"""A kind of row in Table Storage: the prefix of its keys, and its type."""
+"""A kind of row in Table Storage: the prefix of its keys, and its type.
+
+Later releases must read every row. Add a field only with a default, and give a renamed field its
+stored name with `field(name=...)`.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
+
+#: The partition for rows that belong to no one cluster.
+APP = "_app"
 
 
 @dataclass(frozen=True)

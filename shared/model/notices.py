@@ -9,7 +9,7 @@ from typing import cast, get_args
 from shared.model.copying import replace
 from shared.model.ids import MachineId
 from shared.model.models import Node, NodeEvent
-from shared.model.records import EventStatus
+from shared.model.scheduled_events import EventStatus
 
 CONDITIONS = ("VMEventScheduled", "PreemptionScheduled")
 EVENT_TYPES = ("Freeze", "Reboot", "Redeploy", "Preempt", "Terminate")

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from shared.model.alert_rows import Alert
 from shared.model.kinds import Kind
-from shared.model.records import Alert
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 
+from shared.model.cluster_rows import SNAPSHOT
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Gone, Refused, Unavailable
 from shared.model.incidents import Failover, Incident, Repair
 from shared.model.models import Node
 from shared.model.reasons import Reason
-from shared.model.records import SNAPSHOT
 from shared.model.text import listing
 from shared.nodes import cordon, downtime, downtime_reads, marks, surge_patches
 from shared.services import Services

@@ -1,9 +1,9 @@
 """Whether it is certain which VM a node is. No request of a person's passes this. Pure."""
 
+from shared.model.cluster_rows import Snapshot
 from shared.model.models import Cluster, Node, Verdict, Vm
 from shared.model.pools import LEFT_ALONE
 from shared.model.reasons import Hold
-from shared.model.records import Snapshot
 from shared.model.text import plain
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
+from shared.model.cluster_rows import SNAPSHOT
 from shared.model.incidents import DRAINS, REPAIRS, Incident, Repair
 from shared.model.notices import REMOVALS
-from shared.model.records import SNAPSHOT, VM_EVENTS, VmEvent
+from shared.model.scheduled_events import VM_EVENTS, VmEvent
 from shared.nodes.eviction_rules import EvictionOptions
 from shared.nodes.optional_drains import OtherNodes
 from shared.services import Services

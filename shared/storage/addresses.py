@@ -1,7 +1,7 @@
 """Stores where each cluster is. `Services` goes by that when ARM does not answer."""
 
+from shared.model.cluster_rows import ADDRESS, Address
 from shared.model.ids import ClusterId
-from shared.model.records import ADDRESS, Address
 from shared.services import Services
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from shared import telemetry
 from shared.model import phases
+from shared.model.alert_rows import OUTBOX, Alert
 from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId, digest
 from shared.model.incidents import (
@@ -24,7 +25,6 @@ from shared.model.incidents import (
 from shared.model.kinds import Kind
 from shared.model.models import NodeEvent
 from shared.model.reasons import Outcome, Reason
-from shared.model.records import OUTBOX, Alert
 from shared.services import Services
 from shared.table.transaction import Transaction
 from shared.workloads import alert_downtime

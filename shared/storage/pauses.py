@@ -2,8 +2,9 @@
 
 from datetime import timedelta
 
+from shared.model.cluster_rows import PAUSES, Pause
 from shared.model.errors import Unreadable
-from shared.model.records import APP, PAUSES, Pause
+from shared.model.kinds import APP
 from shared.services import Services
 
 UNREADABLE = "the row of a pause cannot be read"

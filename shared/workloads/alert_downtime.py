@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
+from shared.model.alert_rows import Alert
 from shared.model.copying import replace
 from shared.model.outages import Downtime
-from shared.model.records import Alert
 from shared.workloads import names
 
 _MOST_LINES = 20

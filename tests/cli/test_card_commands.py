@@ -8,7 +8,7 @@ import pytest
 
 from shared.model.ids import ClusterId
 from shared.model.incidents import REPAIRS
-from shared.model.records import HANDOVERS
+from shared.model.repair_rows import HANDOVERS
 from shared.table.transaction import Transaction
 from tests.cli.test_unreadable_rows import world  # noqa: F401
 from tests.shared.alerts.test_cards import runs

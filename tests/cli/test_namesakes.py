@@ -2,7 +2,7 @@
 
 import pytest
 
-from shared.model.records import HANDOVERS
+from shared.model.repair_rows import HANDOVERS
 
 
 @pytest.fixture

@@ -8,13 +8,14 @@ import pytest
 
 from cli import deployment
 from cli.commands import doctor, doctor_alerts, doctor_rows
-from shared.alerts import troubles
+from shared.alerts import error_alerts
 from shared.commands import doctor as app_side
 from shared.model.errors import Refused
 from shared.model.ids import digest
 from shared.model.incidents import CLOSED_REPAIRS
+from shared.model.kinds import APP
 from shared.model.reasons import Finding
-from shared.model.records import APP, EVIDENCE
+from shared.model.repair_rows import EVIDENCE
 from shared.table.transaction import Transaction
 from tests.compatibility.test_rows import KINDS
 from tests.world.instances import Instance, Invocation
@@ -171,7 +172,7 @@ def test_doctor_reads_only_so_many_old_records_and_says_so(world, checks, monkey
         spoil(world, CLOSED_REPAIRS.row(key))
     assert named() == ["fail"] * 2 + ["note"]
     list(world.host.services.begin(CLUSTER).rows(CLOSED_REPAIRS, "e"))
-    troubles.tell_of_rows(world.host.services)
+    error_alerts.alert_unreadable_rows(world.host.services)
     assert named() == ["fail"] * 3 + ["note"]
     assert named("--all-rows") == ["fail"] * 5
 

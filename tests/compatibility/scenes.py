@@ -7,10 +7,10 @@ from datetime import timedelta
 from functools import partial
 
 from shared.alerts import paging
-from shared.alerts.troubles import tell_of_error
+from shared.alerts.error_alerts import alert_unexpected_error
 from shared.commands import doctor
+from shared.model.kinds import APP
 from shared.model.outages import OUTAGES, place_of
-from shared.model.records import APP
 from shared.table.transaction import Transaction
 from tests.compatibility.fixtures import rows_file
 from tests.world.pods import Budget
@@ -65,7 +65,7 @@ def rows(world, pool):
     _leave_a_page(world)
     _leave_a_long_outage(world)
     services = world.host.services
-    services.background(partial(tell_of_error, services, CLUSTER, "scan", KeyError("bug")))
+    services.background(partial(alert_unexpected_error, services, CLUSTER, "scan", KeyError("bug")))
     world.run(0)
 
     by_kind = defaultdict(list)

@@ -11,10 +11,10 @@ import pytest
 import drain
 import repair
 import shared
+from shared.model.alert_rows import OUTBOX
 from shared.model.errors import Unavailable
 from shared.model.incidents import REPAIRS
 from shared.model.kinds import Kind
-from shared.model.records import OUTBOX
 from shared.table.transaction import FORMAT, Transaction
 from tests.compatibility import scenes
 from tests.compatibility.fixtures import HERE, SETS, label, read_lines, store

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
+from shared.model.cluster_rows import BOOKMARK
 from shared.model.models import MARK, Eviction
 from shared.model.notices import CONDITIONS
-from shared.model.records import BOOKMARK, VM_EVENTS
+from shared.model.scheduled_events import VM_EVENTS
 from tests.world.clock import at, span
 from tests.world.pods import Budget
 from tests.world.world import CLUSTER, World, told

@@ -16,7 +16,7 @@ from shared.adapters.eventgrid_envelope import unwrap
 from shared.adapters.kube.manifests import ListPage, NodeManifest
 from shared.model.errors import NotForUs
 from shared.model.notices import Notice
-from shared.model.records import OwnCall, VmEvents
+from shared.model.scheduled_events import OwnCall, VmEvents
 from tests.builders import NOW, ago, condition, node, rules, vm
 
 SAMPLES = Path(__file__).parents[1] / "samples"

@@ -8,9 +8,11 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from sandbox import Pool, SandboxError
+from shared.model.cluster_rows import PAUSES, Pause
 from shared.model.ids import MachineId
+from shared.model.kinds import APP
 from shared.model.models import MARK
-from shared.model.records import APP, PAUSES, VM_EVENTS, Pause, VmEvents
+from shared.model.scheduled_events import VM_EVENTS, VmEvents
 from tests.flows.workloads import Workloads
 
 #: Seconds. Only a failing flow waits this long.

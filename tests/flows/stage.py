@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from durabletask.client import TaskHubGrpcClient
 
 from sandbox import Cluster
+from shared.model.cluster_rows import SNAPSHOT, Snapshot
 from shared.model.errors import Conflict
 from shared.model.incidents import (
     CLOSED_DRAINS,
@@ -18,7 +19,7 @@ from shared.model.incidents import (
     FAILOVERS,
     REPAIRS,
 )
-from shared.model.records import HISTORIES, SNAPSHOT, Snapshot
+from shared.model.node_history import HISTORIES
 from tests.flows.access import services_of
 
 #: A second ARM id for the cluster. The app does not scan it, so a flow can do that itself.

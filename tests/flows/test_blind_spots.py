@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from shared.model.records import INVENTORY
+from shared.model.cluster_rows import INVENTORY
 from tests.flows.director import PROMPT, flow
 from tests.flows.scene import said
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shared.model.records import EVIDENCE
+from shared.model.repair_rows import EVIDENCE
 from tests.flows.director import PROMPT, flow
 from tests.flows.scene import said
 

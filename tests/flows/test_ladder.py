@@ -2,7 +2,7 @@
 
 import pytest
 
-from shared.model.records import HANDOVERS
+from shared.model.repair_rows import HANDOVERS
 from tests.flows.director import PROMPT, flow
 from tests.flows.scene import said
 

@@ -2,7 +2,7 @@
 
 import json
 
-from shared.model.records import ADDRESS
+from shared.model.cluster_rows import ADDRESS
 from tests.flows.director import flow
 from tests.flows.scene import AMPLE, said
 

@@ -9,7 +9,7 @@ from email.utils import format_datetime, parsedate_to_datetime
 import pytest
 
 from sandbox import Pool
-from shared.model.records import HOST_HEALTH
+from shared.model.node_history import HOST_HEALTH
 from tests.flows.director import flow
 from tests.flows.notices import SAMPLES, notice, properties
 

@@ -3,8 +3,8 @@
 from unittest import mock
 
 from repair.scan.cluster_scan import scan
+from shared.model.cluster_rows import SNAPSHOT
 from shared.model.ids import ClusterId
-from shared.model.records import SNAPSHOT
 from tests.flows.access import services_of
 from tests.flows.director import flow
 from tests.flows.stage import TWIN

@@ -2,7 +2,8 @@
 
 from datetime import timedelta
 
-from shared.model.records import EVIDENCE, VM_EVENTS
+from shared.model.repair_rows import EVIDENCE
+from shared.model.scheduled_events import VM_EVENTS
 from shared.nodes import cordon, marks
 from shared.sweep import sweep
 from tests.flows.access import services_of

@@ -2,8 +2,10 @@
 
 import pytest
 
+from shared.model.cluster_rows import PAUSES
 from shared.model.incidents import CLOSED_REPAIRS
-from shared.model.records import APP, EVIDENCE, PAUSES
+from shared.model.kinds import APP
+from shared.model.repair_rows import EVIDENCE
 from shared.sweep import MOST_RUNS
 from tests.world.clock import span
 from tests.world.engine import EngineError

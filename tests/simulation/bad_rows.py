@@ -3,7 +3,7 @@
 from functools import partial
 
 from shared.model.ids import digest
-from shared.model.records import APP
+from shared.model.kinds import APP
 from tests.simulation.diary import BadRow
 from tests.simulation.violations import TOLD, require
 from tests.world.clock import span

@@ -2,7 +2,8 @@
 
 from datetime import timedelta
 
-from shared.model.records import SNAPSHOT, VM_EVENTS
+from shared.model.cluster_rows import SNAPSHOT
+from shared.model.scheduled_events import VM_EVENTS
 from shared.nodes.rush import STORM
 from tests.simulation.violations import DRAINED, require
 from tests.world.clock import span

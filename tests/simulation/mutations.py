@@ -8,7 +8,7 @@ from repair.failover.proof import Proof
 from repair.repair_moves import steps_for
 from repair.workflow import attempts
 from shared.model.models import OUT_OF_SERVICE
-from shared.model.records import Reboot
+from shared.model.signs_of_life import Reboot
 from shared.nodes import marks
 from shared.nodes.optional_drains import OtherNodes
 from shared.services import Services

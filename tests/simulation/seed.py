@@ -7,8 +7,9 @@ from collections import Counter
 from dataclasses import dataclass
 from unittest.mock import patch
 
+from shared.model.alert_rows import OUTBOX
 from shared.model.reasons import Reason
-from shared.model.records import OUTBOX, VM_EVENTS
+from shared.model.scheduled_events import VM_EVENTS
 from tests.simulation import policies
 from tests.simulation.breakdowns import Breakdowns
 from tests.simulation.chaos import Chaos

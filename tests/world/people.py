@@ -1,8 +1,10 @@
 """What a person does with the command line: it all comes down to rows in the table."""
 
 from repair.guards import approval
+from shared.model.cluster_rows import PAUSES, Pause
 from shared.model.incidents import REPAIRS
-from shared.model.records import APP, HANDOVERS, PAUSES, Pause
+from shared.model.kinds import APP
+from shared.model.repair_rows import HANDOVERS
 from shared.storage import journal
 from shared.table.transaction import Transaction
 from tests.world.clock import span

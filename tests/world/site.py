@@ -9,7 +9,7 @@ from shared.model.incidents import (
     FAILOVERS,
     REPAIRS,
 )
-from shared.model.records import HISTORIES
+from shared.model.node_history import HISTORIES
 from shared.table.transaction import Transaction
 from tests.world.arm import Arm
 from tests.world.clock import START

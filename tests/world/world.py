@@ -6,8 +6,8 @@ import msgspec
 import yaml
 from pydantic import SecretStr
 
+from shared.model.alert_rows import OUTBOX
 from shared.model.incidents import DRAINS, REPAIRS
-from shared.model.records import OUTBOX
 from shared.policy.loader import merge, parse_policy
 from shared.settings import Settings
 from tests.world.arm import Gateway

@@ -8,7 +8,8 @@ from cli.demo.seen import Call, Card, Frame, Node, Pod, Record, Run, Write
 from shared.model.ids import MachineId
 from shared.model.incidents import Drain, Repair
 from shared.model.models import REMEDIATOR_TAINT, Verdict
-from shared.model.records import Fault, NodeHistory, VmEvent
+from shared.model.node_history import Fault, NodeHistory
+from shared.model.scheduled_events import VmEvent
 from shared.storage.journal import TITLES
 
 START = datetime(2026, 3, 1, tzinfo=UTC)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shared.model.records import EVIDENCE
+from shared.model.repair_rows import EVIDENCE
 from tests.world.clock import span
 from tests.world.world import told
 

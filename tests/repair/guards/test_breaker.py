@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from shared.model.ids import digest
-from shared.model.records import HISTORIES
+from shared.model.node_history import HISTORIES
 from tests.world.clock import at
 from tests.world.world import CLUSTER, World
 

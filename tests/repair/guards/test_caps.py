@@ -7,7 +7,7 @@ from itertools import pairwise
 import msgspec
 
 from repair.guards import caps
-from shared.model.records import Ledger, Started
+from shared.model.repair_rows import Ledger, Started
 from tests.world.clock import at, span
 
 

@@ -7,9 +7,11 @@ import pytest
 from repair.guards import checks
 from repair.guards.situation import Situation
 from repair.scan.assess import assess_file
+from shared.model.cluster_rows import Breaker, Pause, Snapshot
 from shared.model.models import NodeEvent, Pool
+from shared.model.node_history import Fault, VmStatus
 from shared.model.reasons import Hold
-from shared.model.records import Breaker, Fault, Handover, Pause, Snapshot, VmStatus
+from shared.model.repair_rows import Handover
 from tests.builders import CLUSTER, NOW, ago, broken, node, policy, provider_id, rules, vm
 
 ROOT = Path(__file__).parents[3]

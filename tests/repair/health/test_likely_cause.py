@@ -6,7 +6,7 @@ import pytest
 
 from repair.health.likely_cause import Sources, likely_cause
 from shared.model.models import Condition, Node, NodeEvent, Vm
-from shared.model.records import Fault, HostHealth
+from shared.model.node_history import Fault, HostHealth
 from tests.builders import NOW
 
 BEGAN = NOW - timedelta(minutes=5)

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
+from shared.model.cluster_rows import SNAPSHOT
 from shared.model.models import POOL_LABEL, REMEDIATOR_TAINT, Condition
 from shared.model.reasons import Hold
-from shared.model.records import SNAPSHOT
 from tests.repair.guards.test_holds import HOLDS
 from tests.world.clock import at, span
 from tests.world.controllers import Controllers

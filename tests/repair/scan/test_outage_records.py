@@ -3,8 +3,9 @@
 import pytest
 
 from repair.scan import observe_mode, outage_reads
+from shared.model.node_history import HISTORIES
 from shared.model.outages import LONG_OUTAGES, OUTAGES
-from shared.model.records import EVIDENCE, HISTORIES
+from shared.model.repair_rows import EVIDENCE
 from tests.world.clock import START, span
 from tests.world.controllers import Controllers
 from tests.world.pods import Budget

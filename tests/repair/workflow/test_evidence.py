@@ -3,7 +3,7 @@
 import pytest
 
 from shared.model.models import NodeEvent
-from shared.model.records import EVIDENCE
+from shared.model.repair_rows import EVIDENCE
 from tests.world.clock import at
 from tests.world.wire import Crash, Hang
 from tests.world.world import told

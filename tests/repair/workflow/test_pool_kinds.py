@@ -2,8 +2,8 @@
 
 import pytest
 
+from shared.model.cluster_rows import SNAPSHOT, WHOLE_CLUSTER
 from shared.model.incidents import CLOSED_FAILOVERS, FAILOVERS
-from shared.model.records import SNAPSHOT, WHOLE_CLUSTER
 from tests.world.world import told
 
 KINDS = {

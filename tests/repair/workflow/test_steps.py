@@ -8,8 +8,8 @@ from repair.repair_moves import steps_for
 from repair.workflow.orchestrators import STAGES
 from shared.commands.doctor import _check_lockdown
 from shared.model.models import HOSTED_KEY
+from shared.model.node_history import Fault
 from shared.model.pools import steps_by_pool
-from shared.model.records import Fault
 from shared.model.steps import STEPS, Step, VmKind
 from tests.builders import CLUSTER, NOW, node, provider_id, rules
 

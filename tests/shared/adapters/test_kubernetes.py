@@ -10,8 +10,9 @@ import pytest
 from drain.intake.conditions import Reader
 from shared.adapters.kube import pagination
 from shared.adapters.kube.http import Api
+from shared.model.cluster_rows import BOOKMARK, Bookmark
 from shared.model.errors import Conflict
-from shared.model.records import BOOKMARK, VM_EVENTS, Bookmark
+from shared.model.scheduled_events import VM_EVENTS
 from tests.shared.adapters.server import Answer
 
 pytestmark = pytest.mark.sandbox

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shared.alerts import cards
-from shared.model.records import Alert
+from shared.model.alert_rows import Alert
 
 NOW = datetime(2026, 3, 1, 3, 0, tzinfo=UTC)
 GROUP = "/subscriptions/00000000-1111-2222-3333-444444444444/resourceGroups"

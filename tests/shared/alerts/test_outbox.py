@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import pytest
 
+from shared.model.alert_rows import OUTBOX
 from shared.model.errors import Forbidden, Throttled
-from shared.model.records import OUTBOX
 from tests.world.clock import at, span
 
 

@@ -6,11 +6,12 @@ from itertools import count, pairwise
 
 import pytest
 
-from shared.alerts import cards, troubles
+from shared.alerts import cards, error_alerts
+from shared.model.alert_rows import DELIVERY, OUTBOX, cluster_alert
 from shared.model.errors import Forbidden, Refused
 from shared.model.ids import ClusterId
+from shared.model.kinds import APP
 from shared.model.reasons import Finding
-from shared.model.records import APP, DELIVERY, OUTBOX, cluster_alert
 from shared.storage import journal
 from shared.table.transaction import Transaction
 from tests.world.clock import span
@@ -47,7 +48,7 @@ def test_cards_pass_an_unreadable_row_which_is_kept_and_told_of(world, send, par
     send("sound")
     for _ in range(3):
         world.run("1m")
-        troubles.tell_of_rows(world.host.services)
+        error_alerts.alert_unreadable_rows(world.host.services)
     assert (times_posted(world, "<sound>"), times_posted(world, f"Row {row}")) == (1, 1)
     assert world.table.get(partition, row).etag == etag
 

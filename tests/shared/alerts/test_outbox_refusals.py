@@ -10,8 +10,8 @@ from shared.adapters.pagerduty import PagerDuty
 from shared.adapters.teams import Teams
 from shared.adapters.topic import TopicAdapter
 from shared.adapters.webhook import Webhook
+from shared.model.alert_rows import cluster_alert
 from shared.model.errors import Forbidden, Refused, Throttled, Unavailable
-from shared.model.records import cluster_alert
 from shared.settings import Settings
 from tests.shared.adapters.server import Answer, Server
 from tests.world.clock import START

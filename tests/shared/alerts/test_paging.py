@@ -2,10 +2,10 @@
 
 import pytest
 
+from shared.model.alert_rows import OUTBOX
 from shared.model.errors import Forbidden, Refused
 from shared.model.incidents import REPAIRS
 from shared.model.open_pages import PAGES
-from shared.model.records import OUTBOX
 from tests.world.clock import span
 from tests.world.pods import Budget
 from tests.world.terminal import Terminal

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shared.model.records import HANDOVERS
+from shared.model.repair_rows import HANDOVERS
 from shared.model.requests import REQUESTS
 from tests.world.clock import span
 from tests.world.pods import Budget

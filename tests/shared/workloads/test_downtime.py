@@ -7,8 +7,8 @@ import pytest
 
 from shared.alerts import cards, pagerduty_events
 from shared.model.cloud_events import cloud_event
+from shared.model.node_history import HISTORIES
 from shared.model.outages import MOST_DOWNTIMES, OUTAGES, Downtime
-from shared.model.records import HISTORIES
 from shared.nodes import downtime_reads
 from shared.table.transaction import Transaction
 from shared.workloads.budgets import Budget

@@ -6,16 +6,16 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from shared import telemetry
+from shared.model.alert_rows import TOLD, Alert, Told, cluster_alert
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Unavailable
 from shared.model.ids import ClusterId, digest
 from shared.model.reasons import Finding
-from shared.model.records import TOLD, Alert, Told, cluster_alert
 from shared.model.text import plain, redact
 from shared.services import Services
 from shared.storage import journal
 
-TELL_EVERY = timedelta(days=1)
+REPEAT_AFTER = timedelta(days=1)
 
 
 @contextmanager
@@ -28,11 +28,11 @@ def isolated(services: Services, cluster: ClusterId, work: str, node: str = "") 
     except Unavailable as error:
         telemetry.log(f"{work}_failed", cluster, warning=True, node=node, error=error)
     except Exception as error:
-        tell_of_error(services, cluster, work, error, node)
+        alert_unexpected_error(services, cluster, work, error, node)
 
 
 @contextmanager
-def telling(services: Services, cluster: ClusterId | None, work: str) -> Iterator[Services]:
+def alert_on_error(services: Services, cluster: ClusterId | None, work: str) -> Iterator[Services]:
     """Around a whole function, which still fails. Without a cluster, the first one is told."""
     try:
         yield services
@@ -40,13 +40,13 @@ def telling(services: Services, cluster: ClusterId | None, work: str) -> Iterato
         raise
     except Exception as error:
         if about := cluster or next(iter(services.settings.clusters), None):
-            tell_of_error(services, about, work, error)
+            alert_unexpected_error(services, about, work, error)
         raise
     finally:
-        tell_of_rows(services)
+        alert_unreadable_rows(services)
 
 
-def tell_of_error(
+def alert_unexpected_error(
     services: Services, cluster: ClusterId, work: str, error: Exception, node: str = ""
 ) -> None:
     """For an exception that the app was not written to expect."""
@@ -58,10 +58,12 @@ def tell_of_error(
         cluster, services.now(), "warning", Finding.INTERNAL_ERROR, "Unexpected error", text
     )
     # Not by node: an error that every node meets is still one error.
-    tell_once(services, f"{work}/{type(error).__name__}", replace(alert, advice=advice, node=node))
+    alert_once_a_day(
+        services, f"{work}/{type(error).__name__}", replace(alert, advice=advice, node=node)
+    )
 
 
-def tell_of_rows(services: Services) -> None:
+def alert_unreadable_rows(services: Services) -> None:
     """Alerts on the unreadable rows that this instance has met since the last call."""
     clusters = services.settings.clusters
     for partition, row in list(services.caches.unreadable) if clusters else ():
@@ -83,21 +85,21 @@ def tell_of_rows(services: Services) -> None:
             alert,
             advice="Deploy the newest nodemend, or delete the row. `nodemend doctor` names it.",
         )
-        tell_once(services, f"{partition}/{row}", alert, partition=partition, row=row)
+        alert_once_a_day(services, f"{partition}/{row}", alert, partition=partition, row=row)
 
 
-def tell_once(
+def alert_once_a_day(
     services: Services, about: str, alert: Alert, *, partition: str = "", row: str = ""
 ) -> None:
     """Best effort: a trouble that lasts is met again, and told then."""
     cluster, now = ClusterId.parse(alert.cluster), alert.time
     key = digest(f"{cluster.key}/{about}")
-    if (last := services.caches.told.get(key)) and now - last < TELL_EVERY:
+    if (last := services.caches.told.get(key)) and now - last < REPEAT_AFTER:
         return
     try:
         tx = services.hurried(5).begin(cluster)
         told = tx.get(TOLD, key)
-        if told is None or now - told.at >= TELL_EVERY:
+        if told is None or now - told.at >= REPEAT_AFTER:
             told = Told(at=now, text=alert.text, partition=partition, row=row)
             tx.put(TOLD, key, told)
             journal.send(tx, alert)

@@ -1,0 +1,110 @@
+"""Holds what the scans remember of one node: its symptoms, its fault and the state of its VM."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct, field
+
+from shared.model.kinds import Kind
+from shared.model.models import Verdict, Vm
+from shared.model.outages import Outage
+from shared.model.signs_of_life import Silence
+from shared.model.steps import Step
+
+#: requested: nothing that a scan finds. A person asked for the repair of a node that was Ready.
+FaultKind = Literal["not_ready", "silent", "never_joined", "condition", "flapping", "requested"]
+Diagnosis = Literal["vm_down", "host_failed", "cut_off", "kubelet_down"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Fault:
+    kind: FaultKind
+    since: datetime
+    due: datetime
+    #: Completes "The node ...".
+    detail: str
+    confirmed: bool = True
+    #: False where the policy only wants an alert.
+    repairable: bool = True
+    condition: str | None = None
+    first_step: Step | None = None
+    #: Where a failover has brought `due` forward for a restart: when a wipe is due.
+    wipe_due: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Symptom:
+    since: datetime
+    checks: int
+
+
+@dataclass(frozen=True, slots=True)
+class Heartbeat:
+    """A heartbeat that looks old. If it still moves, the node's clock is wrong, not the node."""
+
+    stamp: datetime
+    heard: datetime
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class VmStatus:
+    """What Azure said about a node's machine."""
+
+    at: datetime
+    #: None if the VM is gone, or on an error.
+    vm: Vm | None = None
+    error: str | None = None
+    forbidden: bool = False
+    retry_at: datetime | None = None
+    host_failed: bool = False
+    #: The type of a platform event that has begun on the VM or is about to remove it.
+    event: str | None = None
+    #: When a platform event last rebooted it.
+    event_ended: datetime | None = None
+    preempted: bool = False
+
+
+class NodeHistory(Struct, frozen=True, kw_only=True):
+    """Kept only while something is, or lately was, wrong with the node."""
+
+    name: str
+    pool: str = ""
+    provider_id: str = ""
+    uid: str = ""
+    symptoms: dict[str, Symptom] = field(default_factory=dict, name="sightings")
+    old_heartbeat: Heartbeat | None = field(default=None, name="pulse")
+    drops: tuple[datetime, ...] = ()
+    ready_since: datetime | None = None
+    fault: Fault | None = None
+    vm_status: VmStatus | None = field(default=None, name="reading")
+    diagnosis: Diagnosis | None = None
+    #: When each hold with a time limit began.
+    waits: dict[str, datetime] = field(default_factory=dict)
+    verdict: Verdict | None = None
+    #: Reason codes that were alerted on since the node was last well.
+    alerted: tuple[str, ...] = ()
+    #: When its Node was first missed. The fault is kept a while, in case it registers again.
+    absent_since: datetime | None = None
+    #: Then its VM is read before the fault is confirmed, which on one Node it may never be.
+    registered_again: bool = False
+    #: Until it has ended and its workloads are back. Only the scan that stores this fills it in.
+    outage: Outage | None = None
+    silence: Silence | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HostHealth:
+    """Resource Health's last word on a VM. State and annotation come in any order."""
+
+    state: str = "unknown"
+    state_at: datetime | None = None
+    annotation: str = ""
+    by_customer: bool = False
+    annotation_at: datetime | None = None
+    #: The annotation in a few words.
+    reason: str = ""
+
+
+HISTORIES = Kind("node", NodeHistory)  # by a digest of the node's name
+HOST_HEALTH = Kind("health", HostHealth)  # by machine

@@ -1,0 +1,57 @@
+"""Holds the rows that repairs keep beside their incidents: the ledger, handovers and evidence."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from msgspec import Struct, field
+
+from shared.model.kinds import Kind
+from shared.model.steps import Step
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Started:
+    machine: str
+    vm_id: str
+    pool: str
+    at: datetime
+    ended: datetime | None = None
+    recovered: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Ledger:
+    """Recent repairs. Whatever takes a place under a cap rewrites this row, so one writer wins."""
+
+    repairs: tuple[Started, ...] = ()
+    turn: int = 0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Handover:
+    """A machine that is a person's until it recovers or they hand it back."""
+
+    node: str
+    vm_id: str
+    incident: str
+    at: datetime
+    message: str
+    #: By `nodemend cancel`. Its pods are then not failed over either.
+    cancelled: bool = False
+
+
+class Evidence(Struct, frozen=True, kw_only=True):
+    incident: str
+    node: str
+    time: datetime
+    before: Step
+    #: Lines by section: conditions, events, pods, instance_view, resource_health, serial_log.
+    sections: dict[str, tuple[str, ...]]
+    #: Why a section is not there.
+    missing: dict[str, str] = field(default_factory=dict)
+    clue: str = ""
+
+
+LEDGER = Kind("ledger", Ledger)
+HANDOVERS = Kind("handover", Handover)  # by machine
+EVIDENCE = Kind("evidence", Evidence)  # by incident and step

@@ -1,0 +1,56 @@
+"""Holds the row that lists the scheduled events of one VM."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from shared.model.kinds import Kind
+
+EventStatus = Literal["scheduled", "started", "completed", "canceled"]
+Ending = Literal["completed", "canceled", "gone", "dismissed"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class VmEvent:
+    """One scheduled event on one VM, however often it was announced."""
+
+    key: str
+    type: str
+    event_id: str | None
+    status: EventStatus
+    not_before: datetime | None
+    announced: datetime
+    #: The node conditions that announced it.
+    conditions: tuple[str, ...] = ()
+    #: When Azure said that it had started.
+    started: datetime | None = None
+    #: Raised by one of our own repair calls.
+    ours: bool = False
+    #: Whether a drain was opened for it.
+    claimed: bool = False
+    #: The key that its drain has, or will have, among the closed ones.
+    record: str = ""
+    ending: Ending | None = None
+    #: For one of ours, also set without an `ending`: when the operation that raised it ended.
+    ended: datetime | None = None
+    #: Dismissed by `nodemend cancel`. Azure goes on announcing it.
+    called_off: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class OwnCall:
+    event_type: str
+    at: datetime
+    ended: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class VmEvents:
+    """Ended events stay, so that a late copy of a notice is recognised."""
+
+    events: tuple[VmEvent, ...] = ()
+    #: Repair calls whose own scheduled event has not been seen yet.
+    calls: tuple[OwnCall, ...] = ()
+
+
+VM_EVENTS = Kind("events", VmEvents)  # by machine

@@ -1,0 +1,41 @@
+"""Holds what failover remembers of a silent node, to prove that the node's pods have stopped."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SignsOfLife:
+    """The last that a node's kubelet wrote. The times are by its clock, so are only compared."""
+
+    node_uid: str
+    boot_id: str
+    lease: datetime | None
+    #: The heartbeat of its Ready condition.
+    status: datetime | None
+    #: A digest of each thing that it reported of a pod.
+    pods: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Reboot:
+    #: Begins a sentence, as "Our restart" does.
+    name: str
+    ended: datetime
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Silence:
+    """A time in which a node has shown no sign of life. It is kept only for failover."""
+
+    signs: SignsOfLife
+    #: When a scan first saw just these signs. Only a reboot that began later is proof.
+    seen: datetime
+    #: When the node was last heard from.
+    heard: datetime
+    #: Whether a later scan has seen the same signs.
+    confirmed: bool = False
+    #: A reboot of ours during it. It is kept here so that the proof outlasts the repair.
+    rebooted: Reboot | None = None
+    #: Whether no pod is left on the node that could need failing over.
+    emptied: bool = False
