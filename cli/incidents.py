@@ -15,10 +15,7 @@ from shared.model.errors import Unreadable
 from shared.model.ids import ClusterId
 from shared.model.incidents import Asked, Drain, Incident, Repair
 from shared.model.kinds import Kind
-from shared.model.reasons import Reason
 from shared.model.text import listing
-
-_HOLDS = (Reason.REPAIR_HELD, Reason.DRAIN_HELD, Reason.APPROVAL_NEEDED)
 
 
 def read[I: Incident](deployment: Deployment, cluster: str | None, *kinds: Kind[I]) -> list[I]:
@@ -70,9 +67,8 @@ def not_found[I: Incident](deployment: Deployment, message: str, *kinds: Kind[I]
 def latest(incident: Incident) -> str:
     """What it is held by, or else the last thing that happened."""
     held = isinstance(incident, Repair | Drain) and incident.hold
-    holds = [entry for entry in incident.timeline if entry.reason in _HOLDS]
-    entries = (held and holds) or incident.timeline
-    return entries[-1].message if entries else incident.cause
+    last = incident.timeline[-1].message if incident.timeline else incident.cause
+    return (held and incident.hold_message) or last
 
 
 def _asked(asked: Asked | None) -> Json | None:

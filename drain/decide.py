@@ -119,6 +119,7 @@ def held_or_admitted(
     soon = seen.now + rules.pace(seen.event, seen.rules, seen.now)
     if hold:
         if hold.reason != drain.hold:
+            after = replace(after, hold_message=hold.message)
             advice = f"To drain it yourself: `kubectl drain {drain.node} --ignore-daemonsets`."
             after = after.noted(seen.now, Reason.DRAIN_HELD, hold.message, "warning", advice)
         wait = Wait(hold.message, hold.look_again or soon, DrainPhase.ON_HOLD)

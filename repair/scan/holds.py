@@ -16,7 +16,7 @@ from shared.model.ids import ClusterId, digest
 from shared.model.incidents import Repair
 from shared.model.node_history import NodeHistory
 from shared.model.outages import Downtime, Shortfall
-from shared.model.reasons import Finding, Hold, Reason, Severity
+from shared.model.reasons import Finding, Hold, Severity
 from shared.model.text import counted, listing
 from shared.model.times import moment
 from shared.workloads import alert_downtime
@@ -153,9 +153,8 @@ def _held(history: NodeHistory, repair: Repair | None, facts: Facts) -> _Held | 
 
 
 def _held_running(history: NodeHistory, repair: Repair, facts: Facts) -> _Held | None:
-    rules, reasons = facts.rules(repair.pool), (Reason.REPAIR_HELD, Reason.APPROVAL_NEEDED)
-    entry = next((each for each in reversed(repair.timeline) if each.reason in reasons), None)
-    if not (repair.hold and repair.held_since and entry):
+    rules = facts.rules(repair.pool)
+    if not (repair.hold and repair.held_since and repair.hold_message):
         return None
     # Its run checks more often than scans do, and meets holds that last only a moment.
     patience = facts.policy.app.scan_every
@@ -165,10 +164,10 @@ def _held_running(history: NodeHistory, repair: Repair, facts: Facts) -> _Held |
         return None
     limit = facts.now + rules.guards.max_hold - time_held(repair, facts.now)
     text = (
-        f"{repair.cause} Its repair has begun, and is on hold. {entry.message} "
+        f"{repair.cause} Its repair has begun, and is on hold. {repair.hold_message} "
         f"If it is still held at {moment(limit)}, it goes to a person (guards.max_hold)."
     )
-    return _Held(history, repair.hold, text, said=entry.severity is not None)
+    return _Held(history, repair.hold, text, said=repair.hold_alerted)
 
 
 def _is_covered(held: _Held, snapshot: Snapshot, facts: Facts) -> bool:

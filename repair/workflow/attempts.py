@@ -1,15 +1,15 @@
 """Folds what was seen, and what ARM answered, into a repair. Pure."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from repair.health import monitoring_gaps, node_health
-from repair.workflow.ladder import RepairObservation, is_gone
+from repair.workflow.ladder import RepairObservation, is_gone, time_held
 from shared.model.cluster_rows import MonitoringGap
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Forbidden, Gone, NotSent, Refused, Throttled, Unavailable
 from shared.model.incidents import Attempt, Repair
 from shared.model.models import Node, Operation, Pool, Verdict, Vm
-from shared.model.reasons import Hold, Reason, Severity
+from shared.model.reasons import Hold, Reason
 from shared.model.times import moment, span
 from shared.policy.schema import Rules
 
@@ -171,19 +171,22 @@ def _is_cured(repair: Repair, node: Node, rules: Rules, now: datetime) -> bool:
 
 
 def held(repair: Repair, hold: Verdict | None, now: datetime) -> Repair:
+    """Puts the repair on this hold, or ends its hold. Each new hold gets one timeline entry."""
     if hold is None:
-        spent = now - repair.held_since if repair.held_since else timedelta()
-        return replace(repair, hold=None, held_since=None, held_for=repair.held_for + spent)
+        total = time_held(repair, now)
+        return replace(repair, hold=None, hold_message="", held_since=None, held_for=total)
     if hold.reason == repair.hold:
-        return repair
-    repair = replace(repair, hold=Hold(hold.reason), held_since=repair.held_since or now)
+        return replace(repair, hold_message=repair.hold_message or hold.message)
+    since = repair.held_since or now
+    repair = replace(repair, hold=Hold(hold.reason), hold_message=hold.message, held_since=since)
     if hold.reason == Hold.AWAITING_APPROVAL:
         advice = (
             f"Read `nodemend evidence {repair.node}`. "
             f"Then run `nodemend approve {repair.node}` or `nodemend deny {repair.node}`."
         )
+        repair = replace(repair, hold_alerted=True)
         return repair.noted(now, Reason.APPROVAL_NEEDED, hold.message, "critical", advice)
-    told = any(entry.reason == Reason.REPAIR_HELD and entry.severity for entry in repair.timeline)
-    advice = "" if told else _ADVICE.get(hold.reason, "")
-    severity: Severity | None = "warning" if advice else None
-    return repair.noted(now, Reason.REPAIR_HELD, hold.message, severity, advice)
+    if hold.reason in _ADVICE and not repair.hold_warning_sent:
+        repair = replace(repair, hold_alerted=True, hold_warning_sent=True)
+        return repair.noted(now, Reason.REPAIR_HELD, hold.message, "warning", _ADVICE[hold.reason])
+    return replace(repair, hold_alerted=False).noted(now, Reason.REPAIR_HELD, hold.message)

@@ -139,7 +139,7 @@ def after_detaching(
 ) -> tuple[Repair, Try | CheckAgain]:
     """A disk that is on a VM when it restarts or goes keeps its pod from starting elsewhere."""
     assert repair.evictions
-    if not disks or repair.has_noted(Reason.DISKS_STILL_ATTACHED):
+    if not disks or repair.detach_timed_out:
         return repair, wanted
     emptied = repair.evictions.emptied or repair.evictions.began + rules.repair.drain_timeout
     if now < emptied + rules.repair.detach_timeout:
@@ -149,6 +149,7 @@ def after_detaching(
         )
     limit = f"{span(rules.repair.detach_timeout)} (repair.detach_timeout)"
     message = f"{counted(disks, 'disk')} did not detach in {limit}. The repair goes on."
+    repair = replace(repair, detach_timed_out=True)
     return repair.noted(now, Reason.DISKS_STILL_ATTACHED, message), wanted
 
 

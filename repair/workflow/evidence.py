@@ -26,10 +26,13 @@ MOST_LINES = 250
 LINE = 300
 
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_LOG_IS_OFF = "AKS leaves boot diagnostics off."
 
-#: A section's lines, and what it adds to `clues.Sources`.
+#: A section's lines, and what it adds to `likely_cause.Sources`.
 type _Read = tuple[list[str], dict[str, Any]]
+
+
+class _BootDiagnosticsOff(Refused):
+    """The VM has no serial log, which is usual on AKS."""
 
 
 def save(services: Services, ticket: Ticket) -> Progress:
@@ -49,7 +52,8 @@ def save(services: Services, ticket: Ticket) -> Progress:
 
 def summary(evidence: Evidence) -> str:
     message = f"Saved evidence before the {evidence.before}."
-    missing = [name for name, why in evidence.missing.items() if not why.startswith(_LOG_IS_OFF)]
+    usual = ("serial_log",) if evidence.boot_diagnostics_off else ()
+    missing = [name for name in evidence.missing if name not in usual]
     message += f" Missing: {', '.join(missing)}." if missing else ""
     return message + (f" Likely cause: {evidence.clue}" if evidence.clue else "")
 
@@ -75,7 +79,7 @@ def gather(services: Services, repair: Repair) -> Evidence:
     futures = {name: pool.submit(read) for name, read in readers.items()}
     wait(futures.values(), timeout=limit.total_seconds())
     pool.shutdown(wait=False)
-    sections, missing = {}, {}
+    sections, missing, log_is_off = {}, {}, False
     sources: dict[str, Any] = {}
     for name, future in futures.items():
         try:
@@ -86,6 +90,7 @@ def gather(services: Services, repair: Repair) -> Evidence:
             missing[name] = "No answer within repair.evidence_timeout."
         except Unavailable as error:
             missing[name] = str(error)
+            log_is_off |= isinstance(error, _BootDiagnosticsOff)
     now, first_step = services.now(), repair.tried[0].at if repair.tried else None
     return Evidence(
         incident=repair.id,
@@ -94,6 +99,7 @@ def gather(services: Services, repair: Repair) -> Evidence:
         before=repair.evidence_for[-1],
         sections=sections,
         missing=missing,
+        boot_diagnostics_off=log_is_off,
         clue=_cleaned(
             likely_cause.likely_cause(
                 repair.fault, likely_cause.Sources(**sources), now, first_step
@@ -154,7 +160,7 @@ def _serial_log(services: Services, repair: Repair) -> list[str]:
     except Unavailable as error:
         # Not their subclasses, which are a missing right, throttling or a VM that has gone.
         if type(error) in (Refused, Conflict):
-            raise Refused(f"{_LOG_IS_OFF} {error}") from error
+            raise _BootDiagnosticsOff(f"AKS leaves boot diagnostics off. {error}") from error
         raise
     lines = [line for line in text.splitlines() if line.strip("\0 \t")]
     # A cut through the first line could leave a secret without the words that give it away.

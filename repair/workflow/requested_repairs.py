@@ -94,15 +94,11 @@ def _joining(running: Repair, request: Request, target: Target, now: datetime) -
         refusal = f"{running.id} is repairing it. To start at another step, cancel that first."
         return Proposal(replace(preview, refusal=refusal))
     plan = f"{running.id} is repairing it already. From now on no maintenance window holds it."
-    told = (e for e in running.timeline if e.reason in (Reason.REPAIR_HELD, Reason.APPROVAL_NEEDED))
-    holds = [
-        checks.hold(running.hold, entry.message)
-        for entry in told
-        if running.hold and running.hold != Hold.OUTSIDE_WINDOW
-    ]
+    hold = None if running.hold == Hold.OUTSIDE_WINDOW else running.hold
+    holds = (checks.hold(hold, running.hold_message),) if hold else ()
     after = replace(running, requested=request.asked)
     after = after.noted(now, Reason.REQUESTED, request.asked.says("asked for this repair"))
-    return Proposal(replace(preview, plan=(plan,), holds=tuple(holds[-1:])), running, after)
+    return Proposal(replace(preview, plan=(plan,), holds=holds), running, after)
 
 
 def _new_repair(

@@ -139,6 +139,8 @@ class Incident(Struct, frozen=True, kw_only=True):
     downtimes: tuple[Downtime, ...] = ()
     #: In observe mode, the pods that would have blocked its drain. None if that was not judged.
     blocked_by: tuple[str, ...] | None = None
+    #: While it is on hold, the reason as a sentence for people.
+    hold_message: str = ""
     timeline: tuple[Entry, ...] = ()
     outcome: Outcome | None = None
     closed: datetime | None = None
@@ -252,6 +254,12 @@ class Repair(Incident, frozen=True, kw_only=True):
     hold: Hold | None = None
     held_since: datetime | None = None
     held_for: timedelta = timedelta()
+    #: Whether the repair itself has sent an alert for the hold that it is on now.
+    hold_alerted: bool = False
+    #: Whether it has sent its one warning of a hold that only a person can end.
+    hold_warning_sent: bool = False
+    #: Whether disks have outlasted repair.detach_timeout, so that no later step waits for them.
+    detach_timed_out: bool = False
     waits: dict[str, datetime] = field(default_factory=dict)
     approval: ApprovalRequest | None = field(default=None, name="consent")
     operator_marks: OperatorMarks | None = field(default=None, name="kept")

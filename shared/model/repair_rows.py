@@ -49,6 +49,8 @@ class Evidence(Struct, frozen=True, kw_only=True):
     sections: dict[str, tuple[str, ...]]
     #: Why a section is not there.
     missing: dict[str, str] = field(default_factory=dict)
+    #: Whether the serial log is missing only because boot diagnostics are off, as is usual.
+    boot_diagnostics_off: bool = False
     clue: str = ""
 
 
