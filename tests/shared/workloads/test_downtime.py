@@ -174,8 +174,9 @@ def test_two_silent_nodes_do_not_take_each_others_pod_for_cover(world, shop, app
     apps[1].fail("silent", fixed_by="nothing")
     shop.wake()
     world.run("20m")
-    first = next(each for each in failovers(world) if each.node == apps[0].name)
+    first, second = sorted(failovers(world), key=lambda each: each.node)
     assert seconds(world, first.downtimes) == really(web)
+    assert seconds(world, second.downtimes) == really(web)
     assert seconds(world, records(world, apps[0])) == really(web)
     assert not any(ALL_WELL in alert.text for alert in world.alerts())
 
