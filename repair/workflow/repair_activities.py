@@ -14,6 +14,7 @@ from repair.repair_moves import (
     RepairMove,
     SaveEvidence,
     Try,
+    hand_over,
 )
 from repair.workflow import (
     attempts,
@@ -28,6 +29,7 @@ from repair.workflow import (
 from repair.workflow.ladder import RepairObservation
 from shared.durable.messages import SUPERSEDED, Progress, Ticket
 from shared.model.copying import replace
+from shared.model.errors import Forbidden
 from shared.model.incidents import REPAIRS, Repair
 from shared.model.models import Cluster, Operation, Verdict
 from shared.nodes import cleanup, drain_pass
@@ -167,7 +169,11 @@ def _prepare(services: Services, tx: Transaction, decision: _Decision) -> _Decis
     )
     drained = clearance.after_evicting(repair, after, move, rules, seen.now)
     if drained == move:
-        disks = repair_reads.disks_of_evicted_pods(services, after, seen.node)
+        try:
+            disks = repair_reads.disks_of_evicted_pods(services, after, seen.node)
+        except Forbidden as error:
+            end = hand_over(f"nodemend cannot check that the node's disks have detached. {error}")
+            return _Decision(after, end, seen, rules)
         noted, drained = clearance.after_detaching(after, move, disks, rules, seen.now)
         after = store(after, noted)
     return _Decision(after, drained, seen, rules)

@@ -11,7 +11,7 @@ from repair.workflow.clearance import GuardFacts
 from repair.workflow.ladder import RepairObservation
 from shared.model.cluster_rows import SNAPSHOT, MonitoringGap
 from shared.model.copying import replace
-from shared.model.errors import Forbidden, Refused, Throttled, Unavailable, Unreadable
+from shared.model.errors import Refused, Throttled, Unavailable, Unreadable
 from shared.model.incidents import REPAIRS, Attempt, Repair
 from shared.model.models import Cluster, Node, Operation
 from shared.model.node_history import VmStatus
@@ -112,10 +112,9 @@ def _spells(services: Services, repair: Repair, rules: Rules) -> tuple[Monitorin
 
 def disks_of_evicted_pods(services: Services, repair: Repair, node: Node) -> int:
     """How many are still on the node. Those of pods that stay there will not come off."""
-    kube, attached = services.kube(repair.cluster_id), set[str]()
+    kube = services.kube(repair.cluster_id)
     # A Node stops listing a disk when its detach begins, so only this says when that has ended.
-    with suppress(Forbidden):  # under an earlier release's ClusterRole
-        attached = kube.attachments(node.name)
+    attached = kube.attachments(node.name)
     if not (attached or node.volumes):
         return 0
     kept = {claim for pod in kube.pods(node.name) if pod.phase == "Running" for claim in pod.claims}
@@ -163,10 +162,6 @@ def _replacement(services: Services, repair: Repair, cluster: Cluster | None) ->
     pool = cluster.pools.get(repair.pool) if cluster else None
     if pool is None or pool.state != "succeeded":
         return None
-    aks, machine = services.aks, repair.machine
-    try:
-        name = repair.machine_name or aks.machine_name(repair.cluster_id, repair.pool, machine)
-    except Forbidden:  # under an earlier release's role. AKS refuses a name that the pool lacks.
-        vm = services.compute.vm(machine) if machine.scale_set else None
-        name = vm.computer_name.lower() if vm else machine.usual_name
+    aks = services.aks
+    name = repair.machine_name or aks.machine_name(repair.cluster_id, repair.pool, repair.machine)
     return Replacement(name, () if pool.autoscaled else aks.lacks_to_grow(repair.cluster_id, pool))

@@ -161,14 +161,22 @@ def test_a_node_that_names_another_pool_is_not_deleted(world, vm):
     assert (world.arm.calls, world.repair(vm).hold) == ([], "not_in_pool")
 
 
-@pytest.mark.parametrize("may_list", [True, False], ids=["today's role", "an earlier role"])
 @pytest.mark.parametrize("scale_set", [True, False], ids=["scale set", "plain VM"])
-def test_the_machine_is_named_as_aks_names_it(world, scale_set, may_list):
+def test_the_machine_is_named_as_aks_names_it(world, scale_set):
     vm = world.add_pool("big", 12, base_36=True, scale_set=scale_set)[11]
     assert world.arm.vm(vm.id).computer_name.endswith("00000B" if scale_set else "vms11")
-    if not may_list:
-        world.wire.fail("aks.machine_name", Forbidden("403"))
     vm.fail()
+    assert world.finish(vm).outcome == "replaced"
+
+
+def test_a_403_on_the_pools_machines_reaches_a_person_and_no_name_is_guessed(world, vm):
+    refusal = world.wire.fail("aks.machine_name", Forbidden("403. Run `azd provision`."))
+    vm.fail()
+    world.run("10m")
+    assert (world.arm.calls, world.repair(vm).hold) == ([], "unreadable")
+    (alert,) = world.alerts("RepairHeld")
+    assert "403. Run `azd provision`." in alert.text
+    refusal.remove()
     assert world.finish(vm).outcome == "replaced"
 
 

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from shared.model.errors import Forbidden
 from shared.workloads.storage import Volume
 from tests.world.clock import at, span
 from tests.world.controllers import Controllers
@@ -367,3 +368,12 @@ def test_a_protection_for_a_length_of_time_holds_until_it_runs_out(world, termin
     pod = vm.add_pod("train", protected_by=KARPENTER, protected_until=at("7m"))
     terminal.repair(vm)
     assert (world.finish(vm).cured_by, pod.evicted) == ("restart", at("7m"))
+
+
+def test_a_403_on_volume_attachments_reaches_a_person_and_the_vm_is_not_restarted(world, shop, vm):
+    shop.stateful_set("db", on=vm)
+    world.wire.fail("kube.attachments", Forbidden("403. Run `azd provision`."))
+    vm.fail("KernelDeadlock")
+    assert (world.finish(vm).outcome, vm.calls) == ("handed_over", [])
+    (alert,) = world.alerts("RepairHandedOver")
+    assert "403. Run `azd provision`." in alert.text
