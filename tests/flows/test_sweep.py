@@ -2,14 +2,17 @@
 
 from datetime import timedelta
 
+from shared.model.copying import replace
+from shared.model.incidents import REPAIRS
 from shared.model.repair_rows import EVIDENCE
 from shared.model.scheduled_events import VM_EVENTS
 from shared.nodes import cordon, marks
 from shared.sweep import sweep
+from shared.table.transaction import retrying
 from tests.flows.access import services_of
 from tests.flows.director import PROMPT, flow
 from tests.flows.notices import later, notice
-from tests.flows.scene import AMPLE, said
+from tests.flows.scene import AMPLE, in_seconds, said
 
 
 def terminate(scene, incident):
@@ -27,6 +30,36 @@ def test_a_repair_whose_run_was_terminated_goes_to_a_person(scene):
     assert "terminated" in said(scene.repair(node), "RepairHandedOver")
     scene.held(node, "handed_over")
     assert scene.actions() == []
+
+
+@flow(rules=PROMPT | {"guards": {"approval": {"steps": ["restart"]}}})
+def test_a_run_of_another_version_fails_and_a_new_one_carries_the_repair_on(scene):
+    node = scene.node()
+    scene.box.break_node(node)
+    scene.repair(node, lambda repair: repair.hold)
+
+    def give_it_an_old_run():
+        tx = scene.services.begin(scene.stage.cluster)
+        repair = tx.get(REPAIRS, scene.machines[node].key)
+        # The sweep leaves a run alone that has only just been stored.
+        repair = replace(repair, runs=2, resumed=in_seconds(2))
+        tx.put(REPAIRS, repair.key, repair)
+        tx.commit()
+        return repair
+
+    old = retrying(give_it_an_old_run)
+    ticket = {"cluster": old.cluster, "key": old.key, "run": old.run}
+    scene.engine.schedule_new_orchestration(
+        "repair_node", input=ticket, instance_id=old.run, version="2.0"
+    )
+
+    repair = scene.repair(node, lambda repair: repair.runs == 3)
+    scene.until(lambda: scene.engine.get_orchestration_state(repair.run))
+    failed = scene.engine.wait_for_orchestration_completion(old.run)
+    assert "Another version" in failed.failure_details.message
+    scene.command("approve", node)
+    assert scene.repair(node).cured_by == "restart"
+    assert scene.calls(node) == ["restart"]
 
 
 def test_the_cordon_of_a_terminated_drain_is_lifted_when_its_event_is_over(scene):

@@ -126,6 +126,10 @@ class Engine:
         self._clock.note("engine", f"{instance_id} is terminated")
         self._end(self.runs[instance_id], OrchestrationStatus.TERMINATED)
 
+    def fail(self, instance_id):
+        """Ends a run as a history that does not replay would. Its parent is told."""
+        self._end(self.runs[instance_id], OrchestrationStatus.FAILED)
+
     def lose(self, instance_id):
         self._clock.note("engine", f"{instance_id} is lost")
         self.runs.pop(instance_id).status = OrchestrationStatus.FAILED
