@@ -15,7 +15,7 @@ from azure.core.exceptions import ClientAuthenticationError
 _STORAGE = "https://storage.azure.com/.default"
 
 
-class Operator:
+class UserCredential:
     """Keeps its tokens, since az takes a second to print each."""
 
     def __init__(self, fetch: Callable[[str], AccessToken]) -> None:
@@ -41,7 +41,7 @@ class Operator:
         return next((str(claims[key]) for key in keys if claims.get(key)), "an operator")
 
 
-def signed_in(subscription: str | None = None) -> Operator:
+def signed_in(subscription: str | None = None) -> UserCredential:
     """Given a subscription, az signs for its tenant, which need not be the current one."""
     # Not DefaultAzureCredential, which would probe for a managed identity and might act as one.
     from azure.identity import (
@@ -56,10 +56,10 @@ def signed_in(subscription: str | None = None) -> Operator:
     except ValueError:  # the SDK will not hand az a name with brackets, say
         az = AzureCliCredential(process_timeout=30)
     chain = ChainedTokenCredential(az, AzureDeveloperCliCredential(process_timeout=30))
-    return Operator(chain.get_token)
+    return UserCredential(chain.get_token)
 
 
-def in_sandbox(endpoint: str, header: str) -> Operator:
+def in_sandbox(endpoint: str, header: str) -> UserCredential:
     def fetch(scope: str) -> AccessToken:
         try:
             answer = urllib3.request(
@@ -74,4 +74,4 @@ def in_sandbox(endpoint: str, header: str) -> Operator:
         except (urllib3.exceptions.HTTPError, ValueError, LookupError) as error:
             raise ClientAuthenticationError("The sandbox gave no token.") from error
 
-    return Operator(fetch)
+    return UserCredential(fetch)

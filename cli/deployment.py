@@ -10,9 +10,9 @@ from azure.core.exceptions import ClientAuthenticationError
 from cli import credentials
 from cli.errors import Unusable
 from cli.finding import programs
-from cli.finding.place import Place
+from cli.finding.hints import DeploymentHints
 from cli.output import warn
-from shared.commands.doctor import DEPLOYED
+from shared.commands.self_check import DEPLOYED
 from shared.model.copying import replace
 from shared.model.errors import Unavailable, Unreadable
 from shared.model.ids import ClusterId
@@ -82,8 +82,8 @@ def for_each[T](clusters: Sequence[ClusterId], read: Callable[[ClusterId], T]) -
         return list(pool.map(read, clusters))
 
 
-def connect(where: Path | Place) -> Deployment:
-    if isinstance(where, Place):
+def connect(where: Path | DeploymentHints) -> Deployment:
+    if isinstance(where, DeploymentHints):
         return _azure(where)
     return replace(_sandbox(where), directory=where, options=("--dir", str(where)))
 
@@ -102,36 +102,36 @@ def _sandbox(directory: Path) -> Deployment:
         raise Unusable(str(folder.not_running())) from None
 
 
-def _azure(place: Place) -> Deployment:
+def _azure(hints: DeploymentHints) -> Deployment:
     without_azd = ""
     try:
-        if not place.named:
+        if not hints.named:
             try:
                 return _deployment(programs.azd_environment(), credentials.signed_in())
             except programs.NoAnswer as error:
                 without_azd = str(error)
-        return _searched_for(place)
+        return _searched_for(hints)
     except programs.NoAnswer as error:
         fix = f"Install the Azure CLI and run `az login`. {programs.OR_A_SANDBOX}"
         raise Unusable(f"No deployment can be found. {error} {without_azd} {fix}") from None
     except ClientAuthenticationError as error:
-        to = f"subscription {place.subscription}" if place.subscription else "Azure"
+        to = f"subscription {hints.subscription}" if hints.subscription else "Azure"
         fix = "Run `az login` or `azd auth login`."
         raise Unavailable(f"You are not signed in to {to}. {fix} {error.message}") from None
 
 
-def _searched_for(place: Place) -> Deployment:
+def _searched_for(hints: DeploymentHints) -> Deployment:
     from cli.finding import search
     from shared.adapters.permissions import Arm
 
-    endpoint, operator = programs.arm_endpoint(), credentials.signed_in(place.subscription)
+    endpoint, operator = programs.arm_endpoint(), credentials.signed_in(hints.subscription)
     arm = Arm(Settings.model_construct(arm_endpoint=endpoint), operator)
-    group, values = search.find(arm, place, operator.name())
+    group, values = search.find(arm, hints, operator.name())
     found = _deployment(values | {"NODEMEND_ARM_ENDPOINT": endpoint}, operator)
     return replace(found, event_subscriptions=None, options=group.options)
 
 
-def _deployment(values: Mapping[str, str], operator: credentials.Operator) -> Deployment:
+def _deployment(values: Mapping[str, str], operator: credentials.UserCredential) -> Deployment:
     def listed(name: str) -> list[str]:
         return values.get(name, "").replace(",", " ").split()
 

@@ -7,10 +7,10 @@ import typer
 
 from cli import demo
 from cli.commands import sandbox
-from cli.finding.place import Place
-from cli.interface import checks, controls, current, offline, past
+from cli.finding.hints import DeploymentHints
+from cli.interface import controls, current, diagnostics, offline, past
 from cli.interface.help import PlainFlags
-from cli.interface.options import Group, Subscription, live
+from cli.interface.options import GroupOption, Subscription, live
 
 app = typer.Typer(
     help="Repairs broken AKS nodes, and drains nodes before Azure takes their VM away.",
@@ -23,7 +23,7 @@ for _local in (*offline.COMMANDS, demo.demo):
     app.command()(_local)
 app.add_typer(offline.policy, name="policy")
 app.add_typer(sandbox.app, name="sandbox")
-for _live in (*current.COMMANDS, *past.COMMANDS, *controls.COMMANDS, *checks.COMMANDS):
+for _live in (*current.COMMANDS, *past.COMMANDS, *controls.COMMANDS, *diagnostics.COMMANDS):
     app.command(rich_help_panel="On a deployment, or on a sandbox with --dir")(live(_live))
 
 
@@ -37,12 +37,12 @@ def _print_version(wanted: bool) -> None:
 def options(
     context: typer.Context,
     subscription: Subscription = None,
-    group: Group = None,
+    group: GroupOption = None,
     _: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    context.obj = Place(subscription, group)
+    context.obj = DeploymentHints(subscription, group)
 
 
 def main() -> None:

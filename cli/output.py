@@ -34,7 +34,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Report:
+class CommandResult:
     data: Json
     lines: Sequence[Line]
     #: For stderr, in either format.
@@ -52,7 +52,7 @@ def table(rows: Sequence[Sequence[str]], indent: int = 2) -> list[Line]:
     return [Line(indent=indent, cells=tuple(zip(row, widths, strict=True))) for row in rows]
 
 
-def show(report: Report, output: Format) -> None:
+def show(report: CommandResult, output: Format) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot take every character
         sys.stdout.reconfigure(errors="backslashreplace")
     if output == "json":

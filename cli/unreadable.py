@@ -21,7 +21,7 @@ def get[T](tx: Transaction, kind: Kind[T], key: str = "") -> T | None:
         return None
 
 
-def was_met[T](services: Services, *kinds: Kind[T]) -> bool:
+def any_found[T](services: Services, *kinds: Kind[T]) -> bool:
     starts = tuple(kind.row("") for kind in kinds)
     return any(row.startswith(starts) for _, row in services.caches.unreadable)
 

@@ -67,7 +67,7 @@ def sweep(services: Services, client: Engine, cluster: ClusterId) -> None:
             _resume(services, client, tx, incident)
     for name in _marked(services, tx, cluster):
         with isolated(services, cluster, "uncordon", name):
-            _lift_orphans(services, cluster, name)
+            _uncordon_orphans(services, cluster, name)
     with isolated(services, cluster, "settle"):
         _settle_strays(services, cluster)
     with isolated(services, cluster, "expiry"):
@@ -121,7 +121,7 @@ def _resume(services: Services, client: Engine, tx: Transaction, incident: Incid
         runs.wake(client, incident)  # so that the old run fails now, and not at its next timer
 
 
-def _lift_orphans(services: Services, cluster: ClusterId, name: str) -> None:
+def _uncordon_orphans(services: Services, cluster: ClusterId, name: str) -> None:
     kube = services.kube(cluster)
     node = kube.node(name)
     if not (node and node.mark):
@@ -175,7 +175,7 @@ def _settle_strays(services: Services, cluster: ClusterId) -> None:
     kube = services.kube(cluster)
     if not (pods := surge_patches.released(kube)):
         return
-    # Read after the pods, as in `_lift_orphans`.
+    # Read after the pods, as in `_uncordon_orphans`.
     tx = services.begin(cluster)
     live = {incident.id for incident in _open_incidents(tx)}
     for pod in pods:

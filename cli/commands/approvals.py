@@ -1,9 +1,9 @@
 """`nodemend approve` and `nodemend deny`."""
 
-from cli import incidents
+from cli import incident_lookup
 from cli.deployment import Deployment
 from cli.errors import Unusable
-from cli.output import Line, Report
+from cli.output import CommandResult, Line
 from repair.guards import approval
 from shared.model.incidents import REPAIRS, Repair
 from shared.model.text import listing
@@ -11,14 +11,18 @@ from shared.storage import journal
 from shared.table.transaction import retrying
 
 
-def answer(deployment: Deployment, target: str, cluster: str | None, *, approved: bool) -> Report:
-    repairs = incidents.read(deployment, cluster, REPAIRS)
-    if not (found := incidents.matching(repairs, target)):
+def answer(
+    deployment: Deployment, target: str, cluster: str | None, *, approved: bool
+) -> CommandResult:
+    repairs = incident_lookup.read(deployment, cluster, REPAIRS)
+    if not (found := incident_lookup.matching(repairs, target)):
         waiting = [repair.node for repair in repairs if approval.is_awaited(repair)]
         others = (
             f"Waiting for approval: {listing(waiting)}." if waiting else "None awaits approval."
         )
-        raise incidents.not_found(deployment, f"No open repair matches {target}. {others}", REPAIRS)
+        raise incident_lookup.not_found(
+            deployment, f"No open repair matches {target}. {others}", REPAIRS
+        )
     deployment.try_deployed_policy()  # its mode says whether a Kubernetes Event is posted
     repair = retrying(lambda: _record(deployment, found[0], approved))
     assert repair.approval
@@ -34,7 +38,7 @@ def answer(deployment: Deployment, target: str, cluster: str | None, *, approved
     }
     verb = "Approved" if approved else "Denied"
     where = f"{repair.node} in {repair.cluster_id.name}"
-    return Report(data, [Line(f"{verb} the {step} of {where} as {data['by']}. {then}")])
+    return CommandResult(data, [Line(f"{verb} the {step} of {where} as {data['by']}. {then}")])
 
 
 def _record(deployment: Deployment, seen: Repair, approved: bool) -> Repair:
@@ -49,8 +53,8 @@ def _record(deployment: Deployment, seen: Repair, approved: bool) -> Repair:
         )
         raise Unusable(f"{repair.id} is not waiting for approval: the {given}.")
     if not approval.is_awaited(repair):
-        raise Unusable(f"{repair.id} is not waiting for approval. {incidents.latest(repair)}")
+        raise Unusable(f"{repair.id} is not waiting for approval. {incident_lookup.latest(repair)}")
     if repair.approval != seen.approval:  # consent is for the step that the person knew of
-        raise Unusable(f"{repair.id} has just moved on. {incidents.latest(repair)}")
+        raise Unusable(f"{repair.id} has just moved on. {incident_lookup.latest(repair)}")
     after = approval.answer(repair, approved=approved, by=deployment.operator, now=services.now())
     return journal.record(services, tx, repair, after)

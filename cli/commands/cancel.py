@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from cli import incidents
-from cli.commands import requests
+from cli import incident_lookup
+from cli.commands import repair_and_drain
 from cli.deployment import Deployment, for_each
 from cli.errors import Unusable
-from cli.output import Line, Report
+from cli.output import CommandResult, Line
 from drain.rules import FORCED_EVENTS
 from shared.commands import cancelling
 from shared.model import sent
@@ -23,29 +23,31 @@ from shared.table.transaction import retrying
 _KINDS: tuple[Kind[Any], ...] = (REPAIRS, DRAINS, FAILOVERS)
 
 
-def cancel(deployment: Deployment, target: str, cluster: str | None, reason: str) -> Report:
+def cancel(deployment: Deployment, target: str, cluster: str | None, reason: str) -> CommandResult:
     """A node's name stands for all that is open on it, and for its requests that still wait."""
     services, node = deployment.services, target.strip().lower()
     # Requests first, or one that starts meanwhile is missed.
     clusters = deployment.clusters(cluster)
     waiting = for_each(clusters, partial(_has_request, deployment, node))
     places = {each for each, has in zip(clusters, waiting, strict=True) if has}
-    everything: list[Incident] = incidents.read(deployment, cluster, *_KINDS)
-    found = incidents.matching(everything, target)
+    everything: list[Incident] = incident_lookup.read(deployment, cluster, *_KINDS)
+    found = incident_lookup.matching(everything, target)
     places |= {incident.cluster_id for incident in found}
     if len(places) > 1:
-        raise incidents.ambiguous(f"node {target}", places)
+        raise incident_lookup.ambiguous(f"node {target}", places)
     if not places:
         others = f"Open: {listing([each.id for each in everything])}." if everything else ""
         ahead = "`nodemend pause` keeps a repair from starting."
         message = f"Nothing that is open matches {target}. {others or ahead}"
-        raise incidents.not_found(deployment, message, *_KINDS)
+        raise incident_lookup.not_found(deployment, message, *_KINDS)
     (where,) = places
     deployment.try_deployed_policy()  # its mode says whether a Kubernetes Event is posted
     asked = Asked(by=deployment.operator, reason=plain(reason), at=services.now())
     withdrawn = retrying(lambda: _withdraw(deployment, where, node, asked)) if any(waiting) else []
     if any(waiting):
-        found = incidents.matching(incidents.read(deployment, str(where), *_KINDS), target)
+        found = incident_lookup.matching(
+            incident_lookup.read(deployment, str(where), *_KINDS), target
+        )
     changes = [c for each in found for c in retrying(partial(_record, deployment, each, asked))]
     for before, after in changes:  # after every write, since the API server may be slow
         journal.announce(services, before, after)
@@ -58,14 +60,14 @@ def cancel(deployment: Deployment, target: str, cluster: str | None, reason: str
     lines += _what_remains(deployment, cancelled, everything)
     data = {
         "cancelled": [
-            incidents.as_json(deployment, each) | {"sent": sent.already_sent(each)}
+            incident_lookup.as_json(deployment, each) | {"sent": sent.already_sent(each)}
             for each in cancelled
         ],
-        "withdrawn": [requests.as_json(request, where) for request in withdrawn],
+        "withdrawn": [repair_and_drain.as_json(request, where) for request in withdrawn],
         "by": asked.by,
         "reason": asked.reason or None,
     }
-    return Report(data, lines)
+    return CommandResult(data, lines)
 
 
 def _has_request(deployment: Deployment, node: str, cluster: ClusterId) -> bool:
@@ -119,7 +121,9 @@ def _what_remains(
         return
     first, ids = cancelled[0], {incident.id for incident in cancelled}
     if not all(isinstance(incident, Drain) for incident in cancelled):
-        resume = incidents.command(deployment, first.cluster_id, "resume", "--node", first.node)
+        resume = incident_lookup.command(
+            deployment, first.cluster_id, "resume", "--node", first.node
+        )
         yield Line(f"While it is unwell, it gets no repair and no failover until {resume}.")
     for other in everything:
         if other.machine == first.machine and other.id not in ids and not other.cancelled:

@@ -13,8 +13,8 @@ from cli import unreadable
 from cli.commands import doctor_alerts, doctor_events, doctor_rows
 from cli.commands.status import is_late
 from cli.deployment import Deployment, for_each
-from cli.output import Json, Line, Report, section
-from shared.commands.doctor import REQUESTS, Answer, Check, Request, Right
+from cli.output import CommandResult, Json, Line, section
+from shared.commands.self_check import CHECK_REQUESTS, Check, CheckAnswer, CheckRequest, Right
 from shared.model.cluster_rows import INVENTORY, SNAPSHOT
 from shared.model.copying import replace
 from shared.model.errors import Unavailable
@@ -30,7 +30,7 @@ _INFRA = APP_ROOT / "infra"
 _COLOURS = {"ok": "green", "note": "yellow", "fail": "red"}
 _LOGS = "Read the app's errors in Application Insights, or logs/app.log in a sandbox."
 
-type Finding = tuple[str, Check]
+type CheckedAs = tuple[str, Check]
 
 
 def doctor(
@@ -40,9 +40,9 @@ def doctor(
     *,
     send_test: bool,
     all_rows: bool,
-) -> Report:
+) -> CommandResult:
     clusters = deployment.clusters(cluster_name)
-    findings: list[Finding] = []
+    findings: list[CheckedAs] = []
     try:
         findings.extend(_examine(deployment, clusters, patience, send_test))
         rows = doctor_rows.check(deployment, all_rows=all_rows)
@@ -62,7 +62,7 @@ def doctor(
         own = (line for f in findings if f[1].cluster == cluster for line in _lines(*f))
         lines += section(f"Cluster {_name(cluster)}" if cluster else "Deployment", own)
     verdict = f"{counted(failures, 'check')} failed." if failures else "No check failed."
-    return Report(
+    return CommandResult(
         {"ok": not failures, "checks": [_as_json(*finding) for finding in findings]},
         [*lines, Line(), Line(verdict, bold=True)],
         exit_code=1 if failures else 0,
@@ -71,7 +71,7 @@ def doctor(
 
 def _examine(
     deployment: Deployment, clusters: Sequence[ClusterId], patience: timedelta, send_test: bool
-) -> Iterator[Finding]:
+) -> Iterator[CheckedAs]:
     def wait[T](check: Callable[[], T | None]) -> T | None:
         deadline = time.monotonic() + patience.total_seconds()
         while (found := check()) is None and time.monotonic() < deadline:
@@ -97,11 +97,11 @@ def _examine(
 
 
 def _ask(
-    deployment: Deployment, wait: Callable[[Callable[[], Answer | None]], Answer | None]
-) -> Answer | None:
+    deployment: Deployment, wait: Callable[[Callable[[], CheckAnswer | None]], CheckAnswer | None]
+) -> CheckAnswer | None:
     services, key = deployment.services, uuid.uuid4().hex
     roles = json.loads((_INFRA / "roles.json").read_bytes())
-    request = Request(
+    request = CheckRequest(
         asked=services.now(),
         actions={role: tuple(actions) for role, actions in roles.items()},
         rights=_rights("clusterrole.yaml"),
@@ -110,15 +110,17 @@ def _ask(
         rights_to_fail_over=_rights("clusterrole-delete-pods.yaml"),
     )
 
-    def store(value: Request | None) -> None:
+    def store(value: CheckRequest | None) -> None:
         tx = services.begin(APP)
-        tx.get(REQUESTS, key)
-        tx.put(REQUESTS, key, value)
+        tx.get(CHECK_REQUESTS, key)
+        tx.put(CHECK_REQUESTS, key, value)
         tx.commit()
 
     store(request)
     try:
-        return wait(lambda: (unreadable.get(services.begin(APP), REQUESTS, key) or request).answer)
+        return wait(
+            lambda: (unreadable.get(services.begin(APP), CHECK_REQUESTS, key) or request).answer
+        )
     finally:
         with suppress(Unavailable):  # the app clears away what is left
             retrying(lambda: store(None))
@@ -134,7 +136,7 @@ def _rights(file: str) -> tuple[Right, ...]:
     )
 
 
-def _check_app(deployment: Deployment, answer: Answer | None, patience: timedelta) -> Check:
+def _check_app(deployment: Deployment, answer: CheckAnswer | None, patience: timedelta) -> Check:
     if answer is None:
         start = f"Run `az functionapp start --ids {deployment.app_id}`, or `azd deploy`. "
         return Check(

@@ -8,7 +8,7 @@ from cli import unreadable
 from cli.deployment import Deployment
 from shared.alerts.pagerduty_events import TEST
 from shared.alerts.routing import TOPIC, parts, place
-from shared.commands.doctor import Check
+from shared.commands.self_check import Check
 from shared.model.alert_rows import DELIVERY, OUTBOX, Alert, Delivery, DeliveryFailure
 from shared.model.copying import replace
 from shared.model.kinds import APP
@@ -42,7 +42,7 @@ def check(deployment: Deployment, channels: Sequence[str] | None) -> Iterator[Ch
     for name, trouble in troubles.items():
         failed = f"Delivery to {place(name)} has failed {counted(trouble.failures, 'time')}"
         yield Check("delivery", "fail", f"{failed}: {trouble.error}", _fix(name))
-    if unreadable.was_met(deployment.services, DELIVERY):
+    if unreadable.any_found(deployment.services, DELIVERY):
         yield Check("delivery", "skip", "The row of failed deliveries cannot be read.")
     elif not troubles:
         yield Check("delivery", "ok", "No delivery of alerts is failing.")

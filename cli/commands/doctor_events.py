@@ -6,7 +6,7 @@ from typing import Any
 
 from cli.deployment import Deployment, for_each
 from shared.adapters.permissions import Arm, Resource
-from shared.commands.doctor import Check
+from shared.commands.self_check import Check
 from shared.model.errors import Forbidden, Gone, Unavailable
 from shared.model.ids import ClusterId
 from shared.model.text import counted, listing

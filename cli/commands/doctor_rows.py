@@ -7,8 +7,8 @@ from typing import Any
 from cli import unreadable
 from cli.deployment import Deployment
 from shared.adapters.tables import TABLE
-from shared.commands import doctor
-from shared.commands.doctor import Check
+from shared.commands import self_check
+from shared.commands.self_check import Check
 from shared.model import (
     alert_rows,
     cluster_rows,
@@ -40,7 +40,7 @@ KINDS: dict[str, Kind[Any]] = {
         repair_rows,
         requests,
         scheduled_events,
-        doctor,
+        self_check,
     )
     for value in vars(module).values()
     if isinstance(value, Kind)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from cli import verdicts
+from cli import node_verdicts
 from cli.arguments import policy_of, time_of
 from cli.dumps import documents
 from cli.dumps.node_list import newest_heartbeat, nodes_in
 from cli.dumps.scope import scope_of
 from cli.errors import Unusable
-from cli.output import Line, Report
+from cli.output import CommandResult, Line
 from drain.rules import judge_conditions
 from repair.scan.assess import assess_file
 from shared.model.models import Node, Verdict
@@ -25,7 +25,7 @@ _STALE = timedelta(minutes=10)
 
 def explain(
     file: str | None, at: str | None, policy_file: Path | None, cluster: str | None
-) -> Report:
+) -> CommandResult:
     given, policy = time_of("--at", at) if at is not None else None, policy_of(policy_file)
     scope, notes = scope_of(policy, cluster)
     if file is None:
@@ -48,14 +48,18 @@ def explain(
             )
     except OverflowError:
         raise Unusable("A time in the input is too near the year 1 or 9999.") from None
-    heading = f"{verdicts.summary(found, len(found))} Judged at {moment(now)}."
+    heading = f"{node_verdicts.summary(found, len(found))} Judged at {moment(now)}."
     pools = steps_by_pool(nodes, None, lambda pool: policy.rules(scope, pool).repair.ladder)
-    return Report(
+    return CommandResult(
         {
-            "nodes": [verdicts.as_json(name, verdict) for name, verdict in found.items()],
-            "pools": [verdicts.pool_as_json(pool) for pool in pools],
+            "nodes": [node_verdicts.as_json(name, verdict) for name, verdict in found.items()],
+            "pools": [node_verdicts.pool_as_json(pool) for pool in pools],
         },
-        [Line(heading, bold=True), *verdicts.as_lines(found), *verdicts.pools_as_lines(pools)],
+        [
+            Line(heading, bold=True),
+            *node_verdicts.as_lines(found),
+            *node_verdicts.pools_as_lines(pools),
+        ],
         notes,
     )
 
@@ -65,7 +69,7 @@ def _judge(
 ) -> dict[str, Verdict]:
     assessment = assess_file(nodes, policy, now, cluster)
     return {
-        node.name: verdicts.combined(
+        node.name: node_verdicts.combined(
             assessment.verdict(node.name),
             None
             if node.vm_kind.left_alone

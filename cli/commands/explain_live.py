@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from cli import incidents, unreadable, verdicts
+from cli import incident_lookup, node_verdicts, unreadable
 from cli.deployment import Deployment, for_each
-from cli.output import Line, Report
+from cli.output import CommandResult, Line
 from drain import rules as drain_rules
 from drain.intake import merge
 from repair.scan.assess import HEALTHY, Facts, assess, in_mode
@@ -40,7 +40,7 @@ class _View:
     pools: Sequence[PoolSteps] = ()
 
 
-def explain(deployment: Deployment, cluster: str | None, policy: Policy | None) -> Report:
+def explain(deployment: Deployment, cluster: str | None, policy: Policy | None) -> CommandResult:
     notes = []
     if policy:
         deployment.services.policy = policy
@@ -55,20 +55,20 @@ def explain(deployment: Deployment, cluster: str | None, policy: Policy | None) 
     nodes, pools, about, lines = [], [], [], []
     for each, view in zip(clusters, views, strict=True):
         found = {
-            name: verdicts.combined(view.repairs.get(name, HEALTHY), view.drains.get(name))
+            name: node_verdicts.combined(view.repairs.get(name, HEALTHY), view.drains.get(name))
             for name in view.repairs | view.drains
         }
         mode = real.rules(each).mode
-        nodes += [verdicts.as_json(n, v) | {"cluster": each.name} for n, v in found.items()]
-        pools += [verdicts.pool_as_json(pool) | {"cluster": each.name} for pool in view.pools]
+        nodes += [node_verdicts.as_json(n, v) | {"cluster": each.name} for n, v in found.items()]
+        pools += [node_verdicts.pool_as_json(pool) | {"cluster": each.name} for pool in view.pools]
         about.append({"name": each.name, "mode": mode, "source": view.source, "at": view.at})
         notes += [f"{each.name}: {view.note}"] if view.note else []
-        heading = f"{each.name}: {verdicts.summary(found, view.nodes)}"
+        heading = f"{each.name}: {node_verdicts.summary(found, view.nodes)}"
         heading += f" Judged at {moment(view.at)}." if view.at else ""
         heading += " The mode is observe; this is what enforce would do." * (mode == "observe")
-        lines += [Line(), Line(heading, bold=True), *verdicts.as_lines(found)]
-        lines += verdicts.pools_as_lines(view.pools)
-    return Report({"nodes": nodes, "clusters": about, "pools": pools}, lines[1:], notes)
+        lines += [Line(), Line(heading, bold=True), *node_verdicts.as_lines(found)]
+        lines += node_verdicts.pools_as_lines(view.pools)
+    return CommandResult({"nodes": nodes, "clusters": about, "pools": pools}, lines[1:], notes)
 
 
 def _view(services: Services, cluster: ClusterId, real: Policy) -> _View:
@@ -153,7 +153,7 @@ def _of_conditions(tx: Transaction, node: Node, facts: Facts, rules: Rules) -> V
 
 
 def _of_repair(repair: Repair, scanned: Verdict | None) -> Verdict:
-    latest = incidents.latest(repair).removeprefix(repair.cause).strip()
+    latest = incident_lookup.latest(repair).removeprefix(repair.cause).strip()
     message = f"{repair.cause} {repair.id} is running. {latest}"
     if repair.hold:
         return Verdict("hold", repair.hold, message)
@@ -165,7 +165,7 @@ def _of_repair(repair: Repair, scanned: Verdict | None) -> Verdict:
 def _of_drain(services: Services, tx: Transaction, drain: Drain) -> Verdict:
     progress = f"{drain.id}: {phases.state(drain).replace('_', ' ')}."
     if drain.hold:
-        return Verdict("hold", drain.hold, f"{drain.cause} {incidents.latest(drain)}")
+        return Verdict("hold", drain.hold, f"{drain.cause} {incident_lookup.latest(drain)}")
     try:
         event = merge.find(tx.get(VM_EVENTS, drain.machine.key), drain.event)
     except Unreadable:
@@ -179,4 +179,4 @@ def _of_drain(services: Services, tx: Transaction, drain: Drain) -> Verdict:
 
 
 def _most_pressing(found: Iterable[Verdict]) -> Verdict | None:
-    return min(found, key=lambda verdict: verdicts.ACTIONS.index(verdict.action), default=None)
+    return min(found, key=lambda verdict: node_verdicts.ACTIONS.index(verdict.action), default=None)

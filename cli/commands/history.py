@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from cli import incidents
+from cli import incident_lookup
 from cli.arguments import duration_of
 from cli.deployment import Deployment
-from cli.output import Json, Line, Report, section, table
-from cli.past import figures, outages, rows, sections
-from cli.past.rows import Down, Past
+from cli.output import CommandResult, Json, Line, section, table
+from cli.past import figures, outage_output, rows, sections
+from cli.past.rows import ClusterOutage, Past
 from shared.model import phases
 from shared.model.incidents import Incident, Repair
 from shared.model.outages import Outage
@@ -19,7 +19,7 @@ from shared.model.times import moment, span
 
 def history(
     deployment: Deployment, node: str | None, cluster: str | None, since: str | None, limit: int
-) -> Report:
+) -> CommandResult:
     now = deployment.services.now()
     start = None if since is None else now - duration_of("--since", since)
     # Without a period, the newest are all that is asked for. One more shows that there are others.
@@ -27,13 +27,13 @@ def history(
     past = _read(deployment, cluster, node, start, most)
     found, shown = past.incidents, past.incidents[:limit]
     summary = summarise(Past(shown if most else found, past.outages))
-    lapses = [outages.as_json(down, now) for down in past.outages[:limit]]
+    outage_rows = [outage_output.as_json(down, now) for down in past.outages[:limit]]
     data = {
         "incidents": [
-            incidents.as_json(deployment, incident) | {"timeline": _timeline(incident)}
+            incident_lookup.as_json(deployment, incident) | {"timeline": _timeline(incident)}
             for incident in shown
         ],
-        "outages": lapses,
+        "outages": outage_rows,
         "summary": summary,
     }
     if found:
@@ -43,11 +43,11 @@ def history(
     for incident in reversed(shown):  # the newest ends up beside the prompt
         lines += section(f"{incident.id}: {phases.state(incident)}", _entries(incident, now))
     listed = sections.outages(
-        {"outages": lapses[::-1], "clusters": deployment.clusters(cluster)}, limit
+        {"outages": outage_rows[::-1], "clusters": deployment.clusters(cluster)}, limit
     )
-    cut = " (the newest; --limit)" if len(lapses) < len(past.outages) else ""
+    cut = " (the newest; --limit)" if len(outage_rows) < len(past.outages) else ""
     lines += section(listed.title + cut, table(listed.rows))
-    return Report(data, lines + section("Summary", _summary_lines(summary) if found else ()))
+    return CommandResult(data, lines + section("Summary", _summary_lines(summary) if found else ()))
 
 
 def _read(
@@ -59,22 +59,22 @@ def _read(
 ) -> Past:
     name = None if target is None else target.strip().lower()
     past = rows.latest(deployment, cluster, since=start, most=most, target=name)
-    found = past.incidents if target is None else incidents.matching(past.incidents, target)
+    found = past.incidents if target is None else incident_lookup.matching(past.incidents, target)
     found = [incident for incident in found if not start or incident.opened >= start]
     own = [down for down in past.outages if name in (None, down.outage.node.lower())]
     if name and found and found[0].node.lower() != name:
         own = _outages_of(deployment, found[0])
     clusters = {down.cluster for down in own} | {incident.cluster_id for incident in found}
     if name and len(clusters) > 1:
-        raise incidents.ambiguous(f"node {target}", clusters)
+        raise incident_lookup.ambiguous(f"node {target}", clusters)
     return Past(found, [down for down in own if not start or (down.outage.ended or start) >= start])
 
 
-def _outages_of(deployment: Deployment, incident: Incident) -> list[Down]:
+def _outages_of(deployment: Deployment, incident: Incident) -> list[ClusterOutage]:
     past = rows.latest(
         deployment, incident.cluster, since=incident.opened, most=None, target=incident.node
     )
-    down = outages.of_repairs(Past([incident], past.outages)).get(incident.id)
+    down = outage_output.of_repairs(Past([incident], past.outages)).get(incident.id)
     return [down] if down and not down.inferred else []
 
 
@@ -89,7 +89,7 @@ def _headline(shown: int, found: int, *, whole: bool) -> str:
 def summarise(past: Past) -> Json:
     """Time to repair runs from the fault until the node is well."""
     repairs = [incident for incident in past.incidents if isinstance(incident, Repair)]
-    outage_of = outages.of_repairs(past)
+    outage_of = outage_output.of_repairs(past)
     cured = (each for each in repairs if each.outcome in (Outcome.RECOVERED, Outcome.REPLACED))
     seconds = [
         _time_to_repair(repair, down.outage)

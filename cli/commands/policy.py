@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from cli.output import Json, Line, Report, section
+from cli.output import CommandResult, Json, Line, section
 from shared.model.text import listing
 from shared.policy.loader import PolicyError, defaults, load_policy
 from shared.policy.schema import App, Policy, Rules
@@ -16,13 +16,13 @@ _WHOLE = ("Window", "Freeze", "Route")
 _BOUNDS = {"ge": "minimum", "le": "maximum"}
 
 
-def check(path: Path) -> Report:
+def check(path: Path) -> CommandResult:
     try:
         policy = load_policy(path)
     except PolicyError as error:
         errors = str(error).splitlines()
         empty: Json = {"mode": None, "overrides": [], "needs": [], "channels": []}
-        return Report({"valid": False, "errors": errors, **empty}, [], errors, exit_code=2)
+        return CommandResult({"valid": False, "errors": errors, **empty}, [], errors, exit_code=2)
     mode, needs = policy.rules().mode, list(_needs(policy))
     overrides = [
         {"cluster": cluster, "pool": pool, "mode": rules.mode}
@@ -37,7 +37,7 @@ def check(path: Path) -> Report:
         *section("The deployment needs", (Line(f"azd env set {name} true", 2) for name in needs)),
     ]
     data = {"mode": mode, "overrides": overrides, "needs": needs, "channels": channels}
-    return Report({"valid": True, "errors": [], **data}, lines)
+    return CommandResult({"valid": True, "errors": [], **data}, lines)
 
 
 def _needs(policy: Policy) -> Iterator[str]:

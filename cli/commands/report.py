@@ -5,8 +5,8 @@ from datetime import datetime
 
 from cli import unreadable
 from cli.deployment import Deployment, for_each
-from cli.output import Json, Line, Report, section, table
-from cli.past import figures, outages, rows, sections
+from cli.output import CommandResult, Json, Line, section, table
+from cli.past import figures, outage_output, rows, sections
 from cli.past.period import Period, periods
 from cli.past.scorecard import scorecard
 from shared.model.cluster_rows import SNAPSHOT
@@ -20,19 +20,21 @@ _MOST_OUTAGES = 10
 
 def report(
     deployment: Deployment, cluster: str | None, since: str | None, month: str | None
-) -> Report:
+) -> CommandResult:
     now = deployment.services.now()
     period, before = periods(since, month, now)
     deployment.try_deployed_policy()
     clusters = for_each(deployment.clusters(cluster), lambda each: _cluster(deployment, each))
-    past = outages.with_inferred(rows.during(deployment, cluster, Period(before.start, period.end)))
+    past = outage_output.with_inferred(
+        rows.during(deployment, cluster, Period(before.start, period.end))
+    )
     observing = period.end == now and any(each["mode"] == "observe" for each in clusters)
     data: Json = {
         "period": {"start": period.start, "end": period.end},
         "previous_period": {"start": before.start, "end": before.end},
         "clusters": clusters,
         "outages": [
-            outages.as_json(down, now)
+            outage_output.as_json(down, now)
             for down in past.outages
             if period.meets(down.outage.began, down.outage.ended)
         ],
@@ -42,7 +44,7 @@ def report(
         "scorecard": scorecard(past, period, deployment.policy, observing=observing),
     }
     data["notes"] = [*_notes(deployment, data, now), *_cut_short(past, period)]
-    return Report(data, list(_lines(data)))
+    return CommandResult(data, list(_lines(data)))
 
 
 def _cluster(deployment: Deployment, cluster: ClusterId) -> Json:

@@ -10,11 +10,11 @@ from cli.dumps import documents
 from cli.dumps.cluster import COMMAND, KINDS, Dump
 from cli.dumps.scope import scope_of
 from cli.errors import Unusable
-from cli.output import Json, Line, Report, table
-from cli.risk import cluster as reading
-from cli.risk.cluster import Cluster
-from cli.risk.verdicts import ORDER, Verdict
-from cli.risk.workloads import Risk, judge
+from cli.output import CommandResult, Json, Line, table
+from cli.risk import cluster_model as reading
+from cli.risk.cluster_model import ClusterModel
+from cli.risk.pod_verdicts import ORDER, RiskVerdict
+from cli.risk.workload_verdicts import Risk, judge
 from shared.model.text import counted, listing
 from shared.workloads import names
 
@@ -35,9 +35,9 @@ def risk(
     cluster_name: str | None,
     *,
     namespaces: Sequence[str],
-    fail_on: Verdict | None,
+    fail_on: RiskVerdict | None,
     everything: bool,
-) -> Report:
+) -> CommandResult:
     policy = policy_of(policy_file)
     scope, notes = scope_of(policy, cluster_name)
     dump = Dump(file)
@@ -47,14 +47,16 @@ def risk(
         cluster = reading.read(dump)
         if "Pod" in dump.lacking:
             raise Unusable(f"it lacks {_lacking(dump)}, so nothing can be judged. Use `{COMMAND}`.")
-    risks = _chosen(judge(cluster, lambda pool: policy.rules(scope, pool)), namespaces)
+    risks = _in_namespaces(judge(cluster, lambda pool: policy.rules(scope, pool)), namespaces)
     risks.sort(key=_worst_first)
     failing = [r for r in risks if fail_on and ORDER.index(r.verdict) >= ORDER.index(fail_on)]
     notes += _gaps(dump, cluster)
     if failing:
         notes.append(f"{counted(len(failing), 'workload')} would be {fail_on} or worse.")
     lines = [*_summary(risks, len(cluster.nodes)), *_details(risks, everything=everything)]
-    return Report({"workloads": [*map(_as_json, risks)]}, lines, notes, exit_code=bool(failing))
+    return CommandResult(
+        {"workloads": [*map(_as_json, risks)]}, lines, notes, exit_code=bool(failing)
+    )
 
 
 def _parts(risk: Risk) -> tuple[str, str, str]:
@@ -62,7 +64,7 @@ def _parts(risk: Risk) -> tuple[str, str, str]:
     return namespace, kind, name
 
 
-def _chosen(risks: list[Risk], namespaces: Sequence[str]) -> list[Risk]:
+def _in_namespaces(risks: list[Risk], namespaces: Sequence[str]) -> list[Risk]:
     present = {_parts(risk)[0] for risk in risks}
     if unknown := sorted(set(namespaces) - present):  # or a slip would pass --fail-on
         known = listing(sorted(present), 20)
@@ -92,7 +94,7 @@ def _as_json(risk: Risk) -> Json:
 
 
 def _summary(risks: Sequence[Risk], nodes: int) -> list[Line]:
-    def tally(verdicts: Counter[Verdict]) -> str:
+    def tally(verdicts: Counter[RiskVerdict]) -> str:
         return ", ".join(f"{verdicts[each]} {each}" for each in ORDER[::-1] if verdicts[each])
 
     among = f"{counted(len(risks), 'workload')} on {counted(nodes, 'node')}"
@@ -130,7 +132,7 @@ def _lacking(dump: Dump) -> str:
     return ", ".join(f"{kind}s ({KINDS[kind]})" for kind in dump.lacking)
 
 
-def _gaps(dump: Dump, cluster: Cluster) -> Iterator[str]:
+def _gaps(dump: Dump, cluster: ClusterModel) -> Iterator[str]:
     if dump.lacking:
         unknown = "; ".join(text for kind, text in _UNKNOWN.items() if kind in dump.lacking)
         start = "You may not list" if dump.file is None else "The dump has no"

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from cli import incidents, unreadable
-from cli.commands import pauses, requests
+from cli import incident_lookup, unreadable
+from cli.commands import pause_and_resume, repair_and_drain
 from cli.deployment import Deployment, for_each
-from cli.output import Json, Line, Report, section
+from cli.output import CommandResult, Json, Line, section
 from repair.guards import breaker
 from shared.model.cluster_rows import SNAPSHOT, WHOLE_CLUSTER, Snapshot
 from shared.model.ids import ClusterId
@@ -34,20 +34,24 @@ class _Stored:
     requests: list[Request]
 
 
-def status(deployment: Deployment, cluster: str | None) -> Report:
+def status(deployment: Deployment, cluster: str | None) -> CommandResult:
     deployment.try_deployed_policy()
     stored = for_each(deployment.clusters(cluster), lambda each: _read(deployment, each))
     keys = {None, *(each.cluster.key for each in stored)}
-    paused = [pause for pause in pauses.active(deployment) if pause.cluster in keys]
+    paused = [pause for pause in pause_and_resume.active(deployment) if pause.cluster in keys]
     now = deployment.services.now()
     data = {
         "clusters": [_cluster(deployment, each, now) for each in stored],
-        "incidents": [incidents.as_json(deployment, i) for each in stored for i in each.incidents],
+        "incidents": [
+            incident_lookup.as_json(deployment, i) for each in stored for i in each.incidents
+        ],
         "holds": [node for each in stored for node in _nodes(deployment, each, "hold")],
         "waiting": [node for each in stored for node in _nodes(deployment, each, "wait", "repair")],
         "handovers": [_handover(each, h) for each in stored for h in each.handovers],
-        "requests": [requests.as_json(r, each.cluster) for each in stored for r in each.requests],
-        "pauses": [pauses.as_json(deployment, pause) for pause in paused],
+        "requests": [
+            repair_and_drain.as_json(r, each.cluster) for each in stored for r in each.requests
+        ],
+        "pauses": [pause_and_resume.as_json(deployment, pause) for pause in paused],
     }
     observed = [node for node in data["waiting"] if node["observed"]]
     waiting = [node for node in data["waiting"] if not node["observed"]]
@@ -59,9 +63,11 @@ def status(deployment: Deployment, cluster: str | None) -> Report:
         *section("Not started yet", _entries(waiting, _NODE)),
         *section("Only observed: nodemend will not act", _entries(observed, _NODE)),
         *section("With a person", _handover_lines(data["handovers"], deployment.options)),
-        *section("Paused", (Line(pauses.describe(deployment, pause), 2) for pause in paused)),
+        *section(
+            "Paused", (Line(pause_and_resume.describe(deployment, pause), 2) for pause in paused)
+        ),
     ]
-    return Report(data, lines + (details or [Line("No open incident, hold or pause.")]))
+    return CommandResult(data, lines + (details or [Line("No open incident, hold or pause.")]))
 
 
 def is_late(deployment: Deployment, cluster: ClusterId, snapshot: Snapshot, now: datetime) -> bool:
@@ -156,15 +162,15 @@ def _cluster_lines(cluster: Json, now: datetime) -> Iterator[Line]:
             f"Last scan {moment(at)}, {span(abs(now - at))} ago."
         )
     yield Line(heading, bold=True)
-    trouble = {
+    problems = {
         "never_scanned": "It has never been scanned. Run `nodemend doctor`.",
         "unreadable": "The row of its last scan cannot be read. Run `nodemend doctor`.",
         "late": "Scans have stopped, so what follows may be old. Run `nodemend doctor`.",
         "failing": f"Scans are failing: {cluster['error']}",
         "stopped": "The cluster is stopped.",
     }
-    if cluster["state"] in trouble:
-        yield Line(trouble[cluster["state"]], 2, "red")
+    if cluster["state"] in problems:
+        yield Line(problems[cluster["state"]], 2, "red")
     for found in cluster["open_breakers"]:
         yield Line(f"Breaker open: {found['message']}", 2, "red")
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from cli.demo.cast import DATABASE
-from cli.demo.seen import Call, Card, Frame, Node, Pod, Run, Write
+from cli.demo.seen import Call, Card, Frame, PodRun, SeenNode, SeenPod, Write
 from sandbox import Client
 from sandbox.folder import Json
 from sandbox.kube.conditions import shows_ready
@@ -77,9 +77,9 @@ class Observer:
             cards=tuple(map(_card, self._box.cards())),
         )
 
-    def database_runs(self) -> list[Run]:
+    def database_runs(self) -> list[PodRun]:
         runs = (run for run in self._box.pod_runs() if run["name"] == f"{DATABASE}-0")
-        return [Run(run["node"], tuple(run["disks"])) for run in runs]
+        return [PodRun(run["node"], tuple(run["disks"])) for run in runs]
 
     def ran_twice(self) -> list[str]:
         return [second["name"] for _, second in self._box.ran_twice()]
@@ -93,7 +93,7 @@ class Observer:
 
     def writes(self, frames: Iterable[Frame]) -> list[Write]:
         # The first place wins: a StatefulSet's pod takes its name along to the next node.
-        pods: dict[str, Pod] = {}
+        pods: dict[str, SeenPod] = {}
         for frame in frames:
             pods = {pod.name: pod for pod in frame.pods if pod.node} | pods
         return [_write(event, pods) for event in self._box.audit()]
@@ -108,8 +108,8 @@ def _is_daemon(pod: Json) -> bool:
     return any(owner["kind"] == "DaemonSet" for owner in pod["metadata"].get("ownerReferences", ()))
 
 
-def _node(node: Json) -> Node:
-    return Node(
+def _node(node: Json) -> SeenNode:
+    return SeenNode(
         ready=shows_ready(node),
         boot_id=node["status"]["nodeInfo"]["bootID"],
         cordoned=node["spec"].get("unschedulable", False),
@@ -118,9 +118,9 @@ def _node(node: Json) -> Node:
     )
 
 
-def _pod(pod: Json) -> Pod:
+def _pod(pod: Json) -> SeenPod:
     metadata = pod["metadata"]
-    return Pod(
+    return SeenPod(
         name=metadata["name"],
         uid=metadata["uid"],
         node=pod["spec"].get("nodeName", ""),
@@ -129,7 +129,7 @@ def _pod(pod: Json) -> Pod:
     )
 
 
-def _write(event: Json, pods: dict[str, Pod]) -> Write:
+def _write(event: Json, pods: dict[str, SeenPod]) -> Write:
     target, status = event["objectRef"], event["responseStatus"]["code"]
     resource = "/".join(filter(None, (target["resource"], target.get("subresource"))))
     what, name = f"{event['verb']} {resource}", target.get("name", "")

@@ -10,7 +10,7 @@ from shared.model.scheduled_events import VmEvent
 
 
 @dataclass(frozen=True, kw_only=True)
-class Node:
+class SeenNode:
     ready: bool
     boot_id: str
     cordoned: bool = False
@@ -19,7 +19,7 @@ class Node:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pod:
+class SeenPod:
     name: str
     uid: str
     node: str
@@ -40,9 +40,9 @@ class Frame:
 
     #: After the cluster was read, so whatever the frame shows there had happened by then.
     time: datetime
-    nodes: dict[str, Node]
+    nodes: dict[str, SeenNode]
     #: Without those of DaemonSets, which no drain moves.
-    pods: tuple[Pod, ...] = ()
+    pods: tuple[SeenPod, ...] = ()
     repairs: tuple[Repair, ...] = ()
     drains: tuple[Drain, ...] = ()
     failovers: tuple[Failover, ...] = ()
@@ -52,7 +52,7 @@ class Frame:
     scan: Snapshot | None = None
     cards: tuple[Card, ...] = ()
 
-    def pods_on(self, node: str) -> list[Pod]:
+    def pods_on(self, node: str) -> list[SeenPod]:
         return [pod for pod in self.pods if pod.node == node]
 
     def serving(self, app: str) -> list[str]:
@@ -94,7 +94,7 @@ class Write:
 
 
 @dataclass(frozen=True)
-class Run:
+class PodRun:
     """A time in which a pod really ran, whatever the API server said."""
 
     node: str
@@ -112,7 +112,7 @@ class Record:
     not_before: dict[str, datetime] = field(default_factory=dict)
     #: By workload, how many pods were serving during the scheduled events, after each change.
     serving: dict[str, list[int]] = field(default_factory=dict)
-    database_runs: list[Run] = field(default_factory=list)
+    database_runs: list[PodRun] = field(default_factory=list)
     #: The pods that ran beside a namesake, or had a disk that another VM was using.
     ran_twice: list[str] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from cli.demo import checks
+from cli.demo import claims
 from cli.demo.seen import Frame
 from repair.guards import breaker
 from repair.health import diagnosis
@@ -33,7 +33,7 @@ _ROUTINE = ("RestartEnded", "ReimageEnded", "RedeployEnded", "FailoverEnded")
 
 
 @dataclass(frozen=True)
-class Line:
+class StoryLine:
     time: datetime
     #: A node's name, a pool's, or "Teams".
     who: str
@@ -83,7 +83,7 @@ def _drain_state(frame: Frame, drain: Drain) -> tuple[str, Tone]:
     return f"{'empty' if drain.outcome else 'drain'}, {drain.event_type} {when}", "busy"
 
 
-def lines(frame: Frame) -> Iterator[tuple[object, Line]]:
+def lines(frame: Frame) -> Iterator[tuple[object, StoryLine]]:
     """Each with a key, which is the same in every frame that has the line."""
     for incident in (*frame.repairs, *frame.drains, *frame.failovers):
         yield from _steps(incident)
@@ -94,25 +94,25 @@ def lines(frame: Frame) -> Iterator[tuple[object, Line]]:
             vm = history.vm_status.vm if history.vm_status else None
             cause = diagnosis.describe(history.fault, history.diagnosis, vm)
             why = history.verdict.message.removeprefix(cause).strip()
-            yield (name, hold), Line(frame.time, name, f"Left alone. {why}", "held")
+            yield (name, hold), StoryLine(frame.time, name, f"Left alone. {why}", "held")
     for name, events in frame.events.items():
         if any(event.type == "Freeze" for event in events) and not frame.drain(name):
-            yield (name, "Freeze"), Line(frame.time, name, "A Freeze needs no drain.", "good")
+            yield (name, "Freeze"), StoryLine(frame.time, name, "A Freeze needs no drain.", "good")
     for pool, found in frame.scan.breakers.items() if frame.scan else ():
         if found.opened and pool != WHOLE_CLUSTER:
             text = f"Breaker open: {breaker.describe(pool, found)}."
-            yield (pool, found.opened), Line(found.opened, pool, text, "held")
+            yield (pool, found.opened), StoryLine(found.opened, pool, text, "held")
     for card in frame.cards:
-        if card in checks.breaker_cards(frame) or TITLES["RepairHandedOver"] in card.title:
-            yield card, Line(frame.time, "Teams", f"Alert sent. {card.title}")
+        if card in claims.breaker_cards(frame) or TITLES["RepairHandedOver"] in card.title:
+            yield card, StoryLine(frame.time, "Teams", f"Alert sent. {card.title}")
 
 
-def _steps(incident: Incident) -> Iterator[tuple[object, Line]]:
-    told: set[str] = set()
+def _steps(incident: Incident) -> Iterator[tuple[object, StoryLine]]:
+    shown: set[str] = set()
     for entry in incident.timeline:
-        repeated = entry.reason in ("EvidenceSaved", "PodsBlocked") and entry.reason in told
-        told.add(entry.reason)
+        repeated = entry.reason in ("EvidenceSaved", "PodsBlocked") and entry.reason in shown
+        shown.add(entry.reason)
         if not (repeated or entry.reason in _ROUTINE):
             text = entry.message.removeprefix(incident.cause).strip() or entry.message
             tone = _TONES.get(entry.reason, "plain")
-            yield (incident.id, entry), Line(entry.time, incident.node, text, tone)
+            yield (incident.id, entry), StoryLine(entry.time, incident.node, text, tone)

@@ -18,9 +18,9 @@ from rich.text import Text
 
 from cli.demo import story
 from cli.demo.cast import short
-from cli.demo.checks import Result
+from cli.demo.claims import Result
 from cli.demo.seen import Frame
-from cli.demo.story import Line, Tone
+from cli.demo.story import StoryLine, Tone
 from shared.model.text import plain
 
 _STYLES: dict[Tone, str] = {
@@ -41,28 +41,28 @@ class View:
     def __init__(self, console: Console) -> None:
         self._console = console
         self._began = datetime.now(UTC)
-        self._told: set[object] = set()
+        self._shown: set[object] = set()
 
     def act(self, title: str) -> None:
         self._console.print(Text(f"\n{title}", "bold"), soft_wrap=True)
 
     def staged(self, who: str, text: str) -> None:
-        self._add(Line(datetime.now(UTC), who, text, "staged"))
+        self._add(StoryLine(datetime.now(UTC), who, text, "staged"))
 
     def show(self, frame: Frame) -> None:
         for key, line in sorted(story.lines(frame), key=lambda item: item[1].time):
-            if key not in self._told:
-                self._told.add(key)
+            if key not in self._shown:
+                self._shown.add(key)
                 self._add(line)
 
-    def _add(self, line: Line) -> None:
+    def _add(self, line: StoryLine) -> None:
         self._console.print(self._margin(line) + _words(line), soft_wrap=True)
 
     def _clock(self, time: datetime) -> str:
         minutes, seconds = divmod(max(0, int((time - self._began).total_seconds())), 60)
         return f"{minutes}:{seconds:02}"
 
-    def _margin(self, line: Line) -> Text:
+    def _margin(self, line: StoryLine) -> Text:
         who = plain(short(line.who), 8)
         return Text.assemble((self._clock(line.time), "dim"), " ", (f"{who:<9}", "bold"))
 
@@ -75,7 +75,7 @@ class Screen(View):
         self._title = ""
         self._names: list[str] = []
         self._frame: Frame | None = None
-        self._lines: list[Line] = []
+        self._lines: list[StoryLine] = []
 
     def act(self, title: str) -> None:
         self._title = title
@@ -85,7 +85,7 @@ class Screen(View):
         self._frame = frame
         super().show(frame)
 
-    def _add(self, line: Line) -> None:
+    def _add(self, line: StoryLine) -> None:
         # A new list, since Live draws from a thread of its own.
         self._lines = sorted([*self._lines, line], key=lambda line: line.time)
 
@@ -147,7 +147,7 @@ def report(console: Console, results: Sequence[Result]) -> None:
             console.print(Padding.indent(Text(plain(problem), "red"), 8))
 
 
-def _words(line: Line) -> Text:
+def _words(line: StoryLine) -> Text:
     return Text.assemble((plain(line.text), _STYLES[line.tone]))
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import quote
 
 from cli.errors import Unusable
-from cli.finding.place import Place
+from cli.finding.hints import DeploymentHints
 from cli.finding.programs import OR_A_SANDBOX
 from cli.output import warn
 from shared.adapters.permissions import Arm, Resource
@@ -44,41 +44,43 @@ class Group:
         return "--subscription", self.subscription, "--resource-group", self.name
 
 
-def find(arm: Arm, place: Place, operator: str) -> tuple[Group, dict[str, str]]:
+def find(arm: Arm, hints: DeploymentHints, operator: str) -> tuple[Group, dict[str, str]]:
     """The one deployment that fits, with its values under the names that azd gives them."""
-    subscriptions = _subscriptions(arm, place, operator)
-    groups = _groups(arm, subscriptions, place, operator)
+    subscriptions = _subscriptions(arm, hints, operator)
+    groups = _groups(arm, subscriptions, hints, operator)
     if not groups:
-        raise Unusable(_none(subscriptions, place, operator))
-    group = groups[0] if len(groups) == 1 else _one_of(arm, groups, place.cluster)
+        raise Unusable(_none(subscriptions, hints, operator))
+    group = groups[0] if len(groups) == 1 else _one_of(arm, groups, hints.cluster)
     values = _values(arm, group, operator)
-    if place.group is None:
+    if hints.group is None:
         warn(f"Using {group}.")
     return group, values
 
 
-def _subscriptions(arm: Arm, place: Place, operator: str) -> list[Resource]:
+def _subscriptions(arm: Arm, hints: DeploymentHints, operator: str) -> list[Resource]:
     seen = list(arm.each("/subscriptions", _VERSION))
     if not seen:
         raise Unavailable(
             f"{operator} has no role in any subscription of this tenant. {_JOIN} "
             "For another tenant, run `az login --tenant TENANT`."
         )
-    if place.subscription is None:
+    if hints.subscription is None:
         return seen
-    wanted = place.subscription.strip().lower()
+    wanted = hints.subscription.strip().lower()
     found = [s for s in seen if wanted in (s["subscriptionId"].lower(), s["displayName"].lower())]
     if not found:
         names = listing(sorted(each["displayName"] for each in seen), 10)
-        raise Unusable(f"{operator} sees no subscription {place.subscription!r}, only {names}.")
+        raise Unusable(f"{operator} sees no subscription {hints.subscription!r}, only {names}.")
     return found
 
 
-def _groups(arm: Arm, among: Sequence[Resource], place: Place, operator: str) -> list[Group]:
+def _groups(
+    arm: Arm, among: Sequence[Resource], hints: DeploymentHints, operator: str
+) -> list[Group]:
     def within(subscription: Resource) -> list[Group]:
         id_, name = subscription["subscriptionId"], subscription["displayName"]
         listed = arm.each(f"/subscriptions/{id_}/resourcegroups", _RESOURCES_VERSION)
-        return [Group(id_, name, each["name"]) for each in listed if _fits(each, place.group)]
+        return [Group(id_, name, each["name"]) for each in listed if _fits(each, hints.group)]
 
     with Threads(16) as pool:
         searches = [(each["displayName"], pool.submit(within, each)) for each in among]
@@ -104,8 +106,8 @@ def _fits(group: Resource, wanted: str | None) -> bool:
     return name == f"{GROUP_PREFIX}{_at(group, 'tags', GROUP_TAG)}".lower()
 
 
-def _none(subscriptions: Sequence[Resource], place: Place, operator: str) -> str:
-    what = "nodemend deployment" if place.group is None else f"resource group {place.group!r}"
+def _none(subscriptions: Sequence[Resource], hints: DeploymentHints, operator: str) -> str:
+    what = "nodemend deployment" if hints.group is None else f"resource group {hints.group!r}"
     names = listing([each["displayName"] for each in subscriptions])
     return (
         f"{operator} sees no {what} in {counted(len(subscriptions), 'subscription')} ({names}). "

@@ -8,38 +8,46 @@ from typing import Annotated
 import typer
 
 from cli.errors import Unusable
-from cli.interface.options import Awaited, Cluster, Directory, Node, Output, Pool, connected
-from cli.output import Format, Line, Report, reporting_errors, show
+from cli.interface.options import (
+    ClusterOption,
+    Directory,
+    NodeOption,
+    NodeOrIncident,
+    Output,
+    PoolOption,
+    connected,
+)
+from cli.output import CommandResult, Format, Line, reporting_errors, show
 from shared.model.steps import Step
 
-Target = Annotated[str, typer.Argument(metavar="NODE", help="The node's name.")]
+NodeArgument = Annotated[str, typer.Argument(metavar="NODE", help="The node's name.")]
 Why = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the record.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 
 
 @reporting_errors()
 def repair(
-    node: Target,
+    node: NodeArgument,
     reason: Why,
     step: Annotated[
         Step | None, typer.Option(help="Start at this step of the pool's ladder.")
     ] = None,
     yes: Yes = False,
-    cluster: Cluster = None,
+    cluster: ClusterOption = None,
     directory: Directory = None,
     output: Output = "text",
 ) -> None:
     """Repair a node now, even a healthy one. Shows what will happen, and asks."""
-    from cli.commands import requests
+    from cli.commands import repair_and_drain
 
     with connected(directory) as deployment:
-        request = requests.new_request(deployment, "repair", node, reason, step=step)
-        show(requests.ask(deployment, request, cluster, _asking(output, yes=yes)), output)
+        request = repair_and_drain.new_request(deployment, "repair", node, reason, step=step)
+        show(repair_and_drain.ask(deployment, request, cluster, _asking(output, yes=yes)), output)
 
 
 @reporting_errors()
 def drain(
-    node: Target,
+    node: NodeArgument,
     reason: Why,
     length: Annotated[
         str, typer.Option("--for", metavar="DURATION", help="How long it stays closed.")
@@ -52,32 +60,32 @@ def drain(
         ),
     ] = False,
     yes: Yes = False,
-    cluster: Cluster = None,
+    cluster: ClusterOption = None,
     directory: Directory = None,
     output: Output = "text",
 ) -> None:
     """Drain a node, and keep it closed for a while. Shows what will happen, and asks."""
     from cli.arguments import duration_of
-    from cli.commands import requests
+    from cli.commands import repair_and_drain
 
-    closed_for = duration_of("--for", length)
+    cordoned_for = duration_of("--for", length)
     with connected(directory) as deployment:
-        request = requests.new_request(
+        request = repair_and_drain.new_request(
             deployment,
             "drain",
             node,
             reason,
-            length=closed_for,
+            length=cordoned_for,
             delete_emptydir_data=delete_emptydir_data,
         )
-        show(requests.ask(deployment, request, cluster, _asking(output, yes=yes)), output)
+        show(repair_and_drain.ask(deployment, request, cluster, _asking(output, yes=yes)), output)
 
 
 @reporting_errors()
 def cancel(
-    target: Awaited,
+    target: NodeOrIncident,
     reason: Why = "",
-    cluster: Cluster = None,
+    cluster: ClusterOption = None,
     directory: Directory = None,
     output: Output = "text",
 ) -> None:
@@ -91,10 +99,10 @@ def cancel(
 def _asking(output: Format, *, yes: bool) -> Callable[[list[Line]], bool]:
     def agrees(plan: list[Line]) -> bool:
         if output == "text":
-            show(Report({}, plan), output)
+            show(CommandResult({}, plan), output)
         elif not yes:  # stdout is for the one object
             with redirect_stdout(sys.stderr):
-                show(Report({}, plan), "text")
+                show(CommandResult({}, plan), "text")
         if yes:
             return True
         typer.echo("Go ahead? [y/N] ", nl=False, err=True)
@@ -110,9 +118,9 @@ def _asking(output: Format, *, yes: bool) -> Callable[[list[Line]], bool]:
 @reporting_errors()
 def pause(
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for whoever finds the pause.")],
-    cluster: Cluster = None,
-    pool: Pool = None,
-    node: Node = None,
+    cluster: ClusterOption = None,
+    pool: PoolOption = None,
+    node: NodeOption = None,
     length: Annotated[
         str | None, typer.Option("--for", metavar="DURATION", help="How long.", show_default="4h")
     ] = None,
@@ -124,33 +132,36 @@ def pause(
     output: Output = "text",
 ) -> None:
     """Stop repairs for a while: on a node, a pool, a cluster or, with none named, everywhere."""
-    from cli.commands import pauses
+    from cli.commands import pause_and_resume
 
-    end = pauses.expiry(length, until)
+    end = pause_and_resume.expiry(length, until)
     with connected(directory) as deployment:
-        scope = pauses.Scope.given(deployment, cluster, pool, node)
-        show(pauses.pause(deployment, scope, reason, end, drains=drains), output)
+        scope = pause_and_resume.Scope.given(deployment, cluster, pool, node)
+        show(pause_and_resume.pause(deployment, scope, reason, end, drains=drains), output)
 
 
 @reporting_errors()
 def resume(
-    cluster: Cluster = None,
-    pool: Pool = None,
-    node: Node = None,
+    cluster: ClusterOption = None,
+    pool: PoolOption = None,
+    node: NodeOption = None,
     directory: Directory = None,
     output: Output = "text",
 ) -> None:
     """End a pause. With --node, also take back a node after a hand-over or a `cancel`."""
-    from cli.commands import pauses
+    from cli.commands import pause_and_resume
 
     with connected(directory) as deployment:
-        scope = pauses.Scope.given(deployment, cluster, pool, node)
-        show(pauses.resume(deployment, scope), output)
+        scope = pause_and_resume.Scope.given(deployment, cluster, pool, node)
+        show(pause_and_resume.resume(deployment, scope), output)
 
 
 @reporting_errors()
 def approve(
-    target: Awaited, cluster: Cluster = None, directory: Directory = None, output: Output = "text"
+    target: NodeOrIncident,
+    cluster: ClusterOption = None,
+    directory: Directory = None,
+    output: Output = "text",
 ) -> None:
     """Allow the one step that a repair is waiting for."""
     from cli.commands.approvals import answer
@@ -161,7 +172,10 @@ def approve(
 
 @reporting_errors()
 def deny(
-    target: Awaited, cluster: Cluster = None, directory: Directory = None, output: Output = "text"
+    target: NodeOrIncident,
+    cluster: ClusterOption = None,
+    directory: Directory = None,
+    output: Output = "text",
 ) -> None:
     """Refuse the step that a repair is waiting for, and hand the node to a person."""
     from cli.commands.approvals import answer

@@ -4,12 +4,14 @@ from typing import Annotated
 
 import typer
 
-from cli.interface.options import MEANT, Cluster, Directory, Output, connected
+from cli.interface.options import NODE_OR_INCIDENT_HELP, ClusterOption, Directory, Output, connected
 from cli.output import reporting_errors, show
 
 
 @reporting_errors()
-def status(cluster: Cluster = None, directory: Directory = None, output: Output = "text") -> None:
+def status(
+    cluster: ClusterOption = None, directory: Directory = None, output: Output = "text"
+) -> None:
     """Show each cluster's last scan, and the open incidents, holds and pauses."""
     from cli.commands.status import status
 
@@ -19,16 +21,16 @@ def status(cluster: Cluster = None, directory: Directory = None, output: Output 
 
 @reporting_errors()
 def evidence(
-    incident: Annotated[str, typer.Argument(metavar="INCIDENT", help=MEANT)],
+    incident: Annotated[str, typer.Argument(metavar="INCIDENT", help=NODE_OR_INCIDENT_HELP)],
     full: Annotated[
         bool, typer.Option("--full", help="Every line, from before each step.")
     ] = False,
-    cluster: Cluster = None,
+    cluster: ClusterOption = None,
     directory: Directory = None,
     output: Output = "text",
 ) -> None:
     """Show why a node broke, from what was saved before it was repaired."""
-    from cli.commands.evidence import evidence
+    from cli.commands.show_evidence import evidence
 
     with connected(directory) as deployment:
         show(evidence(deployment, incident, cluster, full=full), output)

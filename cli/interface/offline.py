@@ -41,7 +41,7 @@ def explain(
     output: Output = "text",
 ) -> None:
     """Say what nodemend would do about each node, and why. Changes nothing."""
-    if not (live or directory or options.place().named):
+    if not (live or directory or options.hints().named):
         from cli.commands.explain import explain
 
         return show(explain(file, at, policy, cluster), output)
@@ -50,9 +50,9 @@ def explain(
     from cli.arguments import policy_of
     from cli.commands import explain_live
 
-    chosen = policy_of(policy) if policy else None
+    given_policy = policy_of(policy) if policy else None
     with connected(directory) as deployment:
-        return show(explain_live.explain(deployment, cluster, chosen), output)
+        return show(explain_live.explain(deployment, cluster, given_policy), output)
 
 
 @reporting_errors()

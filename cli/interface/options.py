@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from cli.errors import Unusable
-from cli.finding.place import Place
+from cli.finding.hints import DeploymentHints
 from cli.output import Format
 
 if TYPE_CHECKING:
@@ -22,44 +22,50 @@ Directory = Annotated[
     Path | None,
     typer.Option("--dir", metavar="DIR", help="A sandbox, in place of a deployment."),
 ]
-Cluster = Annotated[
+ClusterOption = Annotated[
     str | None, typer.Option("--cluster", metavar="NAME", help="One cluster, by name or ARM id.")
 ]
-Pool = Annotated[str | None, typer.Option("--pool", metavar="NAME", help="One node pool.")]
-Node = Annotated[str | None, typer.Option("--node", metavar="NAME", help="One node.")]
-MEANT = "A node's name, an incident's id, or a unique start of one."
-Awaited = Annotated[str, typer.Argument(metavar="NODE|INCIDENT", help=MEANT)]
+PoolOption = Annotated[str | None, typer.Option("--pool", metavar="NAME", help="One node pool.")]
+NodeOption = Annotated[str | None, typer.Option("--node", metavar="NAME", help="One node.")]
+NODE_OR_INCIDENT_HELP = "A node's name, an incident's id, or a unique start of one."
+NodeOrIncident = Annotated[str, typer.Argument(metavar="NODE|INCIDENT", help=NODE_OR_INCIDENT_HELP)]
 Subscription = Annotated[
     str | None,
     typer.Option(
         "--subscription", metavar="NAME", help="The deployment's subscription, or its id."
     ),
 ]
-Group = Annotated[
+GroupOption = Annotated[
     str | None,
     typer.Option("--resource-group", "-g", metavar="NAME", help="The deployment's resource group."),
 ]
 
-_place: ContextVar[Place] = ContextVar("place")
+_hints: ContextVar[DeploymentHints] = ContextVar("place")
 
 
 def live(command: Callable[..., None]) -> Callable[..., None]:
     """Adds --subscription and --resource-group to a command, for `connected` to go by."""
 
     def run(
-        *, root: typer.Context, subscription: Subscription = None, group: Group = None, **own: Any
+        *,
+        root: typer.Context,
+        subscription: Subscription = None,
+        group: GroupOption = None,
+        **own: Any,
     ) -> None:
-        before = root.find_object(Place) or Place()  # as typed before the command's name
-        place = Place(
+        before = (
+            root.find_object(DeploymentHints) or DeploymentHints()
+        )  # as typed before the command's name
+        hints = DeploymentHints(
             before.subscription if subscription is None else subscription,
             before.group if group is None else group,
             own.get("cluster"),
         )
-        token = _place.set(place)
+        token = _hints.set(hints)
         try:
             command(**own)
         finally:
-            _place.reset(token)
+            _hints.reset(token)
 
     # Typer reads a command's options from its signature and its annotations.
     *added, _ = inspect.signature(run).parameters.values()
@@ -70,8 +76,8 @@ def live(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def place() -> Place:
-    return _place.get(Place())
+def hints() -> DeploymentHints:
+    return _hints.get(DeploymentHints())
 
 
 @contextmanager
@@ -79,8 +85,8 @@ def connected(directory: Path | None) -> Iterator["Deployment"]:
     from cli.deployment import connect
     from cli.unreadable import warning_of_rows
 
-    if directory and place().named:
+    if directory and hints().named:
         raise Unusable("--dir names a sandbox, so it takes no --subscription or --resource-group.")
-    deployment = connect(directory or place())
+    deployment = connect(directory or hints())
     with warning_of_rows(deployment.services):
         yield deployment

@@ -4,13 +4,15 @@ from typing import Annotated, Literal
 
 import typer
 
-from cli.interface.options import MEANT, Cluster, Directory, Output, connected
+from cli.interface.options import NODE_OR_INCIDENT_HELP, ClusterOption, Directory, Output, connected
 from cli.output import reporting_errors, show
 
 
 @reporting_errors()
 def history(
-    node: Annotated[str | None, typer.Argument(metavar="[NODE]", help=MEANT)] = None,
+    node: Annotated[
+        str | None, typer.Argument(metavar="[NODE]", help=NODE_OR_INCIDENT_HELP)
+    ] = None,
     since: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Only the last 7d, 12h and so on.")
     ] = None,
@@ -20,7 +22,7 @@ def history(
             min=0, metavar="N", help="Timelines to show. With --since or 0, the summary counts all."
         ),
     ] = 20,
-    cluster: Cluster = None,
+    cluster: ClusterOption = None,
     directory: Directory = None,
     output: Output = "text",
 ) -> None:
@@ -40,7 +42,7 @@ def report(
     month: Annotated[
         str | None, typer.Option(metavar="YYYY-MM", help="One calendar month, in UTC.")
     ] = None,
-    cluster: Cluster = None,
+    cluster: ClusterOption = None,
     directory: Directory = None,
     output: Annotated[
         Literal["text", "json", "csv", "html"],

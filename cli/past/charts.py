@@ -10,7 +10,7 @@ from pygal.style import Style
 
 from cli.output import Json
 from cli.past import sections
-from cli.past.outages import ENDINGS
+from cli.past.outage_output import ENDINGS
 from cli.past.period import Period
 from shared.model.text import plain
 

@@ -7,9 +7,9 @@ from statistics import median
 from typing import get_args
 
 from cli.output import Json
-from cli.past.outages import ENDINGS
+from cli.past.outage_output import ENDINGS
 from cli.past.period import Period
-from cli.past.rows import Down, Past
+from cli.past.rows import ClusterOutage, Past
 from shared.model.ids import ClusterId
 from shared.model.incidents import Incident, Repair
 from shared.model.outages import Downtime
@@ -24,7 +24,7 @@ STILL_DOWN = "still_down"
 type Gap = tuple[datetime, datetime]
 
 
-def unplanned(past: Past, period: Period) -> list[Down]:
+def unplanned(past: Past, period: Period) -> list[ClusterOutage]:
     return [
         down
         for down in past.outages
@@ -125,7 +125,7 @@ def merged(gaps: Iterable[Gap]) -> list[Gap]:
 
 
 def worst(past: Past, period: Period, before: Period) -> Json:
-    def by(key: Callable[[Down], tuple[ClusterId | None, str]]) -> list[Json]:
+    def by(key: Callable[[ClusterOutage], tuple[ClusterId | None, str]]) -> list[Json]:
         seconds, earlier = (_seconds_by(key, past, each) for each in (period, before))
         counts = Counter(map(key, unplanned(past, period)))
         return [
@@ -146,7 +146,7 @@ def worst(past: Past, period: Period, before: Period) -> Json:
     }
 
 
-def _seconds_by[K](key: Callable[[Down], K], past: Past, period: Period) -> dict[K, float]:
+def _seconds_by[K](key: Callable[[ClusterOutage], K], past: Past, period: Period) -> dict[K, float]:
     seconds: dict[K, float] = defaultdict(float)
     for down in unplanned(past, period):
         seconds[key(down)] += period.seconds_of(down.outage.began, down.outage.ended)

@@ -5,7 +5,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from cli.output import Json
 from cli.past import charts, sections
 from cli.past.figures import STILL_DOWN
-from cli.past.outages import ENDINGS
+from cli.past.outage_output import ENDINGS
 from shared.model.text import plain
 
 MOST_OUTAGES = 200

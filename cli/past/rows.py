@@ -19,7 +19,7 @@ from shared.table.transaction import PAGE, Transaction
 
 
 @dataclass(frozen=True, slots=True)
-class Down:
+class ClusterOutage:
     """An outage, in its cluster."""
 
     cluster: ClusterId
@@ -32,7 +32,7 @@ class Down:
 class Past:
     #: Both the newest first.
     incidents: list[Incident]
-    outages: list[Down]
+    outages: list[ClusterOutage]
 
 
 def during(deployment: Deployment, cluster: str | None, period: Period) -> Past:
@@ -93,7 +93,9 @@ def _read(
         outages += [each for kind in (OUTAGES, LONG_OUTAGES) for each in closed(tx, kind)]
         return Past(
             list({each.id: each for each in incidents}.values()),
-            list({(each.node, each.began): Down(cluster, each) for each in outages}.values()),
+            list(
+                {(each.node, each.began): ClusterOutage(cluster, each) for each in outages}.values()
+            ),
         )
 
     found = for_each(deployment.clusters(wanted), of)
@@ -103,5 +105,5 @@ def _read(
     )
 
 
-def newest_first(outages: Iterable[Down]) -> list[Down]:
+def newest_first(outages: Iterable[ClusterOutage]) -> list[ClusterOutage]:
     return sorted(outages, key=lambda down: (down.outage.began, down.outage.node), reverse=True)

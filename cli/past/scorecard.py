@@ -4,9 +4,9 @@ from collections import Counter
 
 from cli.output import Json
 from cli.past import figures
-from cli.past.outages import ENDINGS, of_repairs
+from cli.past.outage_output import ENDINGS, of_repairs
 from cli.past.period import Period
-from cli.past.rows import Down, Past
+from cli.past.rows import ClusterOutage, Past
 from shared.model.incidents import Drain, Incident
 from shared.model.reasons import Outcome
 from shared.policy.schema import Policy
@@ -45,7 +45,7 @@ def scorecard(past: Past, period: Period, policy: Policy, *, observing: bool) ->
     }
 
 
-def _estimate(due: list[Down], period: Period, policy: Policy) -> Json:
+def _estimate(due: list[ClusterOutage], period: Period, policy: Policy) -> Json:
     """As if each repair's first step had cured its node, in the time that it is given to."""
     nodes, workloads, needless = 0.0, [], 0
     for down in due:
@@ -65,7 +65,7 @@ def _estimate(due: list[Down], period: Period, policy: Policy) -> Json:
     }
 
 
-def _workloads_saved(outages: list[tuple[Down, Period]]) -> float:
+def _workloads_saved(outages: list[tuple[ClusterOutage, Period]]) -> float:
     """A workload that was down for the loss of several nodes counts once."""
     gaps: dict[tuple[object, str], list[figures.Gap]] = {}
     for down, after in outages:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from cli.output import Json
 from cli.past.figures import STILL_DOWN
-from cli.past.outages import ENDINGS, cause_in_words
+from cli.past.outage_output import ENDINGS, cause_in_words
 from shared.model.text import counted, listing
 
 NOTHING = "-"

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache, reduce
 from operator import or_
 
-from cli.risk.cluster import Cluster, Needs
+from cli.risk.cluster_model import ClusterModel, Needs
 from cli.risk.labels import PodsByLabel
-from cli.risk.manifests import PORT, PodTerm
 from cli.risk.node_sets import Bits, NodeSets, Ranking
+from cli.risk.scheduling_specs import PORT, PodTerm
 from cli.risk.words import Cause, no_place
 from shared.adapters.kube.resource_manifests import ONE, Amounts
 from shared.model.models import Node, Pod
@@ -18,7 +18,7 @@ from shared.workloads.selectors import Selector
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class Placement:
     """Why a pod cannot start elsewhere, if it cannot."""
 
     #: Once the pod is gone.
@@ -27,7 +27,7 @@ class Place:
     beside: Cause | None = None
 
 
-_ANYWHERE = Place()
+_ANYWHERE = Placement()
 
 
 @dataclass(slots=True)
@@ -39,11 +39,11 @@ class _Moved:
 
 
 class Scheduler:
-    def __init__(self, cluster: Cluster, by_label: PodsByLabel) -> None:
+    def __init__(self, cluster: ClusterModel, by_label: PodsByLabel) -> None:
         self._cluster, self._by_label = cluster, by_label
         self._sets = sets = NodeSets([*cluster.nodes.values()])
-        sound = (node for node in cluster.nodes.values() if is_sound(node))
-        self._sound = reduce(or_, (sets.bit[node.name] for node in sound), 0)
+        usable = (node for node in cluster.nodes.values() if is_usable(node))
+        self._usable = reduce(or_, (sets.bit[node.name] for node in usable), 0)
         #: By node, then by priority, what its pods request.
         self._used: dict[str, dict[int, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
         for pod in cluster.pods.values():
@@ -52,7 +52,7 @@ class Scheduler:
         self._allowed, self._avoided = cache(self._allowed_for), cache(self._avoided_by)
         self._ranking = lru_cache(32)(self._ranking_of)
 
-    def places(self, node: Node, pods: Sequence[Pod]) -> dict[str, Place]:
+    def places(self, node: Node, pods: Sequence[Pod]) -> dict[str, Placement]:
         """By UID. They take room from each other, so those with the least choice go first."""
         choices = {pod.uid: self._choices(pod, node) for pod in pods}
 
@@ -67,14 +67,14 @@ class Scheduler:
             bits, cause = choices[pod.uid]
             if cause is None and (cause := self._move(pod, node, bits, moved)) is None:
                 beside = bits & ~self._taken_domains(pod, node, leaving=False)
-                places[pod.uid] = _ANYWHERE if beside else Place(beside=no_place("itself"))
+                places[pod.uid] = _ANYWHERE if beside else Placement(beside=no_place("itself"))
             else:
-                places[pod.uid] = Place(cause, cause)
+                places[pod.uid] = Placement(cause, cause)
         return places
 
     def _choices(self, pod: Pod, node: Node) -> tuple[Bits, Cause | None]:
         """With the rule that leaves it none."""
-        left = self._sound & ~self._sets.bit.get(node.name, 0)
+        left = self._usable & ~self._sets.bit.get(node.name, 0)
         if not left:
             return 0, no_place("nodes")
         for rule, detail, bits in self._rules(pod, node):
@@ -169,7 +169,7 @@ class Scheduler:
         return self._sets.labelled(key, node.labels[key]) if node and key in node.labels else 0
 
 
-def is_sound(node: Node) -> bool:
+def is_usable(node: Node) -> bool:
     return node.ready and not node.unschedulable
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cli.risk.manifests import PORT
+from cli.risk.scheduling_specs import PORT
 from shared.model.text import counted, listing
 from shared.workloads.budgets import Budget
 
@@ -19,12 +19,12 @@ NO_CONTROLLER = Cause(
     "It has no controller, so nothing will start it again.", "Run it from a Deployment or a Job."
 )
 NOT_READY = Cause("It has no Ready pod now.")
-LONE = Cause("It has one replica.", "Run two replicas, on different nodes.")
+ONE_REPLICA = Cause("It has one replica.", "Run two replicas, on different nodes.")
 ONE_NODE = Cause(
     "All of its Ready pods are on one node.",
     "Spread them, with topologySpreadConstraints on kubernetes.io/hostname.",
 )
-NO_SOUND_COVER = Cause(
+NO_OTHER_READY_POD = Cause(
     "Its other pods are not Ready, or are on nodes that are cordoned or down.",
     "Get a second pod Ready on a sound node.",
 )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from shared.alerts.error_alerts import alert_on_error
-from shared.commands import doctor, take_requests
+from shared.commands import self_check, take_requests
 from shared.durable.runs import Engine
 from shared.services import Services
 from shared.threads import Threads
@@ -14,7 +14,7 @@ def answer(services: Services, client: Engine) -> None:
     with alert_on_error(services, None, "request"):
         take_requests.dispatch(services, client)
     with alert_on_error(services, None, "doctor"):
-        doctor.serve(services)
+        self_check.serve(services)
 
 
 @contextmanager

@@ -101,10 +101,12 @@ def _stage(
 ) -> None:
     tx.put(REQUESTS, before.id, after)
     if after and after.state == "dropped":
-        _tell(tx, cluster, after, services)
+        _alert_dropped(tx, cluster, after, services)
 
 
-def _tell(tx: Transaction, cluster: ClusterId, request: Request, services: Services) -> None:
+def _alert_dropped(
+    tx: Transaction, cluster: ClusterId, request: Request, services: Services
+) -> None:
     assert request.shown
     text = f"{request.asked.says(f'asked for a {request.action}')} {request.message}"
     telemetry.log("request_dropped", cluster, warning=True, node=request.node, message=text)

@@ -9,7 +9,7 @@ from cli.deployment import Deployment
 from sandbox import Pool
 from sandbox.arm.event_subscriptions import IDS
 from shared.adapters.permissions import allows
-from shared.commands import doctor as app_side
+from shared.commands import self_check as app_side
 from tests.world.terminal import Terminal
 from tests.world.world import World
 

@@ -9,7 +9,7 @@ from azure.core.credentials import AccessToken
 
 from cli import credentials, deployment
 from cli.finding import programs
-from cli.finding.place import Place
+from cli.finding.hints import DeploymentHints
 from cli.main import app
 from sandbox import Cluster
 from tests.cli.arm import Arm, refusal
@@ -78,7 +78,7 @@ def two(arm):
 def test_the_only_deployment_is_found_and_named(arm, signed_in, program, capsys):
     program("azd", "raise SystemExit('ERROR: no project exists')")
     id_ = arm.deploy("Production", "prod", settings(f"{SHOP},{BLOG}", "prod"))
-    found = deployment.connect(Place())
+    found = deployment.connect(DeploymentHints())
     assert [each.name for each in found.clusters()] == ["aks-shop", "aks-blog"]
     assert (found.app_id.split("/")[4], found.principal_id) == ("rg-nodemend-prod", "the-principal")
     assert found.options == ("--subscription", id_, "--resource-group", "rg-nodemend-prod")
@@ -160,7 +160,7 @@ def test_one_who_is_not_signed_in_is_told_to(arm, nodemend):
 
 def test_a_provision_that_failed_is_told_of(arm, signed_in, capsys):
     arm.deploy("Production", "prod", settings(SHOP, "prod"), state="Failed")
-    assert deployment.connect(Place()).clusters()[0].name == "aks-shop"
+    assert deployment.connect(DeploymentHints()).clusters()[0].name == "aks-shop"
     assert "is Failed" in capsys.readouterr().err
 
 
@@ -187,7 +187,7 @@ def test_az_alone_reaches_the_table_and_the_deployed_policy(box, arm, program, n
     program("az", CLOUD.format(url=arm.url) + token)
     (tmp_path / "ca.pem").write_text(arm.authority + Path(given["NODEMEND_CA_BUNDLE"]).read_text())
     arm.deploy("Production", "prod", settings(SHOP, given["NODEMEND_TABLES_ENDPOINT"]))
-    found = deployment.connect(Place("Production"))
+    found = deployment.connect(DeploymentHints("Production"))
 
     def has_the_sandboxs_policy():  # another test's may be stored until the app's next tick
         found.use_deployed_policy()

@@ -9,7 +9,7 @@ import pytest
 from cli import deployment
 from cli.commands import doctor, doctor_alerts, doctor_rows
 from shared.alerts import error_alerts
-from shared.commands import doctor as app_side
+from shared.commands import self_check as app_side
 from shared.model.errors import Refused
 from shared.model.ids import digest
 from shared.model.incidents import CLOSED_REPAIRS
@@ -138,7 +138,7 @@ def checks(world, run, monkeypatch):
     """`doctor`'s checks by name, with an app that answers at once."""
     monkeypatch.setattr(doctor.doctor_events, "check", lambda _: [])
     monkeypatch.setattr(doctor, "_ask", lambda *_: answer)
-    answer = app_side.Answer(checks=(), clusters=(str(CLUSTER),), channels=("default",))
+    answer = app_side.CheckAnswer(checks=(), clusters=(str(CLUSTER),), channels=("default",))
 
     def of(*options, exit_code=1):
         found = {}
@@ -186,7 +186,9 @@ def test_a_refused_test_card_is_not_said_to_have_arrived(world):
 def test_the_app_answers_doctor_past_bad_rows_and_a_bad_request(world, monkeypatch):
     monkeypatch.setattr(app_side, "_check_actions", lambda *_: app_side.Check("arm", "ok", ""))
     actions = {"cluster": (), "nodeResourceGroup": ()}
-    sound = app_side.Request(asked=world.now, actions=actions, rights=(), rights_to_delete_pods=())
+    sound = app_side.CheckRequest(
+        asked=world.now, actions=actions, rights=(), rights_to_delete_pods=()
+    )
     requests = {
         "1": replace(sound, asked=world.now.replace(tzinfo=None)),
         "2": replace(sound, actions={}),
@@ -195,13 +197,13 @@ def test_the_app_answers_doctor_past_bad_rows_and_a_bad_request(world, monkeypat
     }
     tx = Transaction(world.table, APP)
     for key, request in requests.items():
-        tx.put(app_side.REQUESTS, key, request)
+        tx.put(app_side.CHECK_REQUESTS, key, request)
     tx.commit()
     for row in ("deployed|", "links|0"):
         spoil(world, row, APP)
     world.host.restart()
     app_side.serve(world.host.services)
-    after = world.rows(app_side.REQUESTS, APP)
+    after = world.rows(app_side.CHECK_REQUESTS, APP)
     assert (list(after), after["4"].answer.checks[0].status) == (["1", "2", "4"], "ok")
     assert "KeyError" in after["2"].answer.checks[0].detail
     assert len(world.alerts(Finding.INTERNAL_ERROR)) == 2

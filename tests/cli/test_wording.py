@@ -6,7 +6,7 @@ import pytest
 from rich.text import Text
 
 from cli import deployment
-from shared.commands import doctor
+from shared.commands import self_check
 from tests.world.instances import Instance, Invocation
 from tests.world.world import World
 
@@ -31,9 +31,9 @@ def says(world, nodemend, monkeypatch):
         instance = Instance(world.host, world.clock, "command")
         found = deployment.Deployment(instance.services, "ada", "", "", (), options=("-g", "rg"))
         monkeypatch.setattr(deployment, "connect", lambda _: found)
-        monkeypatch.setattr(doctor, "read_layers", lambda _: world._document)
+        monkeypatch.setattr(self_check, "read_layers", lambda _: world._document)
         world.host.stack.append(Invocation("command", None, instance))  # for the world's threads
-        doctor.serve(world.host.services)
+        self_check.serve(world.host.services)
         result = nodemend(*arguments)
         world.host.stack.pop()
         assert result.exit_code == 0, result.output

@@ -8,7 +8,7 @@ from functools import partial
 
 from shared.alerts import paging
 from shared.alerts.error_alerts import alert_unexpected_error
-from shared.commands import doctor
+from shared.commands import self_check
 from shared.model.kinds import APP
 from shared.model.outages import OUTAGES, place_of
 from shared.table.transaction import Transaction
@@ -99,15 +99,15 @@ def _leave_a_long_outage(world):
 
 
 def _leave_doctors_rows(world):
-    check = doctor.Check("ARM rights", "fail", "It may not restart VMs.", doctor.PROVISION)
-    request = doctor.Request(
+    check = self_check.Check("ARM rights", "fail", "It may not restart VMs.", self_check.PROVISION)
+    request = self_check.CheckRequest(
         asked=world.now,
         actions={"cluster": ("Microsoft.ContainerService/managedClusters/read",)},
-        rights=(doctor.Right("patch", "", "nodes"),),
-        rights_to_delete_pods=(doctor.Right("delete", "", "pods"),),
-        answer=doctor.Answer(checks=(check,), clusters=(), channels=("default",)),
+        rights=(self_check.Right("patch", "", "nodes"),),
+        rights_to_delete_pods=(self_check.Right("delete", "", "pods"),),
+        answer=self_check.CheckAnswer(checks=(check,), clusters=(), channels=("default",)),
     )
     tx = Transaction(world.table, APP)
-    tx.put(doctor.REQUESTS, "0f3a", request)
-    tx.put(doctor.DEPLOYED, "", doctor.Deployed(policy=POLICY, mode="enforce"))
+    tx.put(self_check.CHECK_REQUESTS, "0f3a", request)
+    tx.put(self_check.DEPLOYED, "", self_check.Deployed(policy=POLICY, mode="enforce"))
     tx.commit()

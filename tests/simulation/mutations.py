@@ -83,7 +83,7 @@ MUTATIONS = {
         must.WINDOWS,
         {"repair.workflow.ladder.steps_for": same_ladder_for_windows},
     ),
-    "no sweep of cordons": (must.CORDONS, {"shared.sweep._lift_orphans": nothing}),
+    "no sweep of cordons": (must.CORDONS, {"shared.sweep._uncordon_orphans": nothing}),
     "no owner of a cordon": (must.CORDONS, {"shared.nodes.marks.release_patch": lift_any_cordon}),
     "no resuming of lost runs": (must.ENDS, {"shared.sweep._resume": nothing}),
     "blind time counts": (must.WELL, {"repair.health.monitoring_gaps.merged": lambda *spells: ()}),

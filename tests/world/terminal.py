@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import partial
 
-from cli.commands import cancel, pauses, requests, status
+from cli.commands import cancel, pause_and_resume, repair_and_drain, status
 from cli.deployment import Deployment
 from cli.errors import Unusable
 from shared.commands import answering
@@ -49,14 +49,14 @@ class Terminal:
 
     def pause(self, **scope):
         until = self._world.now + span("4h")
-        pause = partial(pauses.pause, reason="a drill", until=until, drains=False)
+        pause = partial(pause_and_resume.pause, reason="a drill", until=until, drains=False)
         return self.wait(self._scoped(pause, **scope))
 
     def resume(self, **scope):
         return self.wait(self.start_resume(**scope))
 
     def start_resume(self, **scope):
-        return self._scoped(pauses.resume, **scope)
+        return self._scoped(pause_and_resume.resume, **scope)
 
     def ask(self, action, machine, *, cluster=None, at_the_prompt=lambda: True, **options):
         """`at_the_prompt` gives the answer, and may sleep with `world.host.sleep`."""
@@ -67,8 +67,8 @@ class Terminal:
                 return at_the_prompt()
 
             name = getattr(machine, "name", machine)
-            request = requests.new_request(deployment, action, name, "a drill", **options)
-            return requests.ask(deployment, request, cluster, agrees)
+            request = repair_and_drain.new_request(deployment, action, name, "a drill", **options)
+            return repair_and_drain.ask(deployment, request, cluster, agrees)
 
         return self._start(f"{action} {machine}", work)
 
@@ -84,7 +84,7 @@ class Terminal:
 
     def _scoped(self, act, cluster=None, pool=None, node=None):
         def work(deployment, _):
-            return act(deployment, pauses.Scope.given(deployment, cluster, pool, node))
+            return act(deployment, pause_and_resume.Scope.given(deployment, cluster, pool, node))
 
         return self._start(f"pause or resume {node or pool}", work)
 

@@ -3,8 +3,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from cli.demo import cast
-from cli.demo.checks import IDENTITY
-from cli.demo.seen import Call, Card, Frame, Node, Pod, Record, Run, Write
+from cli.demo.claims import IDENTITY
+from cli.demo.seen import Call, Card, Frame, PodRun, Record, SeenNode, SeenPod, Write
 from shared.model.ids import MachineId
 from shared.model.incidents import Drain, Repair
 from shared.model.models import REMEDIATOR_TAINT, Verdict
@@ -31,7 +31,7 @@ def held(node, reason):
 def pods(*places, generation):
     apps = (*[cast.GUARDED] * 3, "batch", cast.LONE, cast.DATABASE)
     return tuple(
-        Pod(name=f"{app}-{n}", uid=f"{generation}-{n}", node=node, app=app, serving=True)
+        SeenPod(name=f"{app}-{n}", uid=f"{generation}-{n}", node=node, app=app, serving=True)
         for n, (app, node) in enumerate(zip(apps, places, strict=True))
     )
 
@@ -39,16 +39,16 @@ def pods(*places, generation):
 @pytest.fixture
 def record():
     """A run in which all went well, in three frames: before, emptied, and the end."""
-    nodes = {name: Node(ready=True, boot_id="first") for name in (*cast.EVERYONE, OTHER)}
+    nodes = {name: SeenNode(ready=True, boot_id="first") for name in (*cast.EVERYONE, OTHER)}
     moved = pods(*[OTHER] * 6, generation="new")
     places = (*[cast.DRAINED] * 3, cast.SPOT, cast.DRAINED, cast.WINDOWS)
     first = Frame(time=START, nodes=nodes, pods=pods(*places, generation="old"))
     closed = {
-        cast.DRAINED: Node(ready=True, boot_id="first", cordoned=True),
-        cast.SPOT: Node(ready=True, boot_id="first", cordoned=True, taints=(REMEDIATOR_TAINT,)),
+        cast.DRAINED: SeenNode(ready=True, boot_id="first", cordoned=True),
+        cast.SPOT: SeenNode(ready=True, boot_id="first", cordoned=True, taints=(REMEDIATOR_TAINT,)),
     }
     emptied = Frame(time=START + timedelta(seconds=9), nodes=nodes | closed, pods=moved)
-    rebooted = dict.fromkeys((*cast.REPAIRED, cast.DRAINED), Node(ready=True, boot_id="second"))
+    rebooted = dict.fromkeys((*cast.REPAIRED, cast.DRAINED), SeenNode(ready=True, boot_id="second"))
     freeze = VmEvent(
         key="f", type="Freeze", event_id="f", status="completed", not_before=None, announced=START
     )
@@ -83,7 +83,7 @@ def record():
         after_events=last,
         not_before=dict.fromkeys((cast.DRAINED, cast.SPOT), NOT_BEFORE),
         serving={cast.GUARDED: [3, 2, 3, 2, 3, 2, 3], cast.LONE: [1, 2, 1]},
-        database_runs=[Run(cast.WINDOWS, ("disk",)), Run(OTHER, ("disk",))],
+        database_runs=[PodRun(cast.WINDOWS, ("disk",)), PodRun(OTHER, ("disk",))],
         calls=[Call(node, step, IDENTITY) for node, steps in climbed for step in ladder[:steps]],
         writes=[
             *(Write(node, "create events", 201) for node in (cast.EXEMPT, *cast.MASS)),

@@ -5,9 +5,9 @@ from datetime import timedelta
 
 import pytest
 
-from cli.demo import cast, checks
+from cli.demo import cast, claims
 from cli.demo.cast import DRAINED, EXEMPT, FROZEN, GUARDED, LONE, MASS, SPOT, WINDOWS
-from cli.demo.seen import Call, Card, Record, Run, Write
+from cli.demo.seen import Call, Card, PodRun, Record, Write
 
 RESTARTED, REIMAGED, REDEPLOYED = cast.CURED_BY.values()
 OTHER = "akswin000001"
@@ -41,7 +41,7 @@ def without(field, name):
     return frame(LAST, **{field: lambda items: {k: v for k, v in items.items() if k != name}})
 
 
-def call(name, operation="restart", caller=checks.IDENTITY):
+def call(name, operation="restart", caller=claims.IDENTITY):
     return lambda record: record.calls.append(Call(name, operation, caller))
 
 
@@ -69,7 +69,7 @@ def repair_for(name):
 
 
 def skip_the_restart(record):
-    record.calls.remove(Call(REIMAGED, "restart", checks.IDENTITY))
+    record.calls.remove(Call(REIMAGED, "restart", claims.IDENTITY))
 
 
 def called_by_a_stranger(record):
@@ -99,8 +99,8 @@ DOCTORED = [
     ("lone replica", frame(LAST, pods=lambda pods: pods * 2), "did not end"),
     ("Budget", card("will have no Ready pod for a while: Deployment shop/checkout."), "A card"),
     ("Budget", card("No Ready pod Deployment shop/checkout: 3s"), "A card"),
-    ("database", field(database_runs=[Run(WINDOWS, ("disk",))]), "ran on win-0."),
-    ("database", field(database_runs=[Run(WINDOWS, ("a",)), Run(OTHER, ("b",))]), "its disk"),
+    ("database", field(database_runs=[PodRun(WINDOWS, ("disk",))]), "ran on win-0."),
+    ("database", field(database_runs=[PodRun(WINDOWS, ("a",)), PodRun(OTHER, ("b",))]), "its disk"),
     ("database", each(LAST, "pods", OTHER, serving=False), "does not serve"),
     ("database", field(ran_twice=["orders-0"]), "at once: orders-0"),
     ("by a restart", call(RESTARTED), "ARM got restart, restart"),
@@ -159,7 +159,7 @@ DOCTORED = [
 
 
 def test_a_good_run_passes(record):
-    assert [result for result in checks.judge(record) if result.problems] == []
+    assert [result for result in claims.judge(record) if result.problems] == []
 
 
 @pytest.mark.parametrize(
@@ -167,14 +167,14 @@ def test_a_good_run_passes(record):
 )
 def test_a_doctored_run_fails(record, claim, doctor, complaint):
     doctor(record)
-    (result,) = (result for result in checks.judge(record) if claim in result.claim)
+    (result,) = (result for result in claims.judge(record) if claim in result.claim)
     assert complaint in " ".join(result.problems)
 
 
 def test_every_check_is_shown_to_fail():
-    assert all(any(words in claim for words, _, _ in DOCTORED) for claim in checks.CHECKS)
+    assert all(any(words in claim for words, _, _ in DOCTORED) for claim in claims.CHECKS)
 
 
 def test_an_app_that_does_nothing_passes_only_the_check_on_other_nodes(record):
-    results = checks.judge(Record(frames=record.frames[:1]))
+    results = claims.judge(Record(frames=record.frames[:1]))
     assert [result.claim[:13] for result in results if not result.problems] == ["No other node"]

@@ -6,7 +6,7 @@ import pytest
 
 from repair.repair_moves import steps_for
 from repair.workflow.orchestrators import STAGES
-from shared.commands.doctor import _check_lockdown
+from shared.commands.self_check import _check_lockdown
 from shared.model.models import HOSTED_KEY
 from shared.model.node_history import Fault
 from shared.model.pools import steps_by_pool

@@ -56,7 +56,7 @@ class Right:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Answer:
+class CheckAnswer:
     checks: tuple[Check, ...]
     clusters: tuple[str, ...]
     #: As shared/alerts/routing.py names them.
@@ -64,7 +64,7 @@ class Answer:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Request:
+class CheckRequest:
     """It carries what infra/ grants, since infra/ is not deployed with the app."""
 
     asked: datetime
@@ -74,7 +74,7 @@ class Request:
     rights_to_delete_pods: tuple[Right, ...]
     rights_to_surge: tuple[Right, ...] = ()
     rights_to_fail_over: tuple[Right, ...] = ()
-    answer: Answer | None = None
+    answer: CheckAnswer | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -84,24 +84,24 @@ class Deployed:
     mode: Mode | None = None
 
 
-REQUESTS = Kind("links", Request)  # in APP, by a random id
+CHECK_REQUESTS = Kind("links", CheckRequest)  # in APP, by a random id
 DEPLOYED = Kind("deployed", Deployed)  # in APP
 
 
 def serve(services: Services) -> None:
-    with _alone(services):  # the next tick tries again
+    with _isolated(services):  # the next tick tries again
         _store_policy(services)
     tx = services.begin(APP)
-    for key, request in tx.all(REQUESTS).items():
-        with _alone(services):
+    for key, request in tx.all(CHECK_REQUESTS).items():
+        with _isolated(services):
             if services.now() - request.asked > _ABANDONED:
-                tx.put(REQUESTS, key, None)
+                tx.put(CHECK_REQUESTS, key, None)
             elif request.answer is None:
-                tx.put(REQUESTS, key, replace(request, answer=_answer(services, request)))
+                tx.put(CHECK_REQUESTS, key, replace(request, answer=_answer(services, request)))
             tx.commit()  # a Conflict means that whoever asked has given up
 
 
-def _alone(services: Services) -> AbstractContextManager[None]:
+def _isolated(services: Services) -> AbstractContextManager[None]:
     """An alert needs a cluster, and an app may have none yet."""
     clusters = services.settings.clusters
     return isolated(services, clusters[0], "doctor") if clusters else suppress(Unavailable)
@@ -118,7 +118,7 @@ def _store_policy(services: Services) -> None:
     services.caches.policy_stored = True
 
 
-def _answer(services: Services, request: Request) -> Answer:
+def _answer(services: Services, request: CheckRequest) -> CheckAnswer:
     clusters = services.settings.clusters
 
     def check(cluster: ClusterId) -> list[Check]:
@@ -134,7 +134,7 @@ def _answer(services: Services, request: Request) -> Answer:
 
     with Threads(16, thread_name_prefix="doctor") as pool:  # one that hangs holds up no other
         checks = [each for found in pool.map(check, clusters) for each in found]
-    return Answer(
+    return CheckAnswer(
         checks=(*checks, *_check_overrides(services), *_check_channels(services)),
         clusters=tuple(map(str, clusters)),
         channels=tuple(sorted(routing.configured(services.settings))),
@@ -145,7 +145,9 @@ def _rules_of(policy: Policy, cluster: ClusterId) -> list[Rules]:
     return [policy.rules(cluster, pool) for pool in {pool for _, pool in policy.scopes}]
 
 
-def _check_cluster(services: Services, request: Request, cluster_id: ClusterId) -> Iterator[Check]:
+def _check_cluster(
+    services: Services, request: CheckRequest, cluster_id: ClusterId
+) -> Iterator[Check]:
     rules, scope = _rules_of(services.policy, cluster_id), str(cluster_id)
     steps = {step for each in rules for step in each.repair.ladder}
     yield _check_actions(services, "arm_cluster", scope, request.actions["cluster"], PROVISION)
@@ -177,7 +179,7 @@ def _check_cluster(services: Services, request: Request, cluster_id: ClusterId) 
     yield from _check_pools(services, cluster_id, cluster, reachable=reached)
 
 
-def _check_rights(kube: Kube, request: Request, rules: Sequence[Rules]) -> Iterator[Check]:
+def _check_rights(kube: Kube, request: CheckRequest, rules: Sequence[Rules]) -> Iterator[Check]:
     """Checks the base ClusterRole, and each other role that the policy calls for."""
     yield _check_role(kube, "kubernetes", request.rights, PROVISION)
     extras = (

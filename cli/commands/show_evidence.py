@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import asdict
 
-from cli import incidents, unreadable
+from cli import incident_lookup, unreadable
 from cli.deployment import Deployment
-from cli.output import Line, Report, section
+from cli.output import CommandResult, Line, section
 from shared.model import phases
 from shared.model.incidents import CLOSED_REPAIRS, REPAIRS, Repair
 from shared.model.repair_rows import EVIDENCE, Evidence
@@ -18,11 +18,15 @@ _SHOWN = {"conditions": 4, "events": 4, "instance_view": 3, "resource_health": 2
 _WIDTH = 160
 
 
-def evidence(deployment: Deployment, target: str, cluster: str | None, *, full: bool) -> Report:
-    found = incidents.matching(incidents.read(deployment, cluster, REPAIRS, CLOSED_REPAIRS), target)
+def evidence(
+    deployment: Deployment, target: str, cluster: str | None, *, full: bool
+) -> CommandResult:
+    found = incident_lookup.matching(
+        incident_lookup.read(deployment, cluster, REPAIRS, CLOSED_REPAIRS), target
+    )
     if not found:
         message = f"No repair matches {target}. Only repairs save evidence: see `nodemend history`."
-        raise incidents.not_found(deployment, message, REPAIRS, CLOSED_REPAIRS)
+        raise incident_lookup.not_found(deployment, message, REPAIRS, CLOSED_REPAIRS)
     # Of a node's repairs, the newest that got as far as a step.
     repair = next((each for each in found if each.evidence_for), found[0])
     saved = _saved(deployment, repair)
@@ -42,13 +46,13 @@ def evidence(deployment: Deployment, target: str, cluster: str | None, *, full: 
     elif saved:
         lines.append(Line("Nothing in the evidence points to a cause.", bold=True))
     lines += [Line(f"{repair.id}: {phases.state(repair)}"), Line(repair.cause)]
-    if unreadable.was_met(deployment.services, EVIDENCE):
+    if unreadable.any_found(deployment.services, EVIDENCE):
         lines.append(Line("Evidence was saved that cannot be read.", colour="yellow"))
     elif not saved:
         lines.append(Line("It has no evidence, which is saved just before the first step."))
     if full or not saved:
-        return Report(data, lines + [line for each in saved for line in _lines(each)])
-    return Report(data, [*lines, *_summary(saved)])
+        return CommandResult(data, lines + [line for each in saved for line in _lines(each)])
+    return CommandResult(data, [*lines, *_summary(saved)])
 
 
 def _saved(deployment: Deployment, repair: Repair) -> list[Evidence]:
@@ -62,7 +66,7 @@ def _summary(saved: Sequence[Evidence]) -> Iterator[Line]:
     yield from (Line(), Line(f"Before the {first.before}, {moment(first.time)}", bold=True))
     for name, most in _SHOWN.items():
         found = first.sections.get(name, ())
-        shown = _telling(name, found, first.clue, most)
+        shown = _most_relevant(name, found, first.clue, most)
         count = f", {len(shown)} of {len(found)}" * (len(shown) < len(found))
         if shown:
             yield Line(f"{_title(name)}{count}", 2, bold=True)
@@ -76,7 +80,7 @@ def _summary(saved: Sequence[Evidence]) -> Iterator[Line]:
     yield from (Line(), Line(f"--full prints all {counted(total, 'line')}, from before: {steps}."))
 
 
-def _telling(name: str, lines: Sequence[str], clue: str, most: int) -> Sequence[str]:
+def _most_relevant(name: str, lines: Sequence[str], clue: str, most: int) -> Sequence[str]:
     """The last few, or those that lead up to the likely cause."""
     if name == "conditions":
         lines = [line for line in lines if _is_amiss(line)]

@@ -9,8 +9,8 @@ from cli.dumps.node_list import node_of
 from cli.dumps.objects import Object, decode, name_of
 from cli.dumps.objects import field as field_of
 from cli.errors import Unusable
-from cli.risk import manifests
-from cli.risk.manifests import Claim, Scheduling
+from cli.risk import scheduling_specs
+from cli.risk.scheduling_specs import Claim, Scheduling
 from shared.adapters.kube.manifests import NodeManifest
 from shared.adapters.kube.pod_manifests import PodManifest
 from shared.adapters.kube.resource_manifests import Amounts, amounts
@@ -41,7 +41,7 @@ class Needs:
 
 
 @dataclass
-class Cluster:
+class ClusterModel:
     nodes: dict[str, Node] = field(default_factory=dict)
     #: By node. One that does not say is taken to have room.
     allocatable: dict[str, Amounts] = field(default_factory=dict)
@@ -66,7 +66,7 @@ def workload_of(pod: Pod) -> str:
     return pod.workload if pod.workload and not pod.mirror else f"Pod {pod.label}"
 
 
-def read(objects: Iterable[tuple[str, Object]]) -> Cluster:
+def read(objects: Iterable[tuple[str, Object]]) -> ClusterModel:
     reader = _Reader()
     for kind, item in objects:
         reader.take(kind, item)
@@ -75,7 +75,7 @@ def read(objects: Iterable[tuple[str, Object]]) -> Cluster:
 
 class _Reader:
     def __init__(self) -> None:
-        self._found = Cluster()
+        self._found = ClusterModel()
         self._seen: set[str] = set()
         self._needs: dict[bytes, Needs] = {}
         #: The controller of each ReplicaSet that has one.
@@ -114,7 +114,7 @@ class _Reader:
         except ValueError as error:
             raise Unusable(f"{what}: {error}.") from None
 
-    def cluster(self) -> Cluster:
+    def cluster(self) -> ClusterModel:
         found = self._found
         for pod in found.pods.values():
             # A dump that has been cut down may lack the hash label by which the app knows these.
@@ -148,7 +148,7 @@ class _Reader:
     def _node(self, item: Object, what: str) -> None:
         node = node_of(decode(item, NodeManifest, what), None)
         self._found.nodes[node.name] = node
-        size = decode(item, manifests.SizedNode, what).status.allocatable
+        size = decode(item, scheduling_specs.SizedNode, what).status.allocatable
         self._found.allocatable[node.name] = amounts(size)
 
     def _pod(self, item: Object, what: str) -> None:
@@ -160,7 +160,7 @@ class _Reader:
         ready = pod.ready or (unsaid and field_of(item, "status", "phase") in (None, "Running"))
         pod = replace(pod, uid=pod.label, ready=ready, phase="Running" if ready else pod.phase)
         self._found.pods[pod.uid] = pod
-        spec = decode(item, manifests.ScheduledPod, what).spec
+        spec = decode(item, scheduling_specs.ScheduledPod, what).spec
         if (key := msgspec.msgpack.encode(spec)) not in self._needs:
             self._needs[key] = Needs(spec, spec.requests())
         self._found.needs[pod.uid] = self._needs[key]

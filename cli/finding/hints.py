@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Place:
+class DeploymentHints:
     #: A name or an id.
     subscription: str | None = None
     group: str | None = None

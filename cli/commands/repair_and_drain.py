@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
 
-from cli import incidents
+from cli import incident_lookup
 from cli.arguments import name_of, reason_of
 from cli.deployment import Deployment
 from cli.errors import Unusable
-from cli.output import Json, Line, Report
+from cli.output import CommandResult, Json, Line
 from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId, digest
@@ -59,7 +59,7 @@ def ask(
     request: Request,
     cluster: str | None,
     agrees: Callable[[list[Line]], bool],
-) -> Report:
+) -> CommandResult:
     """`agrees` is given the plan to show."""
     clusters = deployment.clusters(cluster)
     deployment.try_deployed_policy()
@@ -73,7 +73,7 @@ def ask(
                 f"{request.node} in {where.name} gets no {request.action}. {shown.refusal}"
             )
         if not agrees(list(_plan(request, where, shown))):
-            return Report(
+            return CommandResult(
                 _as_json(request, where, shown, "declined"), [Line(_NOTHING)], exit_code=1
             )
         request = _confirm(deployment, where, request)
@@ -169,7 +169,7 @@ def _the_one(
         raise Unavailable(f"The app did not answer. {_NOTHING} Run `nodemend doctor`.")
     found = [cluster for cluster, seen in shown.items() if seen.found and not seen.error]
     if len(found) > 1:
-        raise incidents.ambiguous(f"node {request.node}", found)
+        raise incident_lookup.ambiguous(f"node {request.node}", found)
     for cluster in answers:
         error = shown[cluster].error if cluster in shown else "The app did not answer for it."
         if error and found:
@@ -200,30 +200,34 @@ def _plan(request: Request, cluster: ClusterId, shown: Preview) -> Iterator[Line
         yield Line(f"It starts when nothing holds it, if that is within {span(HELD_FOR)}.", 2)
 
 
-def _report(deployment: Deployment, request: Request, cluster: ClusterId, shown: Preview) -> Report:
+def _report(
+    deployment: Deployment, request: Request, cluster: ClusterId, shown: Preview
+) -> CommandResult:
     data, what = (
         _as_json(request, cluster, shown, request.state),
         f"{request.action} of {request.node}",
     )
 
     def command(*words: str) -> str:
-        return incidents.command(deployment, cluster, *words)
+        return incident_lookup.command(deployment, cluster, *words)
 
     if request.state == "dropped":
-        return Report(data, [Line(f"The {what} was dropped. {request.message}")], exit_code=1)
+        return CommandResult(
+            data, [Line(f"The {what} was dropped. {request.message}")], exit_code=1
+        )
     if request.is_waiting:
         lines = [
             Line(f"The {what} is waiting. {_waiting_for(request)}", colour="yellow"),
             Line(f"To withdraw it: {command('cancel', request.node)}"),
         ]
-        return Report(data, lines)
+        return CommandResult(data, lines)
     done = "Added the request to" if request.joined else "Started"
     lines = [
         Line(f"{done} {request.incident}, as {request.asked.by}."),
         Line(f"To follow it: {command('history', request.node)}"),
         Line(f"To stop it: {command('cancel', request.incident)}"),
     ]
-    return Report(data, lines)
+    return CommandResult(data, lines)
 
 
 def _as_json(request: Request, cluster: ClusterId, shown: Preview, state: str) -> Json:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from cli.interface.options import Cluster, Directory, Output, connected
+from cli.interface.options import ClusterOption, Directory, Output, connected
 from cli.output import reporting_errors, show
 
 
@@ -19,7 +19,7 @@ def doctor(
     all_rows: Annotated[
         bool, typer.Option("--all-rows", help="Check every stored row, however long it takes.")
     ] = False,
-    cluster: Cluster = None,
+    cluster: ClusterOption = None,
     directory: Directory = None,
     output: Output = "text",
 ) -> None:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from cli.risk import words
-from cli.risk.placement import Place
+from cli.risk.placement import Placement
 from cli.risk.words import Cause
 from drain import rules as drain_rules
 from repair.failover import failover_plan as failover
@@ -26,8 +26,8 @@ from shared.workloads.known import Workloads, is_batch
 from shared.workloads.operators import Moves
 from shared.workloads.storage import Loss
 
-type Verdict = Literal["ok", "down", "blocked", "stuck", "lost"]
-ORDER: tuple[Verdict, ...] = ("ok", "down", "blocked", "stuck", "lost")
+type RiskVerdict = Literal["ok", "down", "blocked", "stuck", "lost"]
+ORDER: tuple[RiskVerdict, ...] = ("ok", "down", "blocked", "stuck", "lost")
 
 #: Azure's least notice of each event.
 _NOTICE = {"Redeploy": timedelta(minutes=10), "Preempt": timedelta(seconds=30)}
@@ -37,7 +37,7 @@ _NOW = datetime(2000, 1, 1, tzinfo=UTC)
 
 @dataclass(frozen=True, slots=True)
 class Fate:
-    verdict: Verdict
+    verdict: RiskVerdict
     causes: tuple[Cause, ...] = ()
 
 
@@ -51,7 +51,7 @@ class NodeAtRisk:
     pods: Sequence[Pod]
     known: Workloads
     #: By the pod's UID.
-    places: Mapping[str, Place]
+    places: Mapping[str, Placement]
     #: By workload, why it would have no Ready pod without this node.
     why_alone: Mapping[str, Cause]
     #: By NAMESPACE/NAME, the object that each budget of an operator's belongs to.

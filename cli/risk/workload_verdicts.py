@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from cli.risk import words
-from cli.risk.cluster import Cluster, workload_of
+from cli.risk.cluster_model import ClusterModel, workload_of
 from cli.risk.labels import PodsByLabel
-from cli.risk.placement import Scheduler, is_sound
-from cli.risk.verdicts import ORDER, Fate, NodeAtRisk, Verdict
+from cli.risk.placement import Scheduler, is_usable
+from cli.risk.pod_verdicts import ORDER, Fate, NodeAtRisk, RiskVerdict
 from cli.risk.words import Cause
 from shared.model.models import Node, Pod
 from shared.nodes.eviction_rules import to_evict
@@ -20,21 +20,21 @@ from shared.workloads.known import Workloads
 from shared.workloads.selectors import Requirement, Selector
 
 
-def worst(*verdicts: Verdict) -> Verdict:
+def worst(*verdicts: RiskVerdict) -> RiskVerdict:
     return max(verdicts, key=ORDER.index, default="ok")
 
 
 @dataclass(slots=True)
-class Question:
+class Scenario:
     """A drain, or the loss of a node."""
 
     #: Only where it is not `ok`.
-    by_node: dict[str, Verdict] = field(default_factory=dict)
+    by_node: dict[str, RiskVerdict] = field(default_factory=dict)
     #: With surge and failover on.
-    at_best: Verdict = "ok"
+    at_best: RiskVerdict = "ok"
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> RiskVerdict:
         return worst(*self.by_node.values())
 
     @property
@@ -46,13 +46,13 @@ class Question:
 class Risk:
     workload: str
     nodes: set[str] = field(default_factory=set)
-    drain: Question = field(default_factory=Question)
-    loss: Question = field(default_factory=Question)
+    drain: Scenario = field(default_factory=Scenario)
+    loss: Scenario = field(default_factory=Scenario)
     #: With the worst that each one leads to.
-    causes: dict[Cause, Verdict] = field(default_factory=dict)
+    causes: dict[Cause, RiskVerdict] = field(default_factory=dict)
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> RiskVerdict:
         return worst(self.drain.verdict, self.loss.verdict)
 
     @property
@@ -68,7 +68,7 @@ class Risk:
         cures.sort(key=lambda cure: -ORDER.index(cure[1]))
         return list(dict.fromkeys(fix for fix, _ in cures))
 
-    def take(self, question: Question, node: str, fate: Fate, at_best: Fate) -> None:
+    def take(self, question: Scenario, node: str, fate: Fate, at_best: Fate) -> None:
         if fate.verdict != "ok":
             question.by_node[node] = worst(fate.verdict, question.by_node.get(node, "ok"))
             question.at_best = worst(at_best.verdict, question.at_best)
@@ -76,7 +76,7 @@ class Risk:
             self.causes[cause] = worst(fate.verdict, self.causes.get(cause, "ok"))
 
 
-def judge(cluster: Cluster, rules_of: Callable[[str], Rules]) -> list[Risk]:
+def judge(cluster: ClusterModel, rules_of: Callable[[str], Rules]) -> list[Risk]:
     """`rules_of` is given a pool."""
     risks = {name: Risk(name) for name in cluster.replicas}
     for pod in cluster.pods.values():
@@ -106,7 +106,7 @@ def _with_both_on(rules: Rules) -> Rules:
     return rules.model_copy(update={"workloads": both})
 
 
-def _nodes_at_risk(cluster: Cluster) -> Iterator[NodeAtRisk]:
+def _nodes_at_risk(cluster: ClusterModel) -> Iterator[NodeAtRisk]:
     by_label = PodsByLabel(cluster.pods.values())
     scheduler, budgets = Scheduler(cluster, by_label), _budgets_by_pod(cluster, by_label)
     by_node: dict[str, list[Pod]] = defaultdict(list)
@@ -116,13 +116,13 @@ def _nodes_at_risk(cluster: Cluster) -> Iterator[NodeAtRisk]:
             by_node[pod.node].append(pod)
             by_workload[workload_of(pod)].append(pod)
     by_node.pop("", None)
-    sound = {name for name, node in cluster.nodes.items() if is_sound(node)}
+    usable = {name for name, node in cluster.nodes.items() if is_usable(node)}
     known = Workloads(
-        pods={name: _telling(pods, sound) for name, pods in by_workload.items()},
+        pods={name: _representative(pods, usable) for name, pods in by_workload.items()},
         budgets=budgets,
         controllers=cluster.controllers,
         volumes=cluster.volumes,
-        cordoned={pod.node for pod in cluster.pods.values()} - sound,
+        cordoned={pod.node for pod in cluster.pods.values()} - usable,
     )
     why_alone = {name: _why_alone(pods) for name, pods in by_workload.items()}
     selectors = _selectors_by_node(cluster, by_label)
@@ -139,7 +139,7 @@ def _nodes_at_risk(cluster: Cluster) -> Iterator[NodeAtRisk]:
 
 
 def _selectors_by_node(
-    cluster: Cluster, by_label: PodsByLabel
+    cluster: ClusterModel, by_label: PodsByLabel
 ) -> Mapping[str, Mapping[str, Mapping[str, Selector]]]:
     """Gives each node, by namespace and name, the selectors that could concern one of its pods."""
     found: dict[str, dict[str, dict[str, Selector]]] = defaultdict(lambda: defaultdict(dict))
@@ -151,7 +151,7 @@ def _selectors_by_node(
     return found
 
 
-def _budgets_by_pod(cluster: Cluster, by_label: PodsByLabel) -> dict[str, list[Budget]]:
+def _budgets_by_pod(cluster: ClusterModel, by_label: PodsByLabel) -> dict[str, list[Budget]]:
     budgets = defaultdict(list)
     for each in cluster.budgets:
         pods = by_label.matching(each.namespace, each.selector)
@@ -161,12 +161,12 @@ def _budgets_by_pod(cluster: Cluster, by_label: PodsByLabel) -> dict[str, list[B
     return budgets
 
 
-def _telling(pods: Sequence[Pod], sound: set[str]) -> list[Pod]:
+def _representative(pods: Sequence[Pod], usable: set[str]) -> list[Pod]:
     """Picks the few of a workload's pods that give the model the same answers as all would.
 
     Whichever node goes, one of two that serve on different nodes is left.
     """
-    able = {pod.node: pod for pod in pods if pod.ready and not pod.released and pod.node in sound}
+    able = {pod.node: pod for pod in pods if pod.ready and not pod.released and pod.node in usable}
     released = [pod for pod in pods if pod.released]
     return list({p.uid: p for p in (*islice(able.values(), 2), *pods[:2], *released[:2])}.values())
 
@@ -175,5 +175,5 @@ def _why_alone(pods: Sequence[Pod]) -> Cause:
     if not any(pod.ready for pod in pods):
         return words.NOT_READY
     if len(pods) == 1:
-        return words.LONE
-    return words.ONE_NODE if len({pod.node for pod in pods}) == 1 else words.NO_SOUND_COVER
+        return words.ONE_REPLICA
+    return words.ONE_NODE if len({pod.node for pod in pods}) == 1 else words.NO_OTHER_READY_POD

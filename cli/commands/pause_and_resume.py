@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from cli import incidents, unreadable
+from cli import incident_lookup, unreadable
 from cli.arguments import duration_of, name_of, reason_of, time_of
 from cli.deployment import Deployment, for_each
 from cli.errors import Unusable
-from cli.output import Json, Line, Report
+from cli.output import CommandResult, Json, Line
 from shared.alerts.card_commands import cluster_name
 from shared.model.cluster_rows import PAUSES, SNAPSHOT, Pause
 from shared.model.errors import Unavailable, Unreadable
@@ -81,7 +81,7 @@ def expiry(length: str | None, until: str | None) -> datetime:
 
 def pause(
     deployment: Deployment, scope: Scope, reason: str, until: datetime, *, drains: bool
-) -> Report:
+) -> CommandResult:
     new = Pause(
         cluster=scope.cluster,
         pool=scope.pool,
@@ -113,16 +113,16 @@ def pause(
         lines.append(Line("Drains go on; --drains would stop them too."))
     lines.append(Line(f"To end it sooner: {_command(deployment, new)}"))
     # After the write, so that a slow cluster does not delay the pause.
-    warnings = _doubts(deployment, scope)
+    warnings = _warnings(deployment, scope)
     data = {
         "pause": as_json(deployment, new),
         "replaced": replaced and as_json(deployment, replaced),
         "warnings": warnings,
     }
-    return Report(data, lines, warnings)
+    return CommandResult(data, lines, warnings)
 
 
-def resume(deployment: Deployment, scope: Scope) -> Report:
+def resume(deployment: Deployment, scope: Scope) -> CommandResult:
     def end() -> tuple[list[Pause], list[str]]:
         tx = deployment.services.begin(APP)
         found = {key: pause for key, pause in tx.all(PAUSES).items() if scope.names(pause)}
@@ -161,7 +161,7 @@ def resume(deployment: Deployment, scope: Scope) -> Report:
         "covered_by": [as_json(deployment, pause) for pause in covering],
         "pauses": [as_json(deployment, pause) for pause in left],
     }
-    return Report(data, lines)
+    return CommandResult(data, lines)
 
 
 def _refuse_several(deployment: Deployment, scope: Scope) -> None:
@@ -178,7 +178,7 @@ def _refuse_several(deployment: Deployment, scope: Scope) -> None:
     handed_over = for_each(clusters, is_handed_over)
     meant = [c for c, over in zip(clusters, handed_over, strict=True) if over or c.key in paused]
     if len(meant) > 1:
-        raise incidents.ambiguous(f"paused or handed-over {scope.what}", meant)
+        raise incident_lookup.ambiguous(f"paused or handed-over {scope.what}", meant)
 
 
 def active(deployment: Deployment) -> list[Pause]:
@@ -220,7 +220,7 @@ def _command(deployment: Deployment, pause: Pause) -> str:
     if cluster := next((each for each in watched if each.key == pause.cluster), None):
         parts["cluster"] = cluster_name(cluster, watched)
     options = (word for kind, name in parts.items() for word in (f"--{kind}", name))
-    return incidents.command(deployment, None, "resume", *options)
+    return incident_lookup.command(deployment, None, "resume", *options)
 
 
 def _hand_back(deployment: Deployment, cluster: ClusterId, scope: Scope) -> list[Handover]:
@@ -265,12 +265,12 @@ def _places(deployment: Deployment, scope: Scope) -> list[Scope]:
     ]
 
 
-def _doubts(deployment: Deployment, scope: Scope) -> list[str]:
+def _warnings(deployment: Deployment, scope: Scope) -> list[str]:
     located = _locate_in_each(deployment, scope) if scope.pool or scope.node else [scope]
     pools = [place.pool for place in located if isinstance(place, Scope)]
     what = scope.what
     if scope.pool in pools or (pools and not scope.pool):
-        return _namesakes(deployment, scope, located)
+        return _warn_of_several_clusters(deployment, scope, located)
     if pools:
         return [f"The pause covers nothing: {what} is in pool {pools[0]}, not {scope.pool}."]
     if any(located):
@@ -278,7 +278,7 @@ def _doubts(deployment: Deployment, scope: Scope) -> list[str]:
     return [f"No cluster is known to have a {what}. The pause is stored; check the name."]
 
 
-def _namesakes(
+def _warn_of_several_clusters(
     deployment: Deployment, scope: Scope, located: Sequence[Scope | Unavailable | None]
 ) -> list[str]:
     """A pause is the safe side to err on, so it stands, but never in silence."""

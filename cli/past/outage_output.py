@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from cli.output import Json
-from cli.past.rows import Down, Past, newest_first
+from cli.past.rows import ClusterOutage, Past, newest_first
 from shared.model.ids import ClusterId
 from shared.model.incidents import Repair
 from shared.model.outages import Downtime, Downtimes, EndedBy, Outage, Shortfall
@@ -39,9 +39,9 @@ def cause_in_words(cause: str) -> str:
     return _CAUSES.get(cause, cause)
 
 
-def of_repairs(past: Past) -> dict[str, Down | None]:
+def of_repairs(past: Past) -> dict[str, ClusterOutage | None]:
     """By a repair's id, the outage in which it was opened. None if there is no telling its end."""
-    by_node: dict[tuple[ClusterId, str], list[Down]] = defaultdict(list)
+    by_node: dict[tuple[ClusterId, str], list[ClusterOutage]] = defaultdict(list)
     for down in past.outages:
         by_node[down.cluster, down.outage.node].append(down)
     return {
@@ -56,7 +56,7 @@ def with_inferred(past: Past) -> Past:
     return Past(past.incidents, newest_first([*past.outages, *inferred]))
 
 
-def _recorded(repair: Repair, outages: Sequence[Down]) -> Down | None:
+def _recorded(repair: Repair, outages: Sequence[ClusterOutage]) -> ClusterOutage | None:
     """The last, if the node came back and went down again while its repair ran."""
     return next(
         (
@@ -69,7 +69,7 @@ def _recorded(repair: Repair, outages: Sequence[Down]) -> Down | None:
     )
 
 
-def _inferred(repair: Repair) -> Down | None:
+def _inferred(repair: Repair) -> ClusterOutage | None:
     ended_by: EndedBy
     if not repair.closed:
         return None
@@ -95,7 +95,7 @@ def _inferred(repair: Repair) -> Down | None:
         ended_by=ended_by,
         step=repair.cured_by,
     )
-    return Down(repair.cluster_id, outage, inferred=True)
+    return ClusterOutage(repair.cluster_id, outage, inferred=True)
 
 
 def gaps_as_json(downtimes: Downtimes | None, end: datetime) -> Json:
@@ -116,7 +116,7 @@ def gaps_as_json(downtimes: Downtimes | None, end: datetime) -> Json:
     }
 
 
-def as_json(down: Down, now: datetime) -> Json:
+def as_json(down: ClusterOutage, now: datetime) -> Json:
     outage = down.outage
     return {
         "cluster": down.cluster.name,

@@ -7,7 +7,7 @@ from cli import unreadable
 from cli.deployment import Deployment, for_each
 from cli.errors import Unusable
 from cli.output import Json
-from cli.past.outages import gaps_as_json
+from cli.past.outage_output import gaps_as_json
 from shared.alerts.card_commands import cluster_name
 from shared.alerts.cards import run_url
 from shared.model import phases
@@ -59,7 +59,7 @@ def command(deployment: Deployment, cluster: ClusterId | None, *words: str) -> s
 
 def not_found[I: Incident](deployment: Deployment, message: str, *kinds: Kind[I]) -> Exception:
     """The name is at fault only if every row could be read."""
-    if unreadable.was_met(deployment.services, *kinds):
+    if unreadable.any_found(deployment.services, *kinds):
         return Unreadable(f"{message} The one that you mean may be in a row that cannot be read.")
     return Unusable(message)
 
