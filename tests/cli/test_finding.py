@@ -44,7 +44,7 @@ def arm(program, tmp_path, monkeypatch):
 
 @pytest.fixture
 def signed_in(monkeypatch):
-    operator = credentials.Operator(lambda _: AccessToken("token", 2**40))
+    operator = credentials.UserCredential(lambda _: AccessToken("token", 2**40))
     monkeypatch.setattr(credentials, "signed_in", lambda *_: operator)
 
 
