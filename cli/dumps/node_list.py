@@ -7,7 +7,15 @@ from typing import Any
 
 import msgspec
 
-from cli.dumps.objects import MEANINGFUL, check_spelling, decode, field, name_of, objects_in
+from cli.dumps.objects import (
+    MEANINGFUL,
+    check_ascii,
+    check_spelling,
+    decode,
+    field,
+    name_of,
+    objects_in,
+)
 from cli.errors import Unusable
 from shared.adapters.kube.manifests import LeaseManifest, NodeManifest
 from shared.model.models import Node
@@ -58,6 +66,8 @@ def node_of(manifest: NodeManifest, renewed: datetime | None) -> Node:
         raise Unusable(f"Node {name}: metadata.managedFields: {error}.") from None
     for condition in node.conditions.values():
         check_spelling(condition.type, f"Node {name} has the condition")
+        if "Ready" not in node.conditions:
+            check_ascii(condition.type, f"Node {name} has no Ready condition, and has")
         if condition.type in MEANINGFUL.values() and condition.status not in _STATUSES:
             found = f"{condition.type} is {condition.status[:60]!r}"
             raise Unusable(f"Node {name}: {found}; allowed: True, False or Unknown.")

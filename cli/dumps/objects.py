@@ -1,14 +1,12 @@
 """The Kubernetes objects in what kubectl printed, each with its kind."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
-from cli.dumps.json_stream import NUMBER
 from cli.errors import Unusable
 from shared.model.notices import CONDITIONS
 from shared.model.text import plain
@@ -19,6 +17,9 @@ _KINDS = (
 )
 MEANINGFUL = {word.lower(): word for word in (*_KINDS, "Ready", *CONDITIONS)}
 _GROUPS = {"Rollout": "argoproj.io", "Job": "batch", "Service": ""}
+
+#: In a list of one item, this key gives the item's number in the list that it came from.
+NUMBER = object()
 
 type Object = dict[str, Any]
 
@@ -71,6 +72,7 @@ def _kind(item: Object, default: str, what: str, expected: str) -> str:
     if not (kind and isinstance(kind, str)):
         raise Unusable(f"{what} has no kind, such as Node or List. {expected}")
     check_spelling(kind, f"{what} has the kind")
+    check_ascii(kind, f"{what} has the kind")
     return kind
 
 
@@ -86,9 +88,15 @@ def check_spelling(word: str, where: str) -> None:
         raise Unusable(f"{where} {word[:60]!r}, which Kubernetes spells {meant!r}.")
 
 
+def check_ascii(word: str, where: str) -> None:
+    """Refuses a kind or a condition in letters that may only look like those of a known one."""
+    if not word.isascii():
+        raise Unusable(f"{where} {word[:60]!r}, but Kubernetes spells such names in ASCII.")
+
+
 @lru_cache(256)
 def _meant(word: str) -> str:
-    letters = re.sub(r"\W", "", unicodedata.normalize("NFKC", word[:60]))
+    letters = re.sub(r"\W", "", word[:60])
     return MEANINGFUL.get(letters.lower(), word)
 
 
@@ -101,9 +109,7 @@ def _is_cut_short(node: Object) -> bool:
 
 def decode[T](item: Object, model: type[T], what: str) -> T:
     try:  # by way of JSON, so that a file is read exactly as the API server's answer is
-        # Pasted from a web page, an event's message has no-break spaces and would not be known.
-        raw = msgspec.json.encode(item).replace("\xa0".encode(), b" ")
-        return msgspec.json.decode(raw, type=model)
+        return msgspec.json.decode(msgspec.json.encode(item), type=model)
     except msgspec.DecodeError as error:
         problem = str(error).replace("$.", "").replace("timezone component", "time zone")
         raise Unusable(f"{what}: {problem}.") from None

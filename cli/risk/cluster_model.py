@@ -153,12 +153,14 @@ class _Reader:
 
     def _pod(self, item: Object, what: str) -> None:
         manifest = decode(item, PodManifest, what)
+        manifest.metadata.uid = f"{manifest.metadata.namespace}/{manifest.metadata.name}"
         if (pod := manifest.model()).phase in ("Succeeded", "Failed"):
             return
         # A dump that has been cut down may not say, and a kubelet always does.
         unsaid = not manifest.status.conditions and pod.node != ""
         ready = pod.ready or (unsaid and field_of(item, "status", "phase") in (None, "Running"))
-        pod = replace(pod, uid=pod.label, ready=ready, phase="Running" if ready else pod.phase)
+        if ready and not (pod.ready and pod.phase == "Running"):  # copying every pod would be slow
+            pod = replace(pod, ready=True, phase="Running")
         self._found.pods[pod.uid] = pod
         spec = decode(item, scheduling_specs.ScheduledPod, what).spec
         if (key := msgspec.msgpack.encode(spec)) not in self._needs:

@@ -20,7 +20,7 @@ def preprovision() -> None:
 def postprovision() -> None:
     # Checked again: clusters typed at azd's prompt reach the environment only as an output.
     watched = checks.check_parameters()
-    for warning in policy.missing_rights(watched):
+    for warning in policy.warnings(watched):
         print(warning, flush=True)
     ledger.add_wanted()
     access.reconcile(ledger.app_id(), watched, environment.listed("NODEMEND_EVENTS_TOPIC_ID"))

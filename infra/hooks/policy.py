@@ -1,36 +1,83 @@
-"""Which of its `workloads` switches policy.yaml turns on for a cluster, and where it routes.
+"""Warns where policy.yaml and the deployment's parameters do not agree.
 
-The hooks have no YAML library, so this reads only the keys that have a single value.
-`nodemend policy check` is what judges the file.
+It uses the app's own YAML reader and order of overrides. It cannot use the app's schema, which
+needs Python 3.13, so `nodemend policy check` is what judges the file.
 """
 
-import re
+import importlib
+import sys
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
+from importlib.util import find_spec
+from typing import Any
 
 from infra.hooks import environment
 from infra.hooks.arm import INFRA
 from infra.hooks.clusters import Cluster
-from infra.hooks.programs import HookError
+from infra.hooks.programs import HookError, run
+from shared.policy.layers import Document, Layers, Scope
 
 FILE = INFRA.parent / "policy.yaml"
+#: PyYAML is installed here if the Python that runs the hooks lacks it. Git and azd ignore .azure.
+PACKAGES = INFRA.parent / ".azure" / ".hook-packages"
 
+_PYYAML = "PyYAML>=6,<7"
 _NEEDS = {"surge": "NODEMEND_ALLOW_SURGE", "failover": "NODEMEND_ALLOW_DELETE_PODS"}
+_ROUTED = {"NODEMEND_PAGERDUTY_CHANNELS": "pagerduty", "NODEMEND_WEBHOOK_CHANNELS": "webhook"}
+#: What the app's schema takes for true.
 _TRUE = ("true", "t", "yes", "y", "on", "1")
-_TOKEN = re.compile(
-    r"""(?P<comment>\#.*) | (?P<open>[{\[]) | (?P<close>[}\]])
-    | &(?P<anchor>[\w-]+) | \*(?P<alias>[\w-]+) | !\S*
-    | (?P<text>"[^"]*" | '[^']*' | [^\s,:{}\[\]]+) (?P<key>\s*:)?""",
-    re.X,
-)
-
-KeyPath = tuple[str, ...]
 
 
-def missing_rights(watched: Sequence[Cluster]) -> Iterator[str]:
+def warnings(watched: Sequence[Cluster], *, routes: bool = False) -> Iterator[str]:
+    """Yields a line for each right that the policy lacks and, if asked, for each unpaired route."""
+    try:
+        layers = read()
+    except ValueError as error:
+        yield (
+            f"policy.yaml could not be compared with the parameters: {str(error).rstrip('.')}."
+            " Run `nodemend policy check`, and after the deployment `nodemend doctor`."
+        )
+        return
+    yield from _missing_rights(layers, watched)
+    if routes:
+        yield from _unpaired_routes(layers)
+
+
+def read() -> Layers:
+    """Returns the policy's top level and its overrides. Raises ValueError if it cannot be read."""
+    _provide_pyyaml()
+    from shared.policy import yaml_reader
+
+    try:
+        top = _mapping(yaml_reader.read(FILE))
+    except OSError as error:
+        raise HookError(f"{FILE}: {error.strerror}.") from error
+    overrides: dict[Scope, Document] = {}
+    for cluster, its_own in ((None, top), *_named(top, "clusters").items()):
+        overrides |= {(cluster, None): its_own} if cluster else {}
+        overrides |= {(cluster, pool): each for pool, each in _named(its_own, "pools").items()}
+    return Layers(top, overrides)
+
+
+def turns_on(layers: Layers, switch: str, cluster: Cluster) -> bool:
+    """Says whether any pool of the cluster could have this key of `workloads` on."""
+    pools = {None, *(pool for _, pool in layers.overrides)}
+    merged = (layers.merged(layers.applying(cluster.id, pool)) for pool in pools)
+    return any(str(_mapping(each.get("workloads")).get(switch)).lower() in _TRUE for each in merged)
+
+
+def routes_to(layers: Layers, kind: str) -> bool:
+    """Says whether the top level or any override has a route to this kind of channel."""
+    for layer in (layers.base, *layers.overrides.values()):
+        routes = _mapping(layer.get("alerts")).get("routes")
+        if isinstance(routes, list) and any(_mapping(each).get("kind") == kind for each in routes):
+            return True
+    return False
+
+
+def _missing_rights(layers: Layers, watched: Sequence[Cluster]) -> Iterator[str]:
     for switch, parameter in _NEEDS.items():
         # Without Entra ID the app is an admin, and lacks no right.
-        names = [cluster.name for cluster in watched if cluster.entra and turns_on(switch, cluster)]
+        names = [each.name for each in watched if each.entra and turns_on(layers, switch, each)]
         if names and not environment.flag(parameter):
             yield (
                 f"policy.yaml sets workloads.{switch} for {', '.join(names)}, but nodemend is not"
@@ -38,65 +85,36 @@ def missing_rights(watched: Sequence[Cluster]) -> Iterator[str]:
             )
 
 
-def turns_on(switch: str, cluster: Cluster) -> bool:
-    """Whether any pool of the cluster could have it on."""
-    values = _values(_read())
-    scopes = [("clusters", name.lower()) for name in (cluster.id, cluster.name)]
-    # As in the app, an override by id hides one by name.
-    own = next((scope for scope in scopes if any(path[:2] == scope for path in values)), scopes[0])
-    written = {path[1] for path in values if path[1:] and path[0] == "clusters" and "*" in path[1]}
-    patterns = [
-        ("clusters", pattern)
-        for pattern in sorted(written, key=lambda each: (len(each.replace("*", "")), each))
-        if fnmatchcase(cluster.name.lower(), pattern)
-    ]
-    layers: dict[KeyPath, str] = {}
-    for scope in ((), *patterns, own):
-        for path, value in values.items():
-            if path[: len(scope)] == scope and path[-2:] == ("workloads", switch):
-                layers[path[len(scope) : -2]] = value
-    return any(value in _TRUE for where, value in layers.items() if where[:1] != ("clusters",))
+def _unpaired_routes(layers: Layers) -> Iterator[str]:
+    """Yields a line for each kind of channel that has channels but no route, or the reverse."""
+    for name, kind in _ROUTED.items():
+        if environment.optional(name) and not routes_to(layers, kind):
+            yield f"Nothing goes to {name}: add a route with `kind: {kind}` to policy.yaml."
+        elif routes_to(layers, kind) and not environment.optional(name):
+            yield f"policy.yaml has a route with `kind: {kind}`, but {name} is empty."
 
 
-def routes_to(kind: str) -> bool:
-    words = [
-        token["text"].strip("\"'")
-        for line in _read().splitlines()
-        for token in _TOKEN.finditer(line)
-        if token["text"]
-    ]
-    return any(words[at : at + 2] == ["kind", kind] for at in range(len(words)))
-
-
-def _read() -> str:
+def _provide_pyyaml() -> None:
+    """Makes PyYAML importable, without changing the user's own Python."""
+    if str(PACKAGES) not in sys.path:
+        sys.path.append(str(PACKAGES))
+    if find_spec("yaml"):
+        return
+    print(f"Installing PyYAML into {PACKAGES}, to read policy.yaml.", flush=True)
+    options = ("--quiet", "--only-binary", ":all:", "--target", str(PACKAGES))
     try:
-        raw = FILE.read_bytes()
-    except OSError as error:
-        raise HookError(f"{FILE}: {error.strerror}.") from error
-    wide = raw[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return raw.decode("utf-16" if wide else "utf-8-sig", "replace").lower()
+        run(sys.executable, "-m", "pip", "install", *options, _PYYAML)
+    except HookError:  # its text may quote the URL of a private index, with a password
+        raise ValueError(f"{sys.executable} has no PyYAML, and pip could not install it") from None
+    importlib.invalidate_caches()
 
 
-def _values(text: str) -> dict[KeyPath, str]:
-    values: dict[KeyPath, str] = {}
-    anchors: dict[str, KeyPath] = {}
-    # The keys that are open, each with its level: braces around it, or else its column.
-    keys: list[tuple[tuple[int, int], str]] = []
-    depth = 0
-    for token in (token for line in text.splitlines() for token in _TOKEN.finditer(line)):
-        path = tuple(key for _, key in keys if key != "<<")
-        word = (token["text"] or "").strip("\"'")
-        depth += bool(token["open"]) - bool(token["close"])
-        if token["key"]:
-            level = (depth, 0 if depth else token.start())
-            keys = [*(each for each in keys if each[0] < level), (level, word)]
-        elif token["text"] and word != "-":
-            values[path] = word
-        elif token["close"]:
-            keys = [each for each in keys if each[0][0] <= depth]
-        elif token["anchor"]:
-            anchors[token["anchor"]] = path
-        elif source := anchors.get(token["alias"]):
-            shared = {k[len(source) :]: v for k, v in values.items() if k[: len(source)] == source}
-            values = {path + rest: value for rest, value in shared.items()} | values
-    return values
+def _named(parent: Document, key: str) -> dict[str, Document]:
+    """Returns the overrides under `pools` or `clusters`, by their names in lower case."""
+    written = _mapping(parent.get(key))
+    return {str(name).lower().rstrip("/"): _mapping(each) for name, each in written.items()}
+
+
+def _mapping(value: Any) -> Document:
+    """Returns the value if it is a mapping, and otherwise an empty one."""
+    return value if isinstance(value, dict) else {}

@@ -6,7 +6,6 @@ from infra.hooks import clusters, environment, events, gitops, policy
 from infra.hooks.programs import az
 
 _ALERT_RECEIVERS = ("NODEMEND_ALERT_EMAIL", "NODEMEND_ALERT_ACTION_GROUP_ID")
-_ROUTED = {"NODEMEND_PAGERDUTY_CHANNELS": "pagerduty", "NODEMEND_WEBHOOK_CHANNELS": "webhook"}
 
 
 def lines() -> Iterator[str]:
@@ -14,16 +13,11 @@ def lines() -> Iterator[str]:
     yield f"\nnodemend watches {', '.join(cluster.name for cluster in watched)}."
     if folder := gitops.folder():
         yield f"Commit {folder}: nodemend has only the rights that your GitOps tool applies."
-    yield from policy.missing_rights(watched)
+    yield from policy.warnings(watched, routes=True)
     for subscription in sorted({cluster.subscription for cluster in watched}):
         yield from events.shortcomings(subscription)
     if not environment.optional("NODEMEND_TEAMS_CHANNELS"):
         yield "No cards will go to Teams: set NODEMEND_TEAMS_URL."
-    for name, kind in _ROUTED.items():
-        if environment.optional(name) and not policy.routes_to(kind):
-            yield f"Nothing goes to {name}: add a route with `kind: {kind}` to policy.yaml."
-        elif policy.routes_to(kind) and not environment.optional(name):
-            yield f"policy.yaml has a route with `kind: {kind}`, but {name} is empty."
     if not any(map(environment.optional, _ALERT_RECEIVERS)):
         yield f"Nobody is told if scans stop: set {' or '.join(_ALERT_RECEIVERS)}."
     if not (environment.optional("NODEMEND_OPERATORS_GROUP_ID") or _a_person_deploys()):

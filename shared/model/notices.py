@@ -16,11 +16,11 @@ EVENT_TYPES = ("Freeze", "Reboot", "Redeploy", "Preempt", "Terminate")
 #: After these the VM is not there any more.
 REMOVALS = ("Preempt", "Terminate")
 
-_MESSAGE = re.compile(r"\s*(\w+) (\w+)(?:\s*:\s*(\w{3}, \d{1,2} \w{3} \d{4} [\d:]{8} \w{3}))?")
-_DATE = re.compile(r"\w{3}, \d{1,2} \w{3} \d{4} [\d:]{8} \w{3}")
+_DATE = re.compile(r"\w{3},\s\d{1,2}\s\w{3}\s\d{4}\s[\d:]{8}\s\w{3}")
+_MESSAGE = re.compile(rf"\s*(\w+)\s(\w+)(?:\s*:\s*({_DATE.pattern}))?")
 #: Kubernetes lets a source that keeps repeating an Event renew it every 5 min.
 _STILL_REPEATED = timedelta(minutes=6)
-_EVENT_ID = re.compile(r"EventId: ([0-9a-f-]{36})", re.I)
+_EVENT_ID = re.compile(r"EventId:\s([0-9a-f-]{36})", re.I)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

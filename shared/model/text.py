@@ -12,8 +12,10 @@ _SECRET = re.compile(
 
 def plain(text: str, limit: int = 300) -> str:
     """One printable line of at most `limit` characters."""
-    words = "".join(c if c.isprintable() else " " for c in text[: limit * 4]).split()
-    line = " ".join(words)
+    start = text[: limit * 4]
+    if not start.isprintable():
+        start = "".join(c if c.isprintable() else " " for c in start)
+    line = " ".join(start.split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 

@@ -1,4 +1,7 @@
-"""Which overrides apply to a cluster and a pool, and in what order."""
+"""Decides which overrides apply to a cluster and a pool, and in what order.
+
+The deployment hooks use this module too, so it must run on Python 3.10 with no packages.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -6,9 +9,9 @@ from fnmatch import fnmatchcase
 from functools import reduce
 from typing import Any
 
-type Document = dict[str, Any]
+Document = dict[str, Any]
 #: A cluster and a pool, each a name or a pattern in lower case. None stands for any.
-type Scope = tuple[str | None, str | None]
+Scope = tuple[str | None, str | None]
 
 
 def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> Document:

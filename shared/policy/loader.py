@@ -2,26 +2,22 @@
 
 import difflib
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Mapping
 from datetime import timedelta
 from functools import reduce
 from pathlib import Path
 from typing import Any, get_args
 
-import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from shared.model.ids import ClusterId
 from shared.model.text import plain
 from shared.model.times import span
+from shared.policy import yaml_reader
 from shared.policy.layers import Document, Layers, Scope, merge
 from shared.policy.schema import App, Mode, Policy, Rules, scope_path
-from shared.policy.tags import CheckedConstructor
 
-MAX_BYTES = 256 * 1024
-MAX_DEPTH = 20
-MAX_VALUES = 50_000
 _CLUSTER_NAME = re.compile(r"[a-z0-9*][\w*-]{0,62}", re.I)
 _POOL_NAME = re.compile(r"[a-z0-9*][\w.*-]{0,62}", re.I)
 
@@ -30,23 +26,6 @@ type KeyPath = tuple[str | int, ...]
 
 class PolicyError(Exception):
     """The policy cannot be used. The message is for the person who wrote it."""
-
-
-class _Loader(CheckedConstructor, yaml.SafeLoader):
-    """YAML 1.1 reads 22:00 as 1320 and a pool named `no` as false, so scalars stay text here."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value in seen:
-                raise yaml.MarkedYAMLError(None, None, f"{key.value} appears twice", key.start_mark)
-            seen.add(key.value if isinstance(key, yaml.ScalarNode) else None)
-        return super().construct_mapping(node, deep)
-
-
-_Loader.yaml_implicit_resolvers = {}
-for _tag, _pattern in (("bool", "(?i:true|false)"), ("null", "~|null|"), ("merge", "<<")):
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
 
 
 def load_policy(*paths: Path, mode: Mode | None = None) -> Policy:
@@ -66,14 +45,14 @@ def read_layers(*paths: Path) -> Document:
 def defaults(model: type[BaseModel]) -> Document:
     """A section's defaults, as a policy file would spell them."""
 
-    def gap(value: object) -> Any:
+    def as_written(value: object) -> Any:
         if isinstance(value, BaseModel | dict):
-            return {key: gap(item) for key, item in dict(value).items() if item is not None}
+            return {key: as_written(item) for key, item in dict(value).items() if item is not None}
         if isinstance(value, tuple):
-            return [gap(item) for item in value]
+            return [as_written(item) for item in value]
         return span(value) if isinstance(value, timedelta) else value
 
-    return gap(model())  # type: ignore[no-any-return]
+    return as_written(model())  # type: ignore[no-any-return]
 
 
 def parse_policy(document: Mapping[str, Any], *, mode: Mode | None = None) -> Policy:
@@ -115,45 +94,11 @@ def parse_policy(document: Mapping[str, Any], *, mode: Mode | None = None) -> Po
 
 def _read(path: Path) -> Document:
     try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
-        if len(raw) > MAX_BYTES:
-            raise PolicyError(f"a policy is at most {MAX_BYTES // 1024} KiB")
-        if odd := re.search(rb"(?m)^[^#\n\"']*\xc2\xa0", raw):  # pasted from a web page
-            line = raw.count(b"\n", 0, odd.end()) + 1
-            raise PolicyError(f"line {line}: a no-break space; YAML needs ordinary spaces")
-        document = yaml.load(raw, _Loader)
-        if any(count >= MAX_VALUES for count, _ in enumerate(_values(document, 0))):
-            raise PolicyError(f"a policy holds at most {MAX_VALUES} values, aliases expanded")
-        return _mapping(document, ())
+        return _mapping(yaml_reader.read(path), ())
     except OSError as error:
         raise PolicyError(f"{path}: {error.strerror}") from error
-    except RecursionError:
-        raise PolicyError(f"{path}: a policy nests at most {MAX_DEPTH} levels") from None
-    except yaml.MarkedYAMLError as error:
-        where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise PolicyError(f"{path}: {where}{_in_our_words(str(error.problem))}") from error
-    except yaml.reader.ReaderError as error:
-        raise PolicyError(f"{path}: not UTF-8 or UTF-16 text (byte {error.position})") from error
     except (PolicyError, ValueError) as error:
         raise PolicyError(f"{path}: {error}") from None
-
-
-def _in_our_words(problem: str) -> str:
-    if "another document" in problem:
-        return "a second document begins; a policy is one, so take out the ---"
-    if "undefined alias" in problem or "expected alphabetic or numeric" in problem:
-        return f'{plain(problem)}; a pattern that starts with * needs quotes, as in "*spot"'
-    return "a tab; YAML needs spaces" if "character '\\t'" in problem else plain(problem)
-
-
-def _values(value: object, depth: int) -> Iterator[object]:
-    if depth > MAX_DEPTH:
-        raise RecursionError
-    yield value
-    if isinstance(value, dict | list | tuple):  # !!pairs makes tuples
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _values(item, depth + 1)
 
 
 def _mapping(value: object, path: KeyPath) -> Document:

@@ -87,12 +87,10 @@ class Workloads:
 
     def losses(self, pod: Pod) -> list[Loss]:
         """Gives all that the pod's eviction would cost it, the worst first."""
-        found = {
-            Loss.NO_CONTROLLER: pod.workload is None,
-            Loss.LOCAL_VOLUME: self.local_claim(pod),
-            Loss.EMPTY_DIR: pod.empty_dir,
-        }
-        return [loss for loss, applies in found.items() if applies]
+        found = [Loss.NO_CONTROLLER] if pod.workload is None else []
+        if pod.claims and self.local_claim(pod):
+            found.append(Loss.LOCAL_VOLUME)
+        return [*found, Loss.EMPTY_DIR] if pod.empty_dir else found
 
 
 def is_batch(pod: Pod) -> bool:

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from cli.dumps import cluster, documents, json_stream
+from cli.dumps import cluster, documents, json_documents
 from cli.dumps.cluster import Dump
 from cli.errors import Unusable
 
@@ -30,6 +30,12 @@ FORMS = {
     "kubectl": KUBECTL,
     "one line": listed(ITEMS),
     "PowerShell": KUBECTL.replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16, big-endian": f"\ufeff{KUBECTL}".encode("utf-16-be"),
+    "--- between documents": "\n---\n".join(map(json.dumps, ITEMS)) + "\n---\n",
+    "jq -S on the server's lists": "".join(
+        json.dumps(json.loads(as_the_server_lists(kind)), sort_keys=True)
+        for kind in ("Node", "Pod")
+    ),
     "a BOM and warnings": f"\ufeffWarning: v1 is deprecated\n{KUBECTL}",
     "jq .items": json.dumps(ITEMS),
     "jq .items[]": "\n".join(map(json.dumps, ITEMS)),
@@ -39,10 +45,9 @@ FORMS = {
 }
 
 
-@pytest.fixture(params=[400, json_stream.WINDOW], ids=["larger than the window", "small"])
+@pytest.fixture(params=[101, documents._PIECE], ids=["in many pieces", "in one piece"])
 def read(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(json_stream, "WINDOW", request.param)
-    monkeypatch.setattr(documents, "_PIECE", 101)
+    monkeypatch.setattr(documents, "_PIECE", request.param)
 
     def run(content):
         (tmp_path / "dump").write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -66,13 +71,18 @@ LINE = KUBECTL[: KUBECTL.index('"é-70"')].count("\n") + 1
 REFUSED = {
     "cut short": (KUBECTL[:-900], "Is it truncated?"),
     "cut between items": (KUBECTL[: KUBECTL.rindex("},\n        {") + 1], "Is it truncated?"),
-    "spoiled": (KUBECTL.replace('"é-70"', "é-70"), f"not valid JSON: line {LINE}, column 25"),
-    "no comma": (listed(ITEMS).replace("}}, {", "}} {"), "Expecting ','"),
+    "spoiled": (
+        KUBECTL.replace('"é-70"', "é-70"),
+        f"not valid JSON: line {LINE}: lexical error: invalid char",
+    ),
+    "no comma": (listed(ITEMS).replace("}}, {", "}} {"), "I expect ',' or ']'"),
     "no object": (listed([*ITEMS, 3]), "item 101 is not a Kubernetes object"),
     "Latin-1": (KUBECTL.encode("latin-1"), f"text (byte {KUBECTL.index('é')})"),
     "no nodes": (listed(ITEMS[40:]), "no Node, only 60 Pods. Expected the output of `kubectl get"),
     "a table": ("NAME   STATUS   ROLES\n", f"Use `{cluster.COMMAND}`"),
     "empty": ("", "Did kubectl fail?"),
+    "endless brackets in an item": ('{"items": [{"a": ' + "[" * 100_000, "nests more than"),
+    "a kind in wide letters": (listed([*ITEMS, {"kind": "\uff30od"}]), "such names in ASCII"),
     "endless brackets": ("[" * 100_000, "nests more than"),
 }
 
@@ -90,10 +100,11 @@ def test_what_cannot_be_read_is_refused_with_its_cause(read, content, cause):
         (cluster, "MAX_OBJECTS", "kubectl", "more than 99 objects"),
         (documents, "MAX_STREAMED_BYTES", "kubectl", "it is larger than"),
         (documents, "MAX_STREAMED_YAML", "YAML", "For more, use `kubectl get"),
-        (json_stream, "WINDOW", "kubectl", "one object is larger than"),
+        (json_documents, "MAX_OBJECT", "kubectl", "one object is larger than"),
     ],
 )
 def test_limits(read, monkeypatch, module, limit, form, cause):
-    monkeypatch.setattr(module, limit, 20 if limit == "WINDOW" else 99)
+    monkeypatch.setattr(module, limit, 99)
+    monkeypatch.setattr(documents, "_PIECE", 101)
     with pytest.raises(Unusable, match=cause):
         read(FORMS[form])

@@ -215,6 +215,8 @@ REFUSED = {
     "a bad Lease": (listed(node(), lease("soon")), "renewTime"),
     "no name": (node(""), "metadata.name"),
     "half a character": (node("\ud800"), "surrogate"),
+    "the other half": (node("\udc00"), "surrogate"),
+    "Ready in wide letters": (JSON.replace('"Ready"', '"\uff32eady"'), "such names in ASCII"),
     "a duplicate": (listed(node(), node()), "n appears twice"),
     "binary": (b"\x1f\x8b\x08\x00\xff", "not UTF-8"),
     "deep JSON": ("[" * 101 + "]" * 101, "100 levels"),

@@ -1,6 +1,12 @@
-"""The hooks' own reading of policy.yaml."""
+"""The hooks' reading of policy.yaml."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+import yaml
 
 from infra.hooks import policy
 from infra.hooks.clusters import Cluster
@@ -44,12 +50,12 @@ def test_a_switch_is_on_if_any_pool_of_the_cluster_has_it(
 ):
     monkeypatch.setattr(policy, "FILE", tmp_path / "policy.yaml")
     policy.FILE.write_text(text, encoding=encoding)
-    assert policy.turns_on("surge", SHOP) == expected
+    assert policy.turns_on(policy.read(), "surge", SHOP) == expected
 
 
 def test_the_shipped_policy_asks_for_no_further_right():
-    assert not policy.turns_on("surge", SHOP)
-    assert not policy.turns_on("failover", SHOP)
+    assert not policy.turns_on(policy.read(), "surge", SHOP)
+    assert not policy.turns_on(policy.read(), "failover", SHOP)
 
 
 @pytest.mark.parametrize(
@@ -62,4 +68,50 @@ def test_the_shipped_policy_asks_for_no_further_right():
 def test_a_route_to_a_kind(text, expected, tmp_path, monkeypatch):
     monkeypatch.setattr(policy, "FILE", tmp_path / "policy.yaml")
     policy.FILE.write_text(text)
-    assert policy.routes_to("pagerduty") == expected
+    assert policy.routes_to(policy.read(), "pagerduty") == expected
+
+
+def test_a_policy_that_is_not_yaml_is_pointed_out_and_stops_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(policy, "FILE", tmp_path / "policy.yaml")
+    policy.FILE.write_text("mode: observe\nmode: enforce")
+    (line,) = policy.warnings([SHOP])
+    assert "line 2: mode appears twice. Run `nodemend policy check`" in line
+
+
+HOOK = f"""
+import pathlib, sys
+from infra.hooks import policy
+from infra.hooks.clusters import Cluster
+policy.FILE, policy.PACKAGES = (pathlib.Path(sys.argv[1], n) for n in ("policy.yaml", "packages"))
+print(*policy.warnings([{SHOP!r}]))
+"""
+COPYING_PIP = f"""
+import shutil, sys
+shutil.copytree({yaml.__path__[0]!r}, sys.argv[sys.argv.index("--target") + 1] + "/yaml")
+"""
+
+
+def on_a_bare_python(folder, pip):
+    """Gives what the hook prints where Python has no package but this stand-in for pip."""
+    (folder / "policy.yaml").write_text(ON)
+    (folder / "pip.py").write_text(pip)
+    return subprocess.check_output(
+        [sys.executable, "-S", "-c", HOOK, folder],
+        cwd=Path(policy.__file__).parents[2],
+        env={"PATH": os.defpath, "PYTHONPATH": str(folder)},
+        text=True,
+    )
+
+
+def test_a_python_without_pyyaml_gets_it_once_and_gives_the_warning(tmp_path):
+    first, second = (on_a_bare_python(tmp_path, COPYING_PIP) for _ in range(2))
+    assert first.startswith("Installing PyYAML")
+    assert first.endswith(second)
+    assert second.startswith("policy.yaml sets workloads.surge for Shop")
+
+
+def test_where_pyyaml_cannot_be_had_the_hook_names_the_other_check(tmp_path):
+    said = on_a_bare_python(tmp_path, "raise SystemExit('https://me:secret@index.example')")
+    assert "has no PyYAML, and pip could not install it" in said
+    assert "`nodemend doctor`" in said
+    assert "secret" not in said

@@ -187,6 +187,7 @@ REFUSED = [
     ("mode: observe\nmode: enforce", "line 2: mode appears twice"),
     ("health:\n\tchecks: 2", "line 2"),
     ("# a\xa0comment\nmode:\xa0enforce", "line 2: a no-break space"),
+    ("mode: observe\r\nhealth:\r\n\xa0\xa0checks: 3".encode("utf-16"), "line 3: a no-break space"),
     ("- mode", "expected lines of `key: value`"),
     ("health: {conditions: {X: {action: repair, first_step: replace}}}", "a step of repair.ladder"),
     ("# Zürich".encode("latin-1"), "not UTF-8 or UTF-16"),

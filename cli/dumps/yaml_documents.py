@@ -1,0 +1,145 @@
+"""Reads YAML documents into plain values, within limits."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from cli.dumps.limits import MAX_DEPTH, TOO_DEEP
+from cli.errors import Unusable
+from shared.model.text import plain
+from shared.policy.yaml_reader import StrictLoader
+
+MAX_VALUES = 10_000_000
+
+_TOO_MANY = f"it holds more than {MAX_VALUES:,} values, aliases expanded."
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+#: Other scalars stay text: a Node has no number that matters, and msgspec reads the times.
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_NO_KEY = object()
+
+
+def read(text: str, *, numbers: bool) -> list[Any]:
+    """Returns the text's documents. Integers stay text unless `numbers` is set."""
+    builder = _Builder(numbers=numbers)
+    try:
+        for event in yaml.parse(text, yaml.CSafeLoader):
+            builder.take(event)
+    except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # libyaml reads ahead, and has a limit too
+            raise Unusable(TOO_DEEP) from None
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise Unusable(f"it is not valid JSON or YAML: {line}{error.problem}.") from None
+    except yaml.YAMLError:
+        raise Unusable("it is not JSON or YAML: it holds control characters.") from None
+    if builder.anchors:  # aliases nest without the parser going any deeper
+        for document in builder.documents:
+            _check_depth(document)
+    return builder.documents
+
+
+def _check_depth(document: Any) -> None:
+    level = [document] if isinstance(document, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            item
+            for parent in level
+            for item in (parent.values() if type(parent) is dict else parent)
+            if type(item) in (dict, list)
+        ]
+        if not level:
+            return
+    raise Unusable(TOO_DEEP)
+
+
+@dataclass(slots=True)
+class _Open:
+    value: Any
+    anchor: str | None = None
+    values_before: int = 0
+    key: Any = _NO_KEY
+
+
+class _Builder:
+    """Builds values from libyaml's events.
+
+    PyYAML's own loader keeps a node for every value, which for 5,000 Nodes is over a gigabyte.
+    It also has no limit on aliases, and lets a repeated key hide the first.
+    """
+
+    def __init__(self, *, numbers: bool) -> None:
+        self._numbers = numbers
+        self.documents: list[Any] = []
+        #: Each anchor's value, and how many values an alias to it stands for.
+        self.anchors: dict[str | None, tuple[Any, int]] = {}
+        self._open = [_Open(self.documents)]
+        self._values = 0
+
+    def take(self, event: Any) -> None:
+        kind = type(event)
+        if kind is yaml.ScalarEvent:
+            value = self._scalar(event)
+            self._add(value, 1, event)
+            if event.anchor:  # a long text costs as much to repeat as many short ones
+                self.anchors[event.anchor] = (value, 1 + len(event.value) // 16)
+        elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
+            if len(self._open) > MAX_DEPTH:
+                raise Unusable(TOO_DEEP)
+            empty: Any = {} if kind is yaml.MappingStartEvent else []
+            if event.tag and event.tag in StrictLoader.yaml_constructors:
+                _tagged(event, yaml.MappingNode if empty == {} else yaml.SequenceNode, [])
+            self._open.append(_Open(empty, event.anchor, self._values))
+        elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
+            self._close(event)
+        elif kind is yaml.AliasEvent:
+            if event.anchor not in self.anchors:
+                raise _problem(event, f"*{event.anchor} names no finished value")
+            self._add(*self.anchors[event.anchor], event)
+
+    def _scalar(self, event: Any) -> Any:
+        if event.tag and event.tag in StrictLoader.yaml_constructors:
+            return _tagged(event, yaml.ScalarNode, event.value)
+        if event.style:
+            return event.value
+        if self._numbers and _INTEGER.fullmatch(event.value):
+            return int(event.value)
+        return _WORDS.get(event.value, event.value)
+
+    def _close(self, event: Any) -> None:
+        done = self._open.pop()
+        if type(done.value) is dict and "<<" in done.value:
+            merged = done.value.pop("<<")
+            for base in merged if isinstance(merged, list) else [merged]:
+                if not isinstance(base, dict):
+                    raise _problem(event, "<< takes mappings")
+                done.value = base | done.value
+        self._add(done.value, 1, event)
+        if done.anchor:
+            self.anchors[done.anchor] = (done.value, self._values - done.values_before)
+
+    def _add(self, value: Any, count: int, event: Any) -> None:
+        self._values += count + (len(value) // 64 if type(value) is str else 0)
+        if self._values > MAX_VALUES:
+            raise Unusable(_TOO_MANY)
+        parent = self._open[-1]
+        if type(parent.value) is list:
+            parent.value.append(value)
+        elif parent.key is not _NO_KEY:
+            parent.value[parent.key], parent.key = value, _NO_KEY
+        elif type(value) in (dict, list):
+            raise _problem(event, "a key must be text")
+        elif (key := str(value)) in parent.value:
+            raise _problem(event, f"{plain(key, 60)} appears twice; put --- between documents")
+        else:
+            parent.key = key
+
+
+def _tagged(event: Any, kind: Any, content: Any) -> Any:
+    """Refuses what its tag does not allow. As without a tag, numbers and times stay text."""
+    value = StrictLoader("").construct_object(kind(event.tag, content, event.start_mark))
+    return value if isinstance(value, bool | None) else content
+
+
+def _problem(event: Any, text: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=text, problem_mark=event.start_mark)
