@@ -13,12 +13,12 @@ from shared.workloads import copies
 from shared.workloads.storage import Loss
 
 
-def brought_forward(fault: Fault, dead: DeadNode, reading: VmStatus | None, rules: Rules) -> Fault:
+def brought_forward(fault: Fault, dead: DeadNode, status: VmStatus | None, rules: Rules) -> Fault:
     """Makes the node's repair due with its failover, if its first step wipes nothing."""
     first = next(iter(steps_for(rules, fault, dead.node, None)), None)
     if first is None or STEPS[first].wipes_disk or dead.due >= fault.due:
         return fault
-    if not would_help(dead) or objection(dead, reading):
+    if not would_help(dead) or objection(dead, status):
         return fault
     return replace(fault, due=dead.due, wipe_due=fault.due)
 
@@ -32,9 +32,9 @@ def would_help(dead: DeadNode) -> bool:
     )
 
 
-def objection(dead: DeadNode, reading: VmStatus | None) -> str | None:
+def objection(dead: DeadNode, status: VmStatus | None) -> str | None:
     """Says what the restart would harm, if the node is only cut off and its pods still run."""
-    if reading and reading.vm and reading.vm.agent_ready is False:
+    if status and status.vm and status.vm.agent_ready is False:
         return None  # the VM itself does not respond, so no pod of it is at work
     if not any(action.why is FailoverReason.AWAITED for action in dead.plan):
         return "its VM responds, and no pod could leave it yet"

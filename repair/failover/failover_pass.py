@@ -57,12 +57,12 @@ def after_operation(services: Services, repair: Repair, node: Node | None) -> No
             return
         if not taint.may_be_fenced(node, snapshot.duplicates):
             return
-        quiet, dead = silence_reads.look_at(
+        quiet, dead = silence_reads.read_silence(
             services, cluster, node, history, snapshot.monitoring_gaps
         )
         if dead:
-            reading = vm_status.read(services, cluster, repair.machine, policy, repair.fault)
-            history = replace(history, silence=quiet, vm_status=reading)
+            status = vm_status.read(services, cluster, repair.machine, policy, repair.fault)
+            history = replace(history, silence=quiet, vm_status=status)
             taint.fence(services, cluster, dead, history, snapshot.monitoring_gaps)
 
 
@@ -111,7 +111,7 @@ def follow(
         idle_since=(failover.idle_since or now) if idle else None,
     )
     if node and OURS in node.annotations and failover.proving:
-        # Whoever added the taint died before saying so.
+        # The instance that added the taint crashed before it could record that.
         added = failover_rules.sparing_taint(node) or OUT_OF_SERVICE
         failover = failover_words.with_taint(failover, None, added, now)
     ours = node is not None and OURS in node.annotations and not lifted
@@ -120,7 +120,7 @@ def follow(
         return
     if lifted:
         heard = "The node is back." if back else "The node may have been running again."
-        message = f"{heard} Our out-of-service taint is off it."
+        message = f"{heard} Removed our out-of-service taint."
         failover = failover.noted(now, Reason.NODE_BACK_IN_SERVICE, message)
     if ending := failover_rules.ending(failover, node, now, tainted=ours):
         failover = failover.noted(now, Reason.FAILOVER_ENDED, ending)
@@ -134,7 +134,7 @@ def _with_pods_settled(services: Services, failover: Failover, node: Node | None
         return failover
     pods = services.kube(failover.cluster_id).pods(failover.node, cached=True) if node else []
     now = services.now()
-    return failover_words.with_news(failover, pod_fates.settled(failover, pods, now), now)
+    return failover_words.with_pod_changes(failover, pod_fates.settled(failover, pods, now), now)
 
 
 def _cancelled(
@@ -144,7 +144,9 @@ def _cancelled(
         message = f"{handover.message} {sent.in_words(failover)}"
     else:
         message = sent.cancellation(failover)
-    message += " Our out-of-service taint is off the node." * lifted
-    advice = f"Its pods are left to Kubernetes, until `nodemend resume --node {failover.node}`."
+    message += " Removed our out-of-service taint." * lifted
+    advice = (
+        f"Its pods are left to Kubernetes until you run `nodemend resume --node {failover.node}`."
+    )
     failover = failover.noted(now, Reason.FAILOVER_CANCELLED, message, "info", advice)
     return replace(failover, outcome=Outcome.CANCELLED, closed=now)

@@ -126,6 +126,6 @@ def ending(failover: Failover, node: Node | None, now: datetime, *, tainted: boo
     if failover.back_since and not tainted:
         return "The node reports again."
     if failover.idle_since and now - failover.idle_since >= _TO_START_ELSEWHERE:
-        taint = " Our out-of-service taint is lifted if the node comes back." * tainted
+        taint = " Our out-of-service taint is removed if the node comes back." * tainted
         return f"Its VM is off, and no pod is left to free.{taint}"
     return None

@@ -24,7 +24,7 @@ _WHY_LEFT: dict[FailoverReason | Loss, str] = {
     Loss.NO_CONTROLLER: "nothing would start it again",
     Loss.EMPTY_DIR: "it has data in an emptyDir",
 }
-_LIFTED = "The taint is lifted when the node is back."
+_WHEN_BACK = "nodemend removes the taint when the node is back."
 
 
 def planned(action: PodPlan, dead: DeadNode, *, restarts: bool) -> str:
@@ -34,12 +34,12 @@ def planned(action: PodPlan, dead: DeadNode, *, restarts: bool) -> str:
     if action.do is FailoverAction.LEAVE:
         return f"leave it to Kubernetes, since {_WHY_LEFT[action.why]}"
     if action.why is FailoverReason.AWAITED and restarts:
-        return "restart the VM, and free it once that proves it off"
+        return "restart the VM, and free it once that proves it has stopped"
     why = why_not_at_once(action.pod, dead.known) or "it is terminating"
-    return f"free it only once it is proved off, since {why}"
+    return f"free it only with proof that it has stopped, since {why}"
 
 
-def with_news(before: Failover, after: Failover, now: datetime) -> Failover:
+def with_pod_changes(before: Failover, after: Failover, now: datetime) -> Failover:
     """Tells of each pod whose record has changed between the two."""
     old = {fate.uid: fate for fate in before.pods}
 
@@ -53,17 +53,19 @@ def with_news(before: Failover, after: Failover, now: datetime) -> Failover:
         after = _with_removals(after, done, now, first=first)
     if refused:
         advice = (
-            "They stay until Kubernetes deletes them, which takes 5 min. Lift what refused, or "
-            "delete them yourself. If a right is missing, run "
+            "They stay until Kubernetes deletes them, which takes 5 min. Fix the cause given, or "
+            "delete them yourself. If a permission is missing, run "
             "`azd env set NODEMEND_ALLOW_DELETE_PODS true`, then `azd provision`."
         )
         lines = [f"{fate.pod} ({fate.refusal})" for fate in refused]
-        after = _naming(after, now, Reason.FAILOVER_REFUSED, "Could not remove", lines, advice, 3)
+        after = _with_pod_list(
+            after, now, Reason.FAILOVER_REFUSED, "Could not remove", lines, advice, 3
+        )
     if lost := became("lost"):
-        advice = "Start again, or restore, what these pods held."
+        advice = "Start these pods again, or restore their data."
         lines = [f"{fate.pod} ({fate.detail})" for fate in lost]
-        heading = "Kubernetes has deleted these, which failover had left"
-        after = _naming(after, now, Reason.PODS_LOST, f"{heading}:", lines, advice)
+        heading = "Kubernetes has deleted these pods, which failover had left in place"
+        after = _with_pod_list(after, now, Reason.PODS_LOST, f"{heading}:", lines, advice)
     return after
 
 
@@ -72,14 +74,14 @@ def _with_removals(
 ) -> Failover:
     evicted = [fate.pod for fate in done if fate.state == "evicted"]
     deleted = [f"{fate.pod} ({fate.detail})" for fate in done if fate.state == "deleted"]
-    sentences = [f"Evicted {listing(evicted, 10)}, so that others start."] if evicted else []
+    sentences = [f"Evicted {listing(evicted, 10)}, so that replacements start."] if evicted else []
     if deleted:
         sentences.append(f"Deleted, since its eviction was refused: {listing(deleted, 3)}.")
     advice = "Check that their replacements become Ready." if deleted else ""
     advice = f"{advice} {_what_is_left(failover)}".strip() or "Nothing."
     severity: Severity | None = "warning" if first or deleted else None
     failover = failover.noted(now, Reason.PODS_FAILED_OVER, " ".join(sentences), severity, advice)
-    return _naming(failover, now, Reason.PODS_DELETED, "Also deleted:", deleted[3:], "", 3)
+    return _with_pod_list(failover, now, Reason.PODS_DELETED, "Also deleted:", deleted[3:], "", 3)
 
 
 def with_taint(failover: Failover, dead: DeadNode | None, taint: Taint, now: datetime) -> Failover:
@@ -96,20 +98,20 @@ def with_taint(failover: Failover, dead: DeadNode | None, taint: Taint, now: dat
         "Nothing." if usual else "If the node will not come back, delete the pods that were left."
     )
     failover = failover.noted(
-        now, Reason.NODE_OUT_OF_SERVICE, message, "warning", f"{advice} {_LIFTED}"
+        now, Reason.NODE_OUT_OF_SERVICE, message, "warning", f"{advice} {_WHEN_BACK}"
     )
     lines = [f"{action.pod.label} ({_WHY_LEFT[action.why]})" for action in kept]
-    return _naming(failover, now, Reason.PODS_SPARED, "Left to Kubernetes:", lines, "")
+    return _with_pod_list(failover, now, Reason.PODS_SPARED, "Left to Kubernetes:", lines, "")
 
 
 def with_refused_taint(failover: Failover, error: str, now: datetime) -> Failover:
     failover = replace(failover, proving=None)
     if failover.taint_refused:
         return failover
-    message = f"Its pods are proved off, but the out-of-service taint was refused. {error}"
+    message = f"Its pods have stopped, but the out-of-service taint was refused. {error}"
     advice = (
-        "They stay on the dead node, and each scan tries again. Allow nodemend to taint nodes, or "
-        "stop the VM, whereupon AKS adds the taint."
+        "The pods stay on the node, and each scan tries again. Allow nodemend to taint nodes, or "
+        "stop the VM: AKS then adds the taint."
     )
     failover = replace(failover, taint_refused=True)
     return failover.noted(now, Reason.FAILOVER_REFUSED, message, "warning", advice)
@@ -118,7 +120,10 @@ def with_refused_taint(failover: Failover, error: str, now: datetime) -> Failove
 def with_refused_read(failover: Failover, error: str, now: datetime) -> Failover:
     if failover.read_refused:
         return failover
-    message = f"Pods whose controller cannot be read are not replaced without proof. {error}"
+    message = (
+        "nodemend cannot read the controller of some pods, so it moves them only "
+        f"with proof that they have stopped. {error}"
+    )
     advice = "Run `azd provision`, which grants the right to read it."
     failover = replace(failover, read_refused=True)
     return failover.noted(now, Reason.FAILOVER_REFUSED, message, "warning", advice)
@@ -127,9 +132,9 @@ def with_refused_read(failover: Failover, error: str, now: datetime) -> Failover
 def _what_is_left(failover: Failover) -> str:
     """Gives advice on the pods that were refused or lost, or may yet be lost, if there are any."""
     headings = {
-        "refused": "These could not be removed",
-        "lost": "Restore what these held",
-        "at_risk": "Unless the node comes back, these lose their data or do not start again",
+        "refused": "These pods could not be removed",
+        "lost": "These pods were lost, and need restoring",
+        "at_risk": "Unless the node comes back, these pods lose their data or do not start again",
     }
     sentences = [
         f"{heading}: {listing(pods)}."
@@ -141,7 +146,7 @@ def _what_is_left(failover: Failover) -> str:
     return " ".join(sentences)
 
 
-def _naming(
+def _with_pod_list(
     failover: Failover,
     now: datetime,
     reason: Reason,

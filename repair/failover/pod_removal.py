@@ -60,7 +60,9 @@ def remove(
             )
         else:
             failover = pod_fates.with_state(failover, pod, "deleted", now, to_delete[pod.uid])
-    journal.record(services, tx, before, failover_words.with_news(before, failover, services.now()))
+    journal.record(
+        services, tx, before, failover_words.with_pod_changes(before, failover, services.now())
+    )
 
 
 def _why_refused(answer: Eviction) -> str:

@@ -42,14 +42,14 @@ class Proof:
     rests_on_silence: bool = False
 
 
-def proof(silence: Silence, reading: VmStatus, done: Operations) -> Proof | None:
+def proof(silence: Silence, status: VmStatus, done: Operations) -> Proof | None:
     """Gives the proof, if there is one. The caller checks that the silence is unbroken."""
-    if reading.error:
+    if status.error:
         return None
-    if (vm := reading.vm) is None:
+    if (vm := status.vm) is None:
         return Proof("Its VM is gone.")
     # In the middle of a restart or a redeploy a VM can show as stopped, and then starts again.
-    comes_back = reading.event is not None and reading.event not in REMOVALS
+    comes_back = status.event is not None and status.event not in REMOVALS
     if vm.busy or comes_back or any(attempt.in_progress for attempt in done.attempts):
         return None
     if vm.power in ("stopped", "deallocated"):

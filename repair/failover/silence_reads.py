@@ -19,7 +19,7 @@ from shared.nodes import identity
 from shared.services import Services
 
 
-def look_at(
+def read_silence(
     services: Services,
     cluster: ClusterId,
     node: Node,

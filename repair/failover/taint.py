@@ -86,8 +86,8 @@ def _prove_again(
     kube, policy = services.kube(cluster), services.policy.rules(cluster, dead.node.pool)
     audible = silence_reads.would_be_heard(services, cluster, dead.node, gaps)
     asked = services.now()
-    reading = vm_status.read(services, cluster, dead.node.machine, policy, fault)
-    found = silence_reads.find_proof(services, cluster, dead.node, quiet, reading)
+    status = vm_status.read(services, cluster, dead.node.machine, policy, fault)
+    found = silence_reads.find_proof(services, cluster, dead.node, quiet, status)
     if not found or (found.rests_on_silence and not audible):
         return None
     pods = kube.pods(dead.node.name)

@@ -41,20 +41,22 @@ def check(
     repair: Repair, step: Step, why: str | None, rules: Approval, now: datetime
 ) -> tuple[Repair, Verdict | End | None]:
     """An approval is for one step: approving a reimage does not approve the redeploy."""
-    consent = repair.approval if repair.approval and repair.approval.step == step else None
-    if consent and consent.answer == "approved":
+    request = repair.approval if repair.approval and repair.approval.step == step else None
+    if request and request.answer == "approved":
         return repair, None
     if why is None:
         return replace(repair, approval=None), None
     # A pause is how a person gains the time to save the data, so after any hold the wait is whole.
-    if consent is None or repair.hold not in (None, Hold.AWAITING_APPROVAL):
-        consent = ApprovalRequest(step=step, asked=now)
-    until = consent.asked + rules.timeout
+    if request is None or repair.hold not in (None, Hold.AWAITING_APPROVAL):
+        request = ApprovalRequest(step=step, asked=now)
+    until = request.asked + rules.timeout
     if now >= until:
         waited = f"{span(rules.timeout)} (guards.approval.timeout)"
-        return repair, hand_over(f"Nobody approved the {step} in {waited}. It waited since {why}.")
-    message = f"The {step} waits until {moment(until)} for `nodemend approve`, since {why}."
-    return replace(repair, approval=consent), hold(Hold.AWAITING_APPROVAL, message)
+        return repair, hand_over(
+            f"Nobody approved the {step} in {waited}. Approval was needed because {why}."
+        )
+    message = f"The {step} needs `nodemend approve` by {moment(until)}, because {why}."
+    return replace(repair, approval=request), hold(Hold.AWAITING_APPROVAL, message)
 
 
 def is_awaited(repair: Repair) -> bool:
@@ -66,6 +68,6 @@ def is_awaited(repair: Repair) -> bool:
 
 def answer(repair: Repair, *, approved: bool, by: str, now: datetime) -> Repair:
     assert repair.approval
-    consent = replace(repair.approval, answer="approved" if approved else "denied", by=by)
-    message = f"The {consent.step} was {consent.answer} by {plain(by, 100)}."
-    return replace(repair, approval=consent).noted(now, Reason.APPROVAL_ANSWERED, message)
+    request = replace(repair.approval, answer="approved" if approved else "denied", by=by)
+    message = f"The {request.step} was {request.answer} by {plain(by, 100)}."
+    return replace(repair, approval=request).noted(now, Reason.APPROVAL_ANSWERED, message)

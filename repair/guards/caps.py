@@ -84,8 +84,8 @@ def _node_rate(s: Situation, ledger: Ledger) -> Verdict | None:
     machine, rate = (s.node.machine.key, s.vm_status.vm.vm_id), s.rules.guards.node_rate
     own = [started for started in ledger.repairs if (started.machine, started.vm_id) == machine]
     if until := _full_until(own, rate, s.now):
-        had = f"It has had {counted(rate.repairs, 'repair')} within {span(rate.per)}"
-        return hold(Hold.NODE_RATE, f"{had}, which is all that guards.node_rate allows.", until)
+        had = f"The node has had {counted(rate.repairs, 'repair')} within {span(rate.per)}"
+        return hold(Hold.NODE_RATE, f"{had}, the most that guards.node_rate allows.", until)
     return None
 
 
@@ -104,7 +104,10 @@ def _in_flight(s: Situation, repairs: Iterable[Repair], drains: Iterable[Drain])
     if len(busy - {s.node.machine and s.node.machine.key}) < limit:
         return None
     allowed = f"guards.max_in_flight allows {counted(limit, 'node')} of {scope_name(pool)}"
-    return hold(Hold.MAX_IN_FLIGHT, f"{allowed} to be in repair or in a drain at once.")
+    return hold(
+        Hold.MAX_IN_FLIGHT,
+        f"{allowed} to be repaired or drained at once, and that limit is reached.",
+    )
 
 
 def _rate(s: Situation, ledger: Ledger) -> Verdict | None:
@@ -113,6 +116,9 @@ def _rate(s: Situation, ledger: Ledger) -> Verdict | None:
         starts = [started for started in ledger.repairs if scope in (started.pool, WHOLE_CLUSTER)]
         if until := _full_until(starts, rate, s.now):
             allowed = f"guards.rate allows {counted(rate.repairs, 'repair')} in {span(rate.per)}"
-            message = f"{allowed} in {scope_name(scope)}; the next may start at {moment(until)}."
+            message = (
+                f"{allowed} in {scope_name(scope)}, and that limit is reached. "
+                f"The next may start at {moment(until)}."
+            )
             return hold(Hold.MAX_RATE, message, until)
     return None

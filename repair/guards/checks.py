@@ -25,7 +25,7 @@ AKS_REPAIR = "aks-auto-repair"
 _UPGRADE_REASON = "kubernetes.azure.com/azure-cluster-autoscaler-scale-down-disabled-reason"
 _UPGRADE_STATUS = "kubernetes.azure.com/upgrade-status"
 _KURED = "weave.works/kured-reboot-in-progress"
-# Between our clock and Azure's.
+#: How far our clock and Azure's may differ.
 SKEW = timedelta(seconds=2)
 _KARPENTER = ("karpenter.sh/disrupted", "karpenter.sh/unregistered")
 
@@ -37,7 +37,10 @@ def hold(reason: Hold, message: str, until: datetime | None = None) -> Verdict:
 def exemption(node: Node, rules: Rules) -> Verdict | None:
     for key in rules.guards.exempt_taints:
         if node.has_taint(key):
-            return hold(Hold.EXEMPT_TAINT, f"It has the taint {key}, one of guards.exempt_taints.")
+            return hold(
+                Hold.EXEMPT_TAINT,
+                f"It has the taint {key}, which guards.exempt_taints exempts from repair.",
+            )
     if node.is_flagged(SKIP):
         return hold(
             Hold.SKIPPED,
@@ -47,14 +50,14 @@ def exemption(node: Node, rules: Rules) -> Verdict | None:
     return None
 
 
-def is_stopped_or_gone(node: Node, cluster: Cluster | None, reading: VmStatus | None) -> bool:
+def is_stopped_or_gone(node: Node, cluster: Cluster | None, status: VmStatus | None) -> bool:
     """Off or gone on purpose, so the node counts as neither healthy nor unhealthy."""
     pool = cluster.pools.get(node.pool) if cluster else None
     if node.deleting or (pool and pool.stopped):
         return True
-    if reading is None or reading.error:
+    if status is None or status.error:
         return False
-    return reading.vm is None or reading.vm.stopped or reading.vm.provisioning == "deleting"
+    return status.vm is None or status.vm.stopped or status.vm.provisioning == "deleting"
 
 
 def is_being_maintained(node: Node) -> bool:
@@ -83,25 +86,26 @@ def _deleting(s: Situation) -> Verdict | None:
 def _others_marks(s: Situation) -> Iterator[tuple[Hold, str, datetime]]:
     """Each with the end of its hold, since a mark that was left behind looks like any other."""
     node, guards = s.node, s.rules.guards
-    # A person is told after guards.max_hold, and gets as long again.
+    # An alert goes out after guards.max_hold, and a person then has as long again to act.
     end = s.fault.due + 2 * guards.max_hold
     if node.annotations.get(_UPGRADE_REASON) == "upgrade":
-        yield Hold.UPGRADING, f"AKS is upgrading it: it waits for {_UPGRADE_REASON} to go", end
+        yield Hold.UPGRADING, f"AKS is upgrading the node ({_UPGRADE_REASON})", end
     if node.labels.get(_UPGRADE_STATUS) == "Quarantined":
-        yield Hold.QUARANTINED, f"An upgrade set it aside; remove the label {_UPGRADE_STATUS}", end
+        text = f"An AKS upgrade quarantined it. To repair it, remove the label {_UPGRADE_STATUS}"
+        yield Hold.QUARANTINED, text, end
     if taint := next((key for key in _KARPENTER if node.has_taint(key)), None):
-        yield Hold.OTHER_ACTOR, f"Karpenter is working on it: it waits for {taint} to go", end
+        yield Hold.OTHER_ACTOR, f"Karpenter is working on the node (taint {taint})", end
     if _KURED in node.annotations:
         # kured runs on the node, so on one that is down it gets only the time of a reboot.
         down = s.fault.kind in ("not_ready", "silent")
         end = s.fault.since + guards.platform_wait if down else end
-        yield Hold.OTHER_ACTOR, f"kured is rebooting it: it waits for {_KURED} to go", end
+        yield Hold.OTHER_ACTOR, f"kured is rebooting the node (annotation {_KURED})", end
 
 
-def _markers(s: Situation) -> Verdict | None:
+def _marked_by_others(s: Situation) -> Verdict | None:
     for reason, text, end in _others_marks(s):
         if s.now < end:
-            return hold(reason, f"{text}. The hold ends at {moment(end)}.", end)
+            return hold(reason, f"{text}. The repair waits until {moment(end)} at the latest.", end)
     return None
 
 
@@ -137,7 +141,7 @@ def _handed_over(s: Situation) -> Verdict | None:
     return hold(
         Hold.HANDED_OVER,
         f"{s.handover.incident} {how} "
-        f"`nodemend resume --node {plain(s.node.name, 253)}` allows another.",
+        f"`nodemend resume --node {plain(s.node.name, 253)}` allows another repair.",
     )
 
 
@@ -154,19 +158,21 @@ def _breaker(s: Situation) -> Verdict | None:
         if state.opened:
             return hold(
                 Hold.BREAKER_OPEN,
-                f"{breaker.describe(scope, state)}. Marking known-dead nodes {SKIP} clears it.",
+                f"The breaker is open: {breaker.describe(scope, state)}. "
+                f"To close it, mark the nodes that you know to be dead {SKIP}.",
             )
     for scope, state, rules in s.breakers():
         if not state.cleared:
             continue
         settled = state.cleared + rules.settle_for
-        message = f"The breaker of {breaker.scope_name(scope)} has just cleared"
+        message = f"The breaker of {breaker.scope_name(scope)} has just closed"
         if s.now < settled:
-            until = f"guards.settle_for lasts until {moment(settled)}"
-            return hold(Hold.SETTLING, f"{message}: {until}.", settled)
+            until = f"Repairs wait until {moment(settled)} (guards.settle_for)"
+            return hold(Hold.SETTLING, f"{message}. {until}.", settled)
         if any(scope in (pool, WHOLE_CLUSTER) for pool in (*s.ahead, *s.unread_repairs.values())):
             return hold(
-                Hold.ONE_AT_A_TIME, f"{message}: guards.one_at_a_time_for allows one repair."
+                Hold.ONE_AT_A_TIME,
+                f"{message}, so one repair runs at a time (guards.one_at_a_time_for).",
             )
     return None
 
@@ -178,8 +184,8 @@ def _shared_fault(s: Situation) -> Verdict | None:
     places = shared.get(s.node.name, ("the cluster",))
     return hold(
         Hold.NETWORK_FAULT,
-        f"It was cut off together with other nodes that share {listing(places)}, which a repair "
-        "cannot cure. guards.shared_fault_nodes sets how many make a network fault.",
+        f"It was cut off together with other nodes that share {listing(places)}. That points "
+        "to a network fault, which a repair cannot cure (guards.shared_fault_nodes).",
     )
 
 
@@ -187,9 +193,9 @@ def _left_behind(s: Situation) -> Verdict | None:
     ended = s.snapshot.left_behind.get(s.node.name) if s.snapshot else None
     if ended is None or s.now >= (settled := ended + s.rules.guards.settle_for):
         return None
-    until = f"guards.settle_for lasts until {moment(settled)}"
+    until = f"Repairs wait until {moment(settled)} (guards.settle_for)"
     return hold(
-        Hold.SETTLING, f"The network fault that it was in has just ended: {until}.", settled
+        Hold.SETTLING, f"The network fault that cut it off has just ended. {until}.", settled
     )
 
 
@@ -205,13 +211,13 @@ def _unreadable(s: Situation) -> Verdict | None:
 
 def awaiting_reports(until: datetime) -> Verdict:
     message = (
-        "For a time the nodes could not be seen, or could not report. That time does not count, "
-        f"and health.report_within follows it: it waits until {moment(until)}."
+        "There was a monitoring gap: nodemend could not see the nodes, or they could not report. "
+        f"It waits until {moment(until)} for kubelets to report (health.report_within)."
     )
     return hold(Hold.AWAITING_REPORTS, message, until)
 
 
-def _after_blind_spell(s: Situation) -> Verdict | None:
+def _after_monitoring_gap(s: Situation) -> Verdict | None:
     gaps = s.snapshot.monitoring_gaps if s.snapshot else ()
     until = monitoring_gaps.reports_due(gaps, s.rules.health)
     return awaiting_reports(until) if until and s.now < until else None
@@ -224,9 +230,9 @@ def _upgrading(s: Situation) -> Verdict | None:
     for what, state in (("cluster", s.cluster.state), ("pool", pool.state if pool else "")):
         # Scaling is left out: an autoscaled pool with a broken node may do little else.
         if state.startswith("upgrading"):
-            return hold(Hold.UPGRADING, f"AKS is upgrading its {what}. It waits for that to end.")
+            return hold(Hold.UPGRADING, f"AKS is upgrading its {what}. The repair waits for that.")
         if state in ("creating", "starting", "stopping", "deleting", "migrating"):
-            return hold(Hold.CLUSTER_BUSY, f"Its {what} is {state}. It waits for that to end.")
+            return hold(Hold.CLUSTER_BUSY, f"Its {what} is {state}. The repair waits for that.")
     return None
 
 
@@ -238,7 +244,8 @@ def _freeze(s: Situation) -> Verdict | None:
     while later := next((each for each in freezes if each.covers(until)), None):
         until = later.until
     why = f" ({plain(first.reason)})" if first.reason else ""
-    return hold(Hold.CHANGE_FREEZE, f"guards.freezes holds it until {moment(until)}{why}.", until)
+    message = f"A change freeze{why} holds repairs until {moment(until)} (guards.freezes)."
+    return hold(Hold.CHANGE_FREEZE, message, until)
 
 
 def _window(s: Situation) -> Verdict | None:
@@ -246,15 +253,16 @@ def _window(s: Situation) -> Verdict | None:
     if s.requested or not windows or any(window.is_open(s.now) for window in windows):
         return None
     opens = min(window.next_opening(s.now) for window in windows)
-    message = f"None of guards.windows is open. The next opens at {moment(opens)}."
+    message = f"No maintenance window is open (guards.windows). The next opens at {moment(opens)}."
     return hold(Hold.OUTSIDE_WINDOW, message, opens)
 
 
+#: In order: the first guard that gives a hold names the reason.
 GUARDS: tuple[Callable[[Situation], Verdict | None], ...] = (
     _exempt,
     _alert_only,
     _deleting,
-    _markers,
+    _marked_by_others,
     _identity,
     _power,
     _handed_over,
@@ -263,14 +271,14 @@ GUARDS: tuple[Callable[[Situation], Verdict | None], ...] = (
     _shared_fault,
     _left_behind,
     _unreadable,
-    _after_blind_spell,
+    _after_monitoring_gap,
     _upgrading,
     _freeze,
     _window,
 )
 
 
-#: What holds the replacement of a dead node's pods. The rest are about touching its VM.
+#: The guards that hold the eviction of a dead node's pods. The others are about touching its VM.
 _FAILOVER_GUARDS = (
     _exempt,
     _identity,
@@ -279,7 +287,7 @@ _FAILOVER_GUARDS = (
     _shared_fault,
     _left_behind,
     _unreadable,
-    _after_blind_spell,
+    _after_monitoring_gap,
 )
 
 
@@ -289,7 +297,7 @@ def holds_failover(s: Situation) -> Verdict | None:
 
 def _others_at_work(s: Situation) -> Iterator[tuple[Hold, str, str, timedelta]]:
     """Reason, sentence, setting and time limit of each wait for somebody else."""
-    guards, reading = s.rules.guards, s.vm_status
+    guards, status = s.rules.guards, s.vm_status
     last = s.aks_events[-1] if s.aks_events else None
     # AKS's reimage registers a new Node, whose fault is younger than AKS's work on it.
     same_fault = last and (last.time >= s.fault.since or last.time <= (s.node.created or s.now))
@@ -298,14 +306,15 @@ def _others_at_work(s: Situation) -> Iterator[tuple[Hold, str, str, timedelta]]:
         text = f"AKS's own repair is working on it ({plain(last.reason, 40)})"
         yield Hold.AKS_REPAIRING, text, "aks_repair_wait", guards.aks_repair_wait
     limit = ("platform_wait", guards.platform_wait)
-    if reading and reading.host_failed:
-        yield Hold.HOST_FAILED, "It waits for Azure to move its VM to another host", *limit
-    if reading and reading.event:
-        yield Hold.PLATFORM_EVENT, f"Azure has a {reading.event} under way on its VM", *limit
-    if reading and reading.vm and reading.vm.busy:
-        yield Hold.VM_UPDATING, "ARM shows an operation on its VM", *limit
-    if reading and reading.vm and _may_be_booting(s, reading.vm.changed, reading.event_ended):
-        yield Hold.VM_BOOTING, "It gets repair.recover_within after another's operation", *limit
+    if status and status.host_failed:
+        yield Hold.HOST_FAILED, "Azure is moving its VM to another host", *limit
+    if status and status.event:
+        yield Hold.PLATFORM_EVENT, f"Azure has a {status.event} under way on its VM", *limit
+    if status and status.vm and status.vm.busy:
+        yield Hold.VM_UPDATING, "Somebody else's operation is running on its VM", *limit
+    if status and status.vm and _may_be_booting(s, status.vm.changed, status.event_ended):
+        text = "Its VM may be booting after somebody else's operation (repair.recover_within)"
+        yield Hold.VM_BOOTING, text, *limit
 
 
 def _may_be_booting(s: Situation, *operations: datetime | None) -> bool:
@@ -316,11 +325,12 @@ def _may_be_booting(s: Situation, *operations: datetime | None) -> bool:
     )
 
 
-def outwaited(s: Situation) -> str:
+def expired_waits(s: Situation) -> str:
     """For a repair that nothing holds: which waits for somebody else have run out."""
     limits = {setting: limit for _, _, setting, limit in _others_at_work(s)}
     return "".join(
-        f" guards.{setting} ({span(limit)}) has run out." for setting, limit in limits.items()
+        f" The wait of guards.{setting} ({span(limit)}) has run out."
+        for setting, limit in limits.items()
     )
 
 
@@ -331,11 +341,11 @@ def check(s: Situation) -> tuple[Verdict | None, dict[str, datetime]]:
     for reason, text, setting, limit in _others_at_work(s):
         waits[reason] = s.waits.get(reason, s.now)
         if first is None and s.now < (until := waits[reason] + limit):
-            bound = f"guards.{setting} ({span(limit)}) ends the wait at {moment(until)}"
-            first = hold(reason, f"{text}; {bound}.", until)
+            bound = f"until {moment(until)} at the latest (guards.{setting}, {span(limit)})"
+            first = hold(reason, f"{text}. The repair waits {bound}.", until)
     # A read that failed must not start the clocks again.
-    monitoring_gaps = s.unreadable or (s.vm_status and s.vm_status.error)
-    return first, {**s.waits, **waits} if monitoring_gaps else waits
+    read_failed = s.unreadable or (s.vm_status and s.vm_status.error)
+    return first, {**s.waits, **waits} if read_failed else waits
 
 
 def every_hold(s: Situation) -> list[Verdict]:

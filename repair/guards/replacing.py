@@ -33,18 +33,23 @@ def check(
         return hold(Hold.NOT_IN_POOL, "Only a node of an AKS pool can be replaced (repair.ladder).")
     for what, state in (("pool", pool.state), ("cluster", cluster.state)):
         if state in ("failed", "canceled"):
-            message = f"Its {what} is {state}, and a write to it would resume a stopped upgrade."
+            message = f"Its {what} is {state}. A replace now could resume a stopped upgrade."
             return hold(Hold.POOL_FAILED, f"{message} {pool.error}".rstrip())
     if cluster.stale:
-        return hold(Hold.POOL_BUSY, "AKS throttles reads of its pool. The replace waits for one.")
-    if replacement is None or pool.busy or cluster.state != "succeeded" or _taken(repair, facts):
+        return hold(Hold.POOL_BUSY, "The replace waits, since AKS throttles reads of its pool.")
+    if (
+        replacement is None
+        or pool.busy
+        or cluster.state != "succeeded"
+        or _other_replace_running(repair, facts)
+    ):
         return hold(Hold.POOL_BUSY, "Its pool is being changed. The replace waits for that to end.")
     if replacement.name is None:
         return hold(Hold.NOT_IN_POOL, f"AKS does not list its VM in the pool {repair.pool}.")
-    return _no_way_back(vm, pool, replacement)
+    return _why_irreplaceable(vm, pool, replacement)
 
 
-def _taken(repair: Repair, facts: ClusterFacts) -> bool:
+def _other_replace_running(repair: Repair, facts: ClusterFacts) -> bool:
     """AKS runs one operation on a pool at a time, and two replacements would miscount it."""
     return any(
         last.spec.deletes_vm and (last.in_progress or last.deleted_vm)
@@ -53,12 +58,12 @@ def _taken(repair: Repair, facts: ClusterFacts) -> bool:
     )
 
 
-def _no_way_back(vm: Vm, pool: Pool, replacement: Replacement) -> str | None:
+def _why_irreplaceable(vm: Vm, pool: Pool, replacement: Replacement) -> str | None:
     scale = pool.scale(vm.size)
     if scale is None or (not scale.autoscaled and scale.wanted < max(scale.present, 1)):
-        return f"{_NOT_DELETED}: its pool is not set to have a VM like it, so none would come back."
+        return f"{_NOT_DELETED}: its pool's scale settings would not bring another like it."
     if pool.system and pool.count <= 1:
-        return f"{_NOT_DELETED}: it is the last of a system pool. Add a node to the pool."
+        return f"{_NOT_DELETED}: it is the last node of a system pool. Add a node to the pool."
     if replacement.lacking and not scale.autoscaled:
         return (
             f"{_NOT_DELETED}: to scale its pool back, nodemend lacks "

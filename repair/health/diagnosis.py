@@ -24,19 +24,19 @@ SENTENCES: dict[Diagnosis, str] = {
 
 
 def diagnose(
-    node: Node, fault: Fault, reading: VmStatus | None, before: Diagnosis | None
+    node: Node, fault: Fault, status: VmStatus | None, before: Diagnosis | None
 ) -> Diagnosis | None:
     # A kubelet that can say Ready=False reaches the API server.
     quiet = fault.kind in ("silent", "never_joined") or node.status("Ready") == "Unknown"
     if not quiet:
         return None
-    if not (reading and reading.vm):
+    if not (status and status.vm):
         return "kubelet_down" if not before and kubelet_is_down(node, fault) else before
-    if reading.vm.busy:
+    if status.vm.busy:
         return before  # mid-operation, the instance view says nothing about the cause
-    if reading.host_failed:
+    if status.host_failed:
         return "host_failed"
-    if reading.vm.power != "running" or reading.vm.agent_ready is False:
+    if status.vm.power != "running" or status.vm.agent_ready is False:
         return "vm_down"
     return "kubelet_down" if kubelet_is_down(node, fault) else "cut_off"
 

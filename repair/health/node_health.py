@@ -38,9 +38,9 @@ def is_silent(beat: Heartbeat | None, rules: Health, now: datetime) -> bool:
     return beat is not None and now - beat.heard >= rules.silent_after
 
 
-def is_quiet(node: Node, sightings: Container[str]) -> bool:
+def is_quiet(node: Node, symptoms: Container[str]) -> bool:
     """Says whether its heartbeats have stopped, by the word of the control plane or our scans."""
-    return node.status("Ready") == "Unknown" or "silent" in sightings
+    return node.status("Ready") == "Unknown" or "silent" in symptoms
 
 
 def changed_at(node: Node, condition: str) -> datetime | None:
@@ -77,45 +77,45 @@ def observe(
     if last_scan and now - last_scan > rules.window:
         last_scan = None  # it may have recovered and failed again while we were not checking
     beat = heartbeat(node, before.old_heartbeat if before else None, rules, now)
-    symptoms = _symptoms(node, beat, rules, now)
-    if not (symptoms or beat or before or _blipped(node, None, rules, last_scan)):
+    present = _symptoms(node, beat, rules, now)
+    if not (present or beat or before or _came_back_between_scans(node, None, rules, last_scan)):
         return None
 
     before = before or NodeHistory(name=node.name)
-    sightings = {}
-    for name, claimed in symptoms.items():
+    symptoms = {}
+    for name, claimed in present.items():
         if seen := (before.symptoms.get(name) if last_scan else None):
-            sightings[name] = Symptom(seen.since, min(seen.checks + 1, rules.checks))
+            symptoms[name] = Symptom(seen.since, min(seen.checks + 1, rules.checks))
         else:
             # The node's own time is believed only as far as it fits what we saw.
             since = min(now, max(claimed, last_scan or claimed))
-            sightings[name] = Symptom(since, rules.checks if confirmed else 1)
-    drops = _drops(node, before, sightings, rules, now, last_scan, cured)
+            symptoms[name] = Symptom(since, rules.checks if confirmed else 1)
+    drops = _drops(node, before, symptoms, rules, now, last_scan, cured)
     drops = tuple(drop for drop in drops if not monitoring_gaps.explains(drop, gaps, rules))
-    if not (sightings or beat or drops):
+    if not (symptoms or beat or drops):
         return None
     history = NodeHistory(
         name=node.name,
         pool=node.pool,
         provider_id=node.provider_id,
         uid=node.uid,
-        symptoms=sightings,
+        symptoms=symptoms,
         old_heartbeat=beat,
         drops=drops,
         registered_again=before.registered_again,
-        silence=before.silence if is_quiet(node, sightings) else None,
+        silence=before.silence if is_quiet(node, symptoms) else None,
         ready_since=changed_at(node, "Ready") if node.ready else None,
         fault=monitoring_gaps.postponed(
-            _fault(node, sightings, () if is_steady(node, rules, now) else drops, rules),
+            _fault(node, symptoms, () if is_steady(node, rules, now) else drops, rules),
             gaps,
             rules,
         ),
     )
     alerted = before.alerted
     if len(drops) < rules.flapping.drops:
-        if not sightings:
+        if not symptoms:
             return history
-        if sightings.keys() == {STALE_TAINT}:  # it is well, so its next fault is news
+        if symptoms.keys() == {STALE_TAINT}:  # it is well, so its next fault is news
             alerted = tuple(told for told in alerted if told == STALE_TAINT)
     kept = {"vm_status": before.vm_status, "diagnosis": before.diagnosis, "waits": before.waits}
     return replace(history, **kept, verdict=before.verdict, alerted=alerted)  # type: ignore[arg-type]
@@ -139,13 +139,11 @@ def _carried_over(node: Node, before: NodeHistory) -> NodeHistory | None:
     # Azure reuses instance ids, and with them names, so the VM is read again at once.
     stale = replace(before.vm_status, at=before.vm_status.at - timedelta(days=1))
     # A new Node waits a moment for its providerID, and is not judged without.
-    sightings = {
+    symptoms = {
         name: Symptom(seen.since, seen.checks if node.machine else 0)
         for name, seen in before.symptoms.items()
     }
-    return replace(
-        before, vm_status=stale, symptoms=sightings, old_heartbeat=None, ready_since=None
-    )
+    return replace(before, vm_status=stale, symptoms=symptoms, old_heartbeat=None, ready_since=None)
 
 
 def _symptoms(
@@ -173,7 +171,7 @@ def _symptoms(
     return found
 
 
-def _blipped(
+def _came_back_between_scans(
     node: Node, known: datetime | None, rules: Health, last_scan: datetime | None
 ) -> datetime | None:
     """When the node came back, if it left Ready and came back between two scans."""
@@ -201,18 +199,18 @@ def _drops(
         down = symptoms.get("not_ready")
         if down:
             drops = (*drops, down.since)
-        elif back := _blipped(node, before.ready_since, rules, last_scan):
-            drops = (*drops, min(back, now))  # not the scan's time: it may have been blind time
+        elif back := _came_back_between_scans(node, before.ready_since, rules, last_scan):
+            drops = (*drops, min(back, now))  # not the scan's time: it may lie in a monitoring gap
     start = max(now - rules.flapping.window, cured or now - rules.flapping.window)
     return tuple(drop for drop in drops if drop > start)[-rules.flapping.drops :]
 
 
 def _fault(
-    node: Node, sightings: dict[str, Symptom], drops: tuple[datetime, ...], rules: Health
+    node: Node, symptoms: dict[str, Symptom], drops: tuple[datetime, ...], rules: Health
 ) -> Fault | None:
     faults = [
         _describe(node, name, seen, rules)
-        for name, seen in sightings.items()
+        for name, seen in symptoms.items()
         if name not in (STALE_TAINT, UNREADABLE)
     ]
     if len(drops) >= rules.flapping.drops:

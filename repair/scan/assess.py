@@ -261,7 +261,7 @@ def _judge(
     if hold:
         verdict = replace(hold, message=f"{cause} {hold.message}")
         return replace(history, waits=waits, verdict=verdict), None
-    cause += checks.outwaited(around)
+    cause += checks.expired_waits(around)
     plan = ", then ".join((*steps, "ask a person"))
     verdict = Verdict("repair", Finding(fault.kind), f"{cause} The plan: {plan}.", steps)
     history = replace(history, waits=waits, verdict=in_mode(verdict, rules) if live else verdict)

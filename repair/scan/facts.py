@@ -152,7 +152,7 @@ def _with_dead_nodes(services: Services, cluster: ClusterId, facts: Facts) -> Fa
     def read(node: Node) -> None:
         history = histories[node.name]
         with isolated(services, cluster, "failover", node.name):
-            quiet, found = silence_reads.look_at(services, cluster, node, history, facts.gaps)
+            quiet, found = silence_reads.read_silence(services, cluster, node, history, facts.gaps)
             histories[node.name] = replace(history, silence=quiet)
             if found:
                 dead[node.name] = found
@@ -203,23 +203,23 @@ def _read_vms(
         history = facts.histories[node.name]
         assert history.fault
         try:
-            reading = vm_status.read(
+            status = vm_status.read(
                 services, cluster_id, node.machine, facts.rules(node.pool), history.fault
             )
         except Unavailable as error:
-            reading = VmStatus(at=services.now(), error=str(error))
+            status = VmStatus(at=services.now(), error=str(error))
         except Exception as error:
             alert_unexpected_error(services, cluster_id, "vm_read", error, node.name)
-            reading = VmStatus(at=services.now(), error="ARM's answer could not be handled.")
+            status = VmStatus(at=services.now(), error="ARM's answer could not be handled.")
         known = history.vm_status.vm if history.vm_status else None
-        vm = reading.vm
+        vm = status.vm
         if known and vm and (known.vm_id != vm.vm_id or (known.stopped and not vm.stopped)):
             # A new VM behind the old Node, or one just started, must not answer for the past.
             return NodeHistory(name=node.name, pool=node.pool, uid=node.uid)
-        if reading.error and history.vm_status and history.vm_status.at < history.fault.since:
+        if status.error and history.vm_status and history.vm_status.at < history.fault.since:
             # It was carried over from an earlier Node, and nothing shows that this is the same VM.
             return NodeHistory(name=node.name, pool=node.pool, uid=node.uid)
-        return replace(history, vm_status=reading)
+        return replace(history, vm_status=status)
 
     if len(nodes) <= PARALLEL_READS:
         return {node.name: read(node) for node in nodes}
@@ -231,26 +231,30 @@ def _is_failing_over(node: Node, facts: Facts) -> bool:
     return node.name in facts.dead or bool(node.machine and node.machine.key in facts.failovers)
 
 
-def _is_stale(reading: VmStatus | None, due: datetime, node: Node, facts: Facts) -> bool:
-    if reading is None:
+def _is_stale(status: VmStatus | None, due: datetime, node: Node, facts: Facts) -> bool:
+    if status is None:
         return True
-    if reading.error:
-        return reading.retry_at is None or facts.now >= reading.retry_at
+    if status.error:
+        return status.retry_at is None or facts.now >= status.retry_at
     # A repair is opened only on what was read since it fell due, and since the last one ended.
     machine = node.machine.key if node.machine else ""
     ends = (item.ended for item in facts.ledger.repairs if item.machine == machine and item.ended)
     dues = (due, facts.dead[node.name].due) if node.name in facts.dead else (due,)
-    outdated = any(reading.at < each <= facts.now for each in dues)
-    outdated = outdated or any(reading.at < end for end in ends)
+    outdated = any(status.at < each <= facts.now for each in dues)
+    outdated = outdated or any(status.at < end for end in ends)
     every = facts.rules(node.pool).guards.vm_recheck
     # Nothing on its VM holds it, so news can only add a hold, which the repair would find itself.
-    if reading.at >= due + every and _is_plain(reading) and not _is_failing_over(node, facts):
+    if (
+        status.at >= due + every
+        and _is_running_undisturbed(status)
+        and not _is_failing_over(node, facts)
+    ):
         every *= _LONG_HELD
-    return outdated or facts.now - reading.at >= every
+    return outdated or facts.now - status.at >= every
 
 
-def _is_plain(reading: VmStatus) -> bool:
-    vm, events = reading.vm, reading.event or reading.preempted or reading.host_failed
+def _is_running_undisturbed(status: VmStatus) -> bool:
+    vm, events = status.vm, status.event or status.preempted or status.host_failed
     return vm is not None and vm.power == "running" and not (vm.busy or events)
 
 

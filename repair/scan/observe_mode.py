@@ -64,7 +64,7 @@ def _observed(services: Services, repair: Repair, node: Node, found: Assessment)
     message = found.verdict(repair.node).message
     if ladder.must_drain(repair, node, rules, repair.opened):
         with suppress(Unavailable):
-            options = clearance.drain_terms(
+            options = clearance.drain_options(
                 rules, next(iter(found.verdict(repair.node).steps), None)
             )
             would = drain_pass.would_do(services, repair, node, options)

@@ -89,12 +89,12 @@ def continued(
 
 def _diagnosis(outage: Outage, history: NodeHistory) -> str | None:
     """The first, since later ones show what was done about it. But Azure's own word comes late."""
-    reading = history.vm_status
-    if reading and reading.preempted:
+    status = history.vm_status
+    if status and status.preempted:
         return "evicted"
     if history.diagnosis == "host_failed":
         return history.diagnosis
-    if reading and reading.event and not outage.vm_id:
+    if status and status.event and not outage.vm_id:
         return "platform_event"
     return outage.diagnosis or (None if outage.vm_id else history.diagnosis)
 
@@ -124,9 +124,9 @@ def _is_planned(node: Node, history: NodeHistory, repair: Repair | None, facts: 
     # The shutdown taint is left out: it also marks a VM that powered itself off.
     scaled_down = node.deleting or node.has_taint("ToBeDeletedByClusterAutoscaler")
     deallocated = vm and vm.power in ("deallocating", "deallocated")
-    reading = history.vm_status
-    deleted = reading and not reading.error and (vm is None or vm.provisioning == "deleting")
-    evicted = reading and reading.preempted
+    status = history.vm_status
+    deleted = status and not status.error and (vm is None or vm.provisioning == "deleting")
+    evicted = status and status.preempted
     return bool(
         scaled_down
         or checks.is_being_maintained(node)

@@ -29,13 +29,13 @@ def with_quiet_nodes(
     not_ready: dict[str, datetime] = {}
     for node in facts.nodes:
         history, beat = histories.get(node.name), node.lease_renewed
-        sightings = history.symptoms if history else {}
-        if history and "not_ready" in sightings:
-            since = sightings["not_ready"].since
+        symptoms = history.symptoms if history else {}
+        if history and "not_ready" in symptoms:
+            since = symptoms["not_ready"].since
             not_ready[node.name] = min(since, last_heartbeat(node, history.fault) or since)
-        elif beat and (facts.now - beat > _LATE or "silent" in sightings):
+        elif beat and (facts.now - beat > _LATE or "silent" in symptoms):
             late[node.name] = beat
-            if was_late.get(node.name) == beat or "silent" in sightings:
+            if was_late.get(node.name) == beat or "silent" in symptoms:
                 silent[node.name] = beat
     # Kubernetes marks the pods of a node that is not Ready, so those nodes matter less.
     return replace(snapshot, late_leases=_first(late), quiet=_first(silent | not_ready))

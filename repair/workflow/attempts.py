@@ -19,7 +19,7 @@ _PREEMPTED = "OperationPreempted"
 #: For the holds that only a person can end.
 _ADVICE: dict[str, str] = {
     Hold.UNREADABLE: "Run `nodemend doctor`.",
-    Hold.POOL_FAILED: "Finish or repeat the failed operation. The replace then goes on.",
+    Hold.POOL_FAILED: "Finish or repeat AKS's failed operation. The replace then goes on.",
 }
 
 
@@ -34,7 +34,10 @@ def answered(
         repair = repair.with_last(replace(attempt, state="running", operation=answer))
         return repair.noted(now, attempt.spec.reasons.started, message)
     if not isinstance(answer, Refused):
-        message = f"It is not known whether ARM got the {attempt.step}; watching the VM. {answer}"
+        message = (
+            f"It is not known whether ARM got the {attempt.step}. "
+            f"nodemend watches the VM to find out. {answer}"
+        )
         repair = repair.with_last(replace(attempt, error=str(answer)))
         return repair.noted(now, attempt.spec.reasons.unconfirmed, message)
     if isinstance(answer, Forbidden):
@@ -112,7 +115,7 @@ def _watched_on_vm(
     if vm.busy or now - attempt.at < rules.repair.unconfirmed_wait:
         return repair.with_last(attempt)
     waited = f"{span(rules.repair.unconfirmed_wait)} (repair.unconfirmed_wait)"
-    message = f"Nothing has confirmed the {attempt.step} in {waited}; that attempt is spent."
+    message = f"Nothing has confirmed the {attempt.step} in {waited}. It counts as one attempt."
     repair = repair.with_last(replace(attempt, state="lost", finished=now))
     return repair.noted(now, attempt.spec.reasons.lost, message)
 

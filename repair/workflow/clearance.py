@@ -33,7 +33,7 @@ _HELD_FOR = {
     "Terminate": timedelta(),
 }
 _UNBLOCK = (
-    "RepairMove the pods named or let them finish. If a budget is named, ease it or add a replica."
+    "RepairMove these pods, or let them finish. If a budget blocks one, relax it or add a replica."
 )
 
 
@@ -51,7 +51,7 @@ def clear(
 ) -> tuple[Repair, RepairMove]:
     """The step that was wanted, or whatever holds or ends the repair instead."""
     assert seen.node
-    around = situation(
+    state = situation(
         facts.cluster,
         policy,
         node=seen.node,
@@ -61,7 +61,7 @@ def clear(
         running=repair,
         now=seen.now,
     )
-    held, waits = checks.check(around)
+    held, waits = checks.check(state)
     repair = replace(repair, waits=waits)
     if facts.replacement and facts.replacement.name:
         repair = replace(repair, machine_name=facts.replacement.name)
@@ -72,7 +72,7 @@ def clear(
         obstacle = replacing.check(repair, seen.vm_status.vm, facts.cluster, facts.replacement)
         if obstacle:
             return repair, hand_over(obstacle) if isinstance(obstacle, str) else obstacle
-    rules = around.rules.guards.approval
+    rules = state.rules.guards.approval
     why = approval.why_needed(wanted.step, seen.node, facts.volumes, rules)
     repair, refusal = approval.check(repair, wanted.step, why, rules, seen.now)
     if isinstance(refusal, Verdict):  # whoever is asked needs the evidence to answer
@@ -97,7 +97,7 @@ def with_evidence(repair: Repair, wanted: Try, now: datetime) -> tuple[Repair, S
     return repair, wanted
 
 
-def drain_terms(rules: Rules, step: Step | None) -> EvictionOptions:
+def drain_options(rules: Rules, step: Step | None) -> EvictionOptions:
     """Gives the terms of the drain before a step."""
     usual = options_for(rules, why="before the repair", forced=False, deadline=None)
     wipes = step is not None and STEPS[step].wipes_disk
@@ -112,7 +112,7 @@ def with_new_drain_time(repair: Repair, now: datetime) -> Repair:
     return replace(repair, evictions=replace(progress, began=now, emptied=None, advanced=None))
 
 
-def terms_while_held(
+def drain_options_while_step_waits(
     repair: Repair, seen: RepairObservation, rules: Rules
 ) -> EvictionOptions | None:
     """Gives the terms for draining a node that has come back while Azure holds our step.
@@ -163,11 +163,11 @@ def after_evicting(
     last_check = deadline(repair, rules, now) - 2 * drain_pace(rules)
     in_time = now < min(stuck_at, last_check)
     if not in_time and (blocked := _blocked(left, now)):
-        limit = f"has made no headway in {span(rules.repair.drain_timeout)} (repair.drain_timeout)"
+        limit = f"has made no progress in {span(rules.repair.drain_timeout)} (repair.drain_timeout)"
         if now < stuck_at:
             limit = f"is not done after {span(rules.repair.time_limit)} (repair.time_limit)"
         nothing = "" if repair.evictions.committed else " No pod was evicted."
-        message = f"Its drain {limit}: {listing(blocked)}.{nothing}"
+        message = f"The node's drain {limit}. Still on it: {listing(blocked)}.{nothing}"
         return End(Outcome.HANDED_OVER, message, advice=_UNBLOCK)
     if (left and in_time) or before.evictions is None:
         return CheckAgain("Draining the node.", every=drain_pace(rules), before=wanted.step)

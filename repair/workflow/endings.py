@@ -39,7 +39,7 @@ def close(
         advice = operator_marks.cordon_advice(repair, node) or advice
     resume = f"`nodemend resume --node {repair.node}`"
     if end.outcome == Outcome.CANCELLED and repair.fault.kind != "requested":
-        advice = f"The node is yours. Until it is well, only {resume} allows another repair."
+        advice = f"nodemend leaves the node alone until it is healthy, or you run {resume}."
     if handed_over:
         read = f"`nodemend {'evidence' if repair.evidence_for else 'history'} {repair.node}`"
         advice = (
@@ -49,7 +49,7 @@ def close(
         if end.advice:
             advice = f"{end.advice} Then {resume} lets nodemend try again."
         if repair.fault.kind == "requested" and node and node.ready:
-            ready = "The node is Ready. Any cordon of ours is lifted within a few minutes."
+            ready = "The node is Ready. nodemend removes its own cordon within a few minutes."
             advice = f"{end.advice} {ready}".lstrip()
         handover = Handover(
             node=repair.node,

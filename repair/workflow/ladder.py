@@ -61,9 +61,9 @@ def time_held(repair: Repair, now: datetime) -> timedelta:
     return repair.held_for + (now - repair.held_since if repair.held_since else timedelta())
 
 
-def is_gone(repair: Repair, reading: VmStatus) -> bool:
+def is_gone(repair: Repair, status: VmStatus) -> bool:
     """Azure reuses instance ids, so another vmId is another machine."""
-    return not reading.error and (reading.vm is None or reading.vm.vm_id != repair.vm_id)
+    return not status.error and (status.vm is None or status.vm.vm_id != repair.vm_id)
 
 
 def must_drain(repair: Repair, node: Node, rules: Rules, now: datetime) -> bool:
@@ -82,7 +82,7 @@ def next_move(repair: Repair, seen: RepairObservation, rules: Rules) -> RepairMo
         or _ending(repair, seen, rules)
         or _recovery(repair, seen, rules)
         or _interruption(repair, seen, rules)
-        or _patience(repair, seen, rules)
+        or _wait_after_attempt(repair, seen, rules)
         or _next_attempt(repair, seen, rules)
     )
 
@@ -95,7 +95,7 @@ def _after_operation(
         if seen.now - last.at >= rules.repair.operation_timeout:
             limit = span(rules.repair.operation_timeout)
             return hand_over(
-                f"The {last.step} has not ended in {limit} (repair.operation_timeout)."
+                f"Azure has not finished the {last.step} in {limit} (repair.operation_timeout)."
             )
         return CheckAgain(f"Waiting for the {last.step} to end.")
     if last and last.deleted_vm:
@@ -108,18 +108,23 @@ def _cancellation(
 ) -> CheckAgain | End:
     """What ARM has cannot be called back, and a pool that lost a machine still gets another."""
     assert repair.cancelled
-    last, kept = repair.last, repair.operator_marks
+    last, saved = repair.last, repair.operator_marks
     if isinstance(sent_already, CheckAgain):
         return sent_already
     if sent_already and last and last.deleted_vm and sent_already.outcome == Outcome.HANDED_OVER:
         return sent_already
     in_time = seen.now < repair.cancelled.at + rules.repair.operation_timeout
     if seen.node_error and repair.evictions and in_time:
-        return CheckAgain(f"Waiting to lift our cordon. {seen.node_error}")
-    marked = kept and (kept.cordon or kept.keep_disk)
+        return CheckAgain(f"Waiting to uncordon the node. {seen.node_error}")
+    marked = saved and (saved.cordon or saved.keep_disk)
     wiped = last and last.state == "succeeded" and last.spec.wipes_disk and not last.deleted_vm
-    if marked and wiped and not (seen.node and seen.node.ready) and _patience(repair, seen, rules):
-        return CheckAgain("Waiting for the Node, to give it back the marks that somebody had set.")
+    if (
+        marked
+        and wiped
+        and not (seen.node and seen.node.ready)
+        and _wait_after_attempt(repair, seen, rules)
+    ):
+        return CheckAgain("Waiting for the new Node, to restore its cordon or keep-disk mark.")
     return End(Outcome.CANCELLED, sent.cancellation(repair))
 
 
@@ -144,41 +149,42 @@ def _recovery(repair: Repair, seen: RepairObservation, rules: Rules) -> End | Ch
         ends = (deadline(repair, rules, seen.now), repair.last.finished if repair.last else None)
         if repair.well_since > max(filter(None, ends)) + rules.repair.recover_within:
             return hand_over(
-                f"The node keeps dropping out, and never stays well for {span(needed)}."
+                f"The node keeps failing again, and has never stayed healthy for {span(needed)}."
             )
-        return CheckAgain(f"The node is well; it must stay so for {span(needed)}.")
+        return CheckAgain(f"The node is healthy. It must stay so for {span(needed)}.")
     # Only a new boot shows that a step did anything.
     rebooted = [a for a in repair.tried if a.boot_id != seen.node.boot_id and a.state != "denied"]
     if rebooted:
         step, ours, azures = rebooted[-1].step, rebooted[-1].finished, seen.vm_status.event_ended
         if ours and azures and azures > ours + checks.SKEW:
             return End(
-                Outcome.RECOVERED, f"The node recovered after Azure rebooted it, not our {step}."
+                Outcome.RECOVERED,
+                f"The node recovered after Azure rebooted it, not after our {step}.",
             )
         return End(Outcome.RECOVERED, f"The node recovered after a {step}.", step)
     if repair.fault.kind == "requested":
-        return End(Outcome.RECOVERED, "The node has booted again, though not by any step of ours.")
-    return End(Outcome.RECOVERED, "The node recovered by itself, on the same boot.")
+        return End(Outcome.RECOVERED, "The node has rebooted, though nodemend did not reboot it.")
+    return End(Outcome.RECOVERED, "The node recovered by itself, with no reboot.")
 
 
 def _interruption(repair: Repair, seen: RepairObservation, rules: Rules) -> End | None:
     if repair.stopped:
         return hand_over(repair.stopped)
     if rules.mode == "observe":
-        return End(Outcome.STOPPED, "The mode is now observe.")
+        return End(Outcome.STOPPED, "The mode is now observe, so the repair has stopped.")
     if seen.node and (exempt := checks.exemption(seen.node, rules)):
         return End(Outcome.EXEMPT, f"The node is now exempt. {exempt.message}")
-    if (consent := repair.approval) and consent.answer == "denied":
-        return hand_over(f"The {consent.step} was denied by {plain(consent.by, 100)}.")
+    if (request := repair.approval) and request.answer == "denied":
+        return hand_over(f"The {request.step} was denied by {plain(request.by, 100)}.")
     if seen.vm_status.forbidden:
         return hand_over(str(seen.vm_status.error))
     if time_held(repair, seen.now) >= rules.guards.max_hold:
         held = f"has been on hold for {span(rules.guards.max_hold)} (guards.max_hold)"
-        return hand_over(f"The repair {held}, last for {repair.hold or 'several reasons'}.")
+        return hand_over(f"The repair {held}. Its last hold: {repair.hold or 'several'}.")
     return None
 
 
-def _patience(repair: Repair, seen: RepairObservation, rules: Rules) -> CheckAgain | None:
+def _wait_after_attempt(repair: Repair, seen: RepairObservation, rules: Rules) -> CheckAgain | None:
     last = repair.last
     if last and last.state == "succeeded" and last.finished:
         until = last.finished + rules.repair.recover_within
@@ -195,7 +201,7 @@ def _next_attempt(repair: Repair, seen: RepairObservation, rules: Rules) -> Repa
     if problem := seen.node_error or seen.vm_status.error:
         message = f"A guard cannot be checked. {problem}"
         return checks.hold(Hold.UNREADABLE, message, seen.vm_status.retry_at)
-    if (until := _unseen_until(repair, seen, rules)) and seen.now < until:
+    if (until := _gap_hold_until(repair, seen, rules)) and seen.now < until:
         return checks.awaiting_reports(until)
     if seen.node is None:
         if not repair.tried:
@@ -212,14 +218,15 @@ def _next_attempt(repair: Repair, seen: RepairObservation, rules: Rules) -> Repa
         return hand_over(" ".join((move.message, *left_out)))
     if STEPS[move.step].wipes_disk and repair.fault.wipe_due and seen.now < repair.fault.wipe_due:
         return CheckAgain(
-            f"Only a restart is brought forward; the {move.step} waits for health.repair_after."
+            f"The restart came early, for failover. The {move.step} waits for health.repair_after."
         )
     if restraint := _not_harsher_than_asked(repair, move.step, seen.node, rules, seen.now):
         return restraint
     unseen = monitoring_gaps.seen_for(repair.opened, rules.repair.time_limit, seen.gaps)
     if seen.now >= max(deadline(repair, rules, seen.now), unseen):
         return hand_over(
-            f"No attempt starts after {span(rules.repair.time_limit)} (repair.time_limit)."
+            f"The repair has run out of time after {span(rules.repair.time_limit)} "
+            "(repair.time_limit)."
         )
     if not pools.under_lockdown([move.step], seen.cluster):
         return hand_over(f"{pools.LOCKED} {pools.lockdown_fix(kind)}")
@@ -235,7 +242,7 @@ def _not_harsher_than_asked(
         return None
     if node.ready and repair.fault.kind == "requested":
         return hand_over(
-            f"The {asked} gave it no new boot. It is Ready, so nothing harsher is tried."
+            f"The {asked} did not reboot the node. It is Ready, so nothing harsher is tried."
         )
     down_since = node_health.changed_at(node, "Ready")
     lately = not node.ready and down_since and now - down_since < rules.health.repair_after
@@ -246,7 +253,7 @@ def _not_harsher_than_asked(
     return None
 
 
-def _unseen_until(repair: Repair, seen: RepairObservation, rules: Rules) -> datetime | None:
+def _gap_hold_until(repair: Repair, seen: RepairObservation, rules: Rules) -> datetime | None:
     """A node gets all of its time to recover in our sight, and its kubelet time to report."""
     until, last = (
         monitoring_gaps.reports_due(seen.gaps, rules.health),
@@ -276,7 +283,9 @@ def _next_step(repair: Repair, ladder: tuple[Step, ...], rules: Rules) -> Try | 
     tried = list(dict.fromkeys(attempt.step for attempt in repair.tried))
     last = repair.last
     cause = f" {last}." if last and last.spec.deletes_vm and last.error else ""
-    return hand_over(f"Nothing cured it. Tried: {listing(tried) or 'no step applies'}.{cause}")
+    return hand_over(
+        f"No step cured the node. Tried: {listing(tried) or 'no step applies'}.{cause}"
+    )
 
 
 def _await_capacity(

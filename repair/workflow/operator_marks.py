@@ -24,27 +24,30 @@ def cordon_advice(repair: Repair, node: Node) -> str | None:
     if not (repair.operator_marks and repair.operator_marks.cordon):
         return None
     if repair.operator_marks.uid != node.uid:
-        return f"Somebody's cordon went with the old Node: `kubectl cordon {node.name}`."
-    return "Somebody had cordoned the node, and it stays so until they lift that."
+        return (
+            "The Node registered again and lost a cordon that somebody had set. "
+            f"To restore it: `kubectl cordon {node.name}`."
+        )
+    return "Somebody else had cordoned the node. It stays cordoned until they uncordon it."
 
 
 def carry_over(
     services: Services, repair: Repair, seen: RepairObservation, rules: Rules
 ) -> tuple[Repair, RepairObservation]:
-    node, kept, vm = seen.node, repair.operator_marks, seen.vm_status.vm
+    node, saved, vm = seen.node, repair.operator_marks, seen.vm_status.vm
     # A successor VM may have the same name.
     same_vm = vm is not None and vm.vm_id == repair.vm_id and seen.is_fresh(seen.now)
     if not (node and node.registered and same_vm) or rules.mode == "observe":
         return repair, seen
-    if kept and kept.uid != node.uid and (kept.cordon or kept.keep_disk):
-        annotations = {KEEP_DISK: "true"} if kept.keep_disk else {}
-        mark, spec, _ = marks.their_cordon_patch(node) if kept.cordon else ({}, {}, {})
+    if saved and saved.uid != node.uid and (saved.cordon or saved.keep_disk):
+        annotations = {KEEP_DISK: "true"} if saved.keep_disk else {}
+        mark, spec, _ = marks.their_cordon_patch(node) if saved.cordon else ({}, {}, {})
         try:
             node = services.kube(repair.cluster_id).patch_node(node, mark | annotations, spec)
         except Unavailable:  # the next check tries again, and until then the mark still counts
             marked = replace(node, annotations={**node.annotations, **annotations})
             return repair, replace(seen, node=marked)
-        what = " and ".join(["cordon"] * kept.cordon + list(annotations))
-        message = f"The Node is a new one. Gave it the {what} that somebody had set on the old one."
+        what = " and ".join(["cordon"] * saved.cordon + list(annotations))
+        message = f"The Node registered again. Restored the {what} that somebody had set on it."
         repair = repair.noted(seen.now, Reason.MARKS_RESTORED, message)
     return replace(repair, operator_marks=set_by_hand(node)), replace(seen, node=node)

@@ -47,7 +47,7 @@ class _Decision:
     seen: RepairObservation
     rules: Rules
 
-    def left_to_the_run(self) -> Progress:
+    def progress(self) -> Progress:
         return repair_stages.after(self.repair, self.move, self.seen, self.rules)
 
 
@@ -81,7 +81,7 @@ def _decide(services: Services, tx: Transaction, stored: Repair) -> _Decision:
     repair, operation, poll_at = repair_reads.poll(
         services, cleanup.count_downtime(services, stored)
     )
-    if not (seen := _node_alone(services, repair, operation, rules)):
+    if not (seen := _observe_node_only(services, repair, operation, rules)):
         repair, seen = _observe(services, repair, rules)
     repair = attempts.watched(attempts.followed(repair, operation, seen, rules), seen, rules)
     move = ladder.next_move(repair, seen, rules)
@@ -98,7 +98,7 @@ def _decide(services: Services, tx: Transaction, stored: Repair) -> _Decision:
     return _Decision(repair, move, replace(seen, poll_at=poll_at), rules)
 
 
-def _node_alone(
+def _observe_node_only(
     services: Services, repair: Repair, operation: Operation | None, rules: Rules
 ) -> RepairObservation | None:
     """While ARM says that the step is running, a read of the VM would only use up ARM's limit."""
@@ -146,7 +146,7 @@ def _prepare(services: Services, tx: Transaction, decision: _Decision) -> _Decis
     repair, move, seen, rules = decision.repair, decision.move, decision.seen, decision.rules
     store = partial(journal.record, services, tx)
     if isinstance(move, CheckAgain) and (
-        options := clearance.terms_while_held(repair, seen, rules)
+        options := clearance.drain_options_while_step_waits(repair, seen, rules)
     ):
         assert seen.node
         repair = drain_pass.cordon_and_evict(services, store, repair, seen.node, options)
@@ -165,7 +165,7 @@ def _prepare(services: Services, tx: Transaction, decision: _Decision) -> _Decis
         store,
         clearance.with_new_drain_time(repair, seen.now),
         seen.node,
-        clearance.drain_terms(rules, move.step),
+        clearance.drain_options(rules, move.step),
     )
     drained = clearance.after_evicting(repair, after, move, rules, seen.now)
     if drained == move:
@@ -180,13 +180,13 @@ def _prepare(services: Services, tx: Transaction, decision: _Decision) -> _Decis
 
 
 def _report(services: Services, tx: Transaction, decision: _Decision) -> Progress:
-    return decision.left_to_the_run()
+    return decision.progress()
 
 
 def _send(services: Services, tx: Transaction, decision: _Decision) -> Progress:
     move, seen, rules = decision.move, decision.seen, decision.rules
     if not isinstance(move, Try):
-        return decision.left_to_the_run()
+        return decision.progress()
     repair = operations.send(services, tx, decision.repair, seen, move.step, rules)
     wait = CheckAgain(f"Sent the {move.step}.", before=move.step)
     sent = repair_stages.after(repair, wait, replace(seen, now=services.now()), rules)
@@ -195,7 +195,7 @@ def _send(services: Services, tx: Transaction, decision: _Decision) -> Progress:
 
 def _close(services: Services, tx: Transaction, decision: _Decision) -> Progress:
     if not isinstance(decision.move, End):
-        return decision.left_to_the_run()
+        return decision.progress()
     closed = endings.close(services, tx, decision.repair, decision.seen, decision.move)
     journal.record(services, tx, decision.repair, closed)
     return repair_stages.finished(closed, decision.seen, decision.rules)

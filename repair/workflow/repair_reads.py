@@ -35,7 +35,7 @@ def poll(services: Services, repair: Repair) -> tuple[Repair, Operation | None, 
         return repair, None, services.now() + error.retry_after if error.retry_after else None
     except Refused as error:  # expired, or not ours to read: the VM itself must tell
         repair = repair.with_last(replace(attempt, operation=None))
-        message = f"Watching the VM, since the operation cannot be followed. {error}"
+        message = f"ARM will not report on the operation, so nodemend watches the VM. {error}"
         return repair.noted(services.now(), Reason.OPERATION_UNTRACEABLE, message), None, None
     except Unavailable:
         return repair, None, None
@@ -51,12 +51,12 @@ def observe(
 ) -> RepairObservation:
     """The node is read last, so that it is the freshest thing that an attempt goes by."""
     asked = services.now()
-    reading = VmStatus(at=asked, error="The VM was not read.")
+    status = VmStatus(at=asked, error="The VM was not read.")
     if vm:
-        reading = vm_status.read(services, repair.cluster_id, repair.machine, rules, repair.fault)
-    gaps = _spells(services, repair, rules)
+        status = vm_status.read(services, repair.cluster_id, repair.machine, rules, repair.fault)
+    gaps = _monitoring_gaps(services, repair, rules)
     kube, last = services.kube(repair.cluster_id), repair.last
-    if last and cluster is None and _pool_tells_of(last):
+    if last and cluster is None and _needs_pool_state(last):
         with suppress(Unavailable):
             cluster = services.cluster(repair.cluster_id)
     try:
@@ -68,7 +68,7 @@ def observe(
             )
             return RepairObservation(
                 now=services.now(),
-                vm_status=reading,
+                vm_status=status,
                 node=None,
                 cluster=cluster,
                 new_nodes=tuple(new),
@@ -76,26 +76,26 @@ def observe(
         node = find_node(kube, repair.machine, repair.node, lease=True, sure=True)
     except Unavailable as error:
         return RepairObservation(
-            now=services.now(), vm_status=reading, node=None, node_error=str(error)
+            now=services.now(), vm_status=status, node=None, node_error=str(error)
         )
     if node and node.problem:
         return RepairObservation(
-            now=services.now(), vm_status=reading, node=None, node_error=node.problem
+            now=services.now(), vm_status=status, node=None, node_error=node.problem
         )
-    if node is None and reading.vm and repair.fault.kind == "never_joined":
-        node = vm_status.stand_in(reading.vm, repair.fault.since, repair.pool)
+    if node is None and status.vm and repair.fault.kind == "never_joined":
+        node = vm_status.stand_in(status.vm, repair.fault.since, repair.pool)
     return RepairObservation(
-        now=services.now(), vm_status=reading, node=node, asked=asked, cluster=cluster, gaps=gaps
+        now=services.now(), vm_status=status, node=node, asked=asked, cluster=cluster, gaps=gaps
     )
 
 
-def _pool_tells_of(attempt: Attempt) -> bool:
+def _needs_pool_state(attempt: Attempt) -> bool:
     """Whether only its pool's state would show that a delete, or the refill, has failed."""
     unfollowed = attempt.state == "running" and not attempt.operation
     return attempt.spec.deletes_vm and (unfollowed or attempt.refilled)
 
 
-def _spells(services: Services, repair: Repair, rules: Rules) -> tuple[MonitoringGap, ...]:
+def _monitoring_gaps(services: Services, repair: Repair, rules: Rules) -> tuple[MonitoringGap, ...]:
     """The scan's too: it may have seen an outage that this repair slept through."""
     try:
         snapshot = services.begin(repair.cluster_id).get(SNAPSHOT)

@@ -54,7 +54,7 @@ def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Re
         holds=_holds(services, tx, ledger, repair, target),
     )
     if request.state == "new":
-        options = clearance.drain_terms(target.rules, steps[0])
+        options = clearance.drain_options(target.rules, steps[0])
         preview = replace(
             preview,
             plan=_plan(services, repair, target, steps, drains=drains, handed_over=handed_over),
@@ -89,7 +89,9 @@ def _joining(running: Repair, request: Request, target: Target, now: datetime) -
     """A repair that is open already may be waiting for a window."""
     preview = replace(target.preview, joins=running.id)
     if running.cancelled or running.stopped or running.vm_id != target.vm.vm_id:
-        return Proposal(replace(preview, refusal=f"{running.id} is still winding down."))
+        return Proposal(
+            replace(preview, refusal=f"{running.id} is still ending. Try again once it has.")
+        )
     if request.step:
         refusal = f"{running.id} is repairing it. To start at another step, cancel that first."
         return Proposal(replace(preview, refusal=refusal))
@@ -151,7 +153,7 @@ def _holds(
 ) -> tuple[Verdict, ...]:
     cluster, node = repair.cluster_id, target.node
     facts = repair_reads.cluster_facts(services, repair, node, target.cluster)
-    around = situation(
+    state = situation(
         facts,
         services.policy,
         node=node,
@@ -163,10 +165,10 @@ def _holds(
         running=repair,
         now=services.now(),
     )
-    if around.vm_status and around.vm_status.error:
-        raise Unavailable(around.vm_status.error)
-    cap = caps.check(around, ledger, facts.repairs, tx.all(DRAINS).values())
-    return (*checks.every_hold(around), *filter(None, [cap]))
+    if state.vm_status and state.vm_status.error:
+        raise Unavailable(state.vm_status.error)
+    cap = caps.check(state, ledger, facts.repairs, tx.all(DRAINS).values())
+    return (*checks.every_hold(state), *filter(None, [cap]))
 
 
 def _plan(
@@ -193,5 +195,5 @@ def _plan(
         if why := approval.why_needed(step, node, volumes, rules):
             plan.append(f"The {step} will wait for `nodemend approve`, since {why}.")
     if handed_over:
-        plan.append("It was left to a person, and this hands it back to nodemend.")
+        plan.append("It was left to a person. This request hands it back to nodemend.")
     return tuple(plan)

@@ -21,7 +21,7 @@ def already_sent(incident: Incident) -> list[str]:
         if asked := sum(fate.state in removals for fate in incident.pods):
             sent.append(f"the removal of {counted(asked, 'pod')} from the dead node")
         if incident.proof:
-            sent.append("the out-of-service taint, for which Kubernetes deletes the pods")
+            sent.append("the out-of-service taint, which has Kubernetes delete the pods")
     return sent
 
 

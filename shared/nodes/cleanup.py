@@ -95,7 +95,7 @@ def uncordon[I: Incident](services: Services, incident: I, node: Node) -> I:
     except (Conflict, Gone):
         raise  # the next check sees the node as it is
     except Refused as error:
-        message = f"Our cordon or taint could not be lifted; the sweep keeps trying. {error}"
+        message = f"Our cordon or taint could not be removed. nodemend keeps trying. {error}"
         advice = f"Read `kubectl describe node {node.name}`, and run `nodemend doctor`."
         return incident.noted(services.now(), Reason.UNCORDON_FAILED, message, "warning", advice)
     return incident.noted(services.now(), *marks.release_note(node, released))

@@ -22,7 +22,7 @@ _TO_MAKE_A_POD = timedelta(minutes=2)
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class WorkloadsRead:
     """What has just been read of the workloads that are being followed."""
 
     known: Workloads
@@ -102,7 +102,7 @@ def given_up(known: Downtimes, now: datetime) -> Downtimes:
 
 
 def counted(
-    known: Downtimes, reading: Reading, loss_at: Callable[[datetime], NodeLoss]
+    known: Downtimes, reading: WorkloadsRead, loss_at: Callable[[datetime], NodeLoss]
 ) -> Downtimes:
     """Brings the record of one node up to date."""
     lost_under: dict[Budget, int] = defaultdict(int)
@@ -137,7 +137,7 @@ def _has_come_back(pod: Pod, last: Downtime) -> bool:
 
 
 def _counted(
-    record: Downtime, reading: Reading, loss: NodeLoss, lost_under: Mapping[Budget, int]
+    record: Downtime, reading: WorkloadsRead, loss: NodeLoss, lost_under: Mapping[Budget, int]
 ) -> Downtime:
     name, known = record.workload, reading.known
     if name in reading.labels:
@@ -163,7 +163,7 @@ def _with_gap(record: Downtime, pods: Sequence[Pod], loss: NodeLoss) -> Downtime
 
 
 def _shortfalls(
-    record: Downtime, reading: Reading, loss: NodeLoss, lost_under: Mapping[Budget, int]
+    record: Downtime, reading: WorkloadsRead, loss: NodeLoss, lost_under: Mapping[Budget, int]
 ) -> tuple[Shortfall, ...]:
     budgets, found = reading.budgets[record.workload], list[Shortfall]()
     if record.shortfalls is None:

@@ -16,7 +16,7 @@ from shared.model.errors import Unavailable
 from shared.model.models import Pod
 from shared.model.outages import Downtime, Downtimes
 from shared.nodes import downtime, workload_reads
-from shared.nodes.downtime import Reading
+from shared.nodes.downtime import WorkloadsRead
 from shared.threads import within
 from shared.workloads import gaps, names
 from shared.workloads.budgets import Budget
@@ -54,24 +54,26 @@ def count(
     def loss(node: str, at: datetime) -> NodeLoss:
         return NodeLoss(node=node, at=at, now=now, quiet=quiet, back=back.get(node))
 
-    def counted(reading: Reading) -> dict[str, Downtimes]:
+    def counted(reading: WorkloadsRead) -> dict[str, Downtimes]:
         return {
             node: downtime.counted(own, reading, partial(loss, node))
             for node, own in records.items()
         }
 
-    def thorough() -> Reading:
+    def thorough() -> WorkloadsRead:
         asking = {e.workload for e in followed if e.shortfalls is None or e.is_short}
         budgets = workload_reads.budgets_in(kube, {names.parts(each)[1] for each in asking})
         first = _reading(labels, pods.values(), budgets)
         after = counted(first)
-        hurt = [
+        affected = [
             each
             for node, own in records.items()
             for was, each in zip(own, after[node], strict=True)
             if was.is_followed and (each.was_down or each.shortfalls)
         ]
-        return _looked_into(kube, hurt, first, labels, pods, budgets, now) if hurt else first
+        return (
+            _read_further(kube, affected, first, labels, pods, budgets, now) if affected else first
+        )
 
     pods = within(_SECONDS_FOR_PODS, "The API server", lambda: _listed(kube, labels))
     with suppress(Unavailable):
@@ -79,18 +81,18 @@ def count(
     return counted(_reading(labels, pods.values(), {}))
 
 
-def _looked_into(
+def _read_further(
     kube: Kube,
-    hurt: Sequence[Downtime],
-    first: Reading,
+    affected: Sequence[Downtime],
+    first: WorkloadsRead,
     labels: Mapping[str, str],
     pods: Mapping[str, Pod],
     budgets: _Budgets,
     now: datetime,
-) -> Reading:
+) -> WorkloadsRead:
     """Reads what might show that these workloads are not down or short after all."""
-    unsure = {each.workload for each in hurt if not each.label_is_sure}
-    thinned = {each.workload for each in hurt if _lacks_pods(each, first.known)}
+    unsure = {each.workload for each in affected if not each.label_is_sure}
+    thinned = {each.workload for each in affected if _lacks_pods(each, first.known)}
     known = workload_reads.with_named(kube, Workloads(), _in_turn(unsure, thinned - unsure, now))
     sure = {
         name: _label_of(name, labels[name], known)
@@ -99,7 +101,7 @@ def _looked_into(
     }
     wider = [
         (budget.namespace, budget.selector)
-        for each in hurt
+        for each in affected
         for budget in first.budgets.get(each.workload, ())
         if any(short.budget == budget.name for short in each.shortfalls or ())
         if not _requires(budget.selector, labels[each.workload])
@@ -149,7 +151,7 @@ def _listed(kube: Kube, labels: Mapping[str, str]) -> dict[str, Pod]:
     return workload_reads.pods_selected(kube, wanted)
 
 
-def _reading(labels: Mapping[str, str], pods: Iterable[Pod], budgets: _Budgets) -> Reading:
+def _reading(labels: Mapping[str, str], pods: Iterable[Pod], budgets: _Budgets) -> WorkloadsRead:
     by_namespace: dict[str, list[Pod]] = defaultdict(list)
     by_workload: dict[str, list[Pod]] = {name: [] for name in labels}
     for pod in pods:
@@ -172,4 +174,4 @@ def _reading(labels: Mapping[str, str], pods: Iterable[Pod], budgets: _Budgets) 
         for name in labels
         if (namespace := names.parts(name)[1]) in budgets
     }
-    return Reading(Workloads(pods=by_workload), own)
+    return WorkloadsRead(Workloads(pods=by_workload), own)

@@ -16,8 +16,8 @@ def _new_nodes(world, apps):
 def test_an_operators_cordon_is_put_on_the_new_node_and_is_never_lifted(world, vm):
     (old := vm.node).cordon()
     vm.fail(fixed_by="reimage")
-    assert "Gave it the cordon" in told(world.finish(vm))
-    assert "stays so" in world.alerts("RepairRecovered")[0].advice
+    assert "Restored the cordon" in told(world.finish(vm))
+    assert "stays cordoned" in world.alerts("RepairRecovered")[0].advice
     vm.schedule("Redeploy", "1m")
     world.run("15m")
     assert vm.node is not old

@@ -135,7 +135,7 @@ def test_a_virtual_machines_pool_gets_back_a_vm_of_the_same_size(world, keeps_pr
 def test_a_vm_of_a_size_that_no_profile_has_is_not_deleted(world):
     vm = world.add_pool("plain", 3, scale_set=False).add(long_ago=True, size="odd")
     vm.fail()
-    assert "none would come back" in told(world.finish(vm))
+    assert "would not bring another" in told(world.finish(vm))
     assert vm.calls == []
 
 
@@ -143,7 +143,7 @@ def test_the_last_node_of_a_system_pool_is_not_deleted(world):
     pool = world.add_pool("core", 1)
     pool.mode = "System"
     pool[0].fail()
-    assert "last of a system pool" in told(world.finish(pool[0]))
+    assert "last node of a system pool" in told(world.finish(pool[0]))
     assert pool[0].calls == []
 
 

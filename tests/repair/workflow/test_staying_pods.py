@@ -50,7 +50,7 @@ def test_no_reboot_under_a_pod_that_its_budget_cannot_spare(world, terminal, vm,
     assert (world.finish(vm).outcome, vm.calls) == ("handed_over", [])
     assert (pod.untouched, lone.untouched) == (True, True)
     (card,) = world.alerts("RepairHandedOver")
-    assert ("shop/quorum" in card.text, "ease it or add a replica" in card.advice) == (True, True)
+    assert ("shop/quorum" in card.text, "relax it or add a replica" in card.advice) == (True, True)
 
 
 def test_pods_that_stay_count_against_their_budget_together(world, shop, apps, vm):

@@ -33,7 +33,7 @@ def test_a_whole_ladder_reads_like_the_rules(world, vm):
         ("redeploy_node", "redeploy"),
         ("hand_to_person", None),
     ]
-    assert "Nothing cured it" in run.children[-1].result["message"]
+    assert "No step cured the node" in run.children[-1].result["message"]
     assert max(len(json.dumps([given for _, given in run.calls][i])) for i in range(8)) < 400
     assert max(len(json.dumps(child.result)) for child in run.children) < 300
     assert all(child.id.startswith(run.id) for child in run.children)
