@@ -11,6 +11,7 @@ from itertools import groupby
 from textwrap import fill
 
 from tests.simulation import operators, seed
+from tests.simulation.expected import EXPECTED
 
 
 def main():
@@ -30,25 +31,32 @@ def main():
     if min(options.seeds, options.step, options.jobs) < 1:
         parser.error("--seeds, --step and --jobs are at least 1")
     if options.seeds == 1:
-        outcome = simulate(options.first, tell=True)
+        outcome = simulate(options.first, with_story=True)
         print(outcome.story)
         return int(bool(outcome.broken))
 
-    began, tally, failures = time.monotonic(), Counter(), defaultdict(list)
+    began, tally, failures = time.monotonic(), Counter(), defaultdict(dict)
     seeds = range(options.first, options.first + options.seeds * options.step, options.step)
     with ProcessPoolExecutor(options.jobs, initializer=collect_rarely) as pool:
-        for outcome in pool.map(simulate, seeds, chunksize=10):
+        for number, outcome in zip(seeds, pool.map(simulate, seeds, chunksize=10), strict=True):
             tally.update(outcome.tally)
             if outcome.broken:
-                failures[outcome.broken].append(outcome)
+                failures[outcome.broken][number] = outcome
             if outcome.broken and options.failures:
-                print(outcome.seed, outcome.detail, flush=True)
+                print(number, outcome.detail, flush=True)
     print_tally(tally)
-    failed = [outcome for outcomes in failures.values() for outcome in outcomes]
+    if missing := sorted(EXPECTED - tally.keys()):
+        print(
+            fill(
+                "; ".join(missing), 100, initial_indent="NOT REACHED   ", subsequent_indent=" " * 14
+            )
+        )
+    failed = {number: each for outcomes in failures.values() for number, each in outcomes.items()}
     if failed and not options.failures:
-        print(f"\n{min(failed, key=lambda outcome: len(outcome.story)).story}\n")
+        shortest = min(failed, key=lambda number: len(failed[number].story))
+        print(f"\nSeed {shortest}. {failed[shortest].story}\n")
     for invariant, outcomes in failures.items():
-        print(f"Broken: {invariant}. Seeds: {[outcome.seed for outcome in outcomes[:30]]}")
+        print(f"Broken: {invariant}. Seeds: {list(outcomes)[:30]}")
     print(
         f"Seeds {seeds[0]} to {seeds[-1]}: {len(seeds) - len(failed)} passed and {len(failed)} "
         f"failed, in {time.monotonic() - began:.0f} s with --jobs {options.jobs}."

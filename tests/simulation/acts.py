@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from shared.model.models import MARK
-from tests.simulation.hard_events import FORCED_EVENTS
+from tests.simulation.forced_events import FORCED_EVENTS
 from tests.world.controllers import OUT_OF_SERVICE
 
 _CALLS = ("compute.start", "aks.delete_machine")
@@ -15,12 +15,12 @@ class Cause(Enum):
     """Why the app removes a pod."""
 
     #: Azure has announced that it takes the VM and its disk.
-    HARD_EVENT = auto()
+    FORCED_EVENT = auto()
     #: ARM holds a step of ours, which cannot be called back.
     HELD_STEP = auto()
     FAILOVER = auto()
     #: Nothing forces it to.
-    CHOICE = auto()
+    OPTIONAL = auto()
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Act:
 
 
 class Judge:
-    """Is told of each act just before it has its effect on any pod."""
+    """Sees each act just before it has its effect on any pod."""
 
     def removal(self, act, pod, cause, how):
         """The app takes a pod away, by an "eviction" or a "deletion"."""
@@ -76,23 +76,23 @@ class Acts:
         elif name == "kube.patch_pod":
             pod = self._shop.pods.find(effect.args[0])
             if pod.model.let_go:
-                self._tell("release", pod)
+                self._show("release", pod)
         elif name in _CALLS:
             for call in (each for each in site.arm.calls if each.request_id in effect.args):
-                self._tell("step", self._act(call.machine), call)
+                self._show("step", self._act(call.machine), call)
 
     def _after_patch(self, patch):
         before = {taint.effect for taint in patch.taints if taint.key == OUT_OF_SERVICE}
         for taint in patch.node.taints:
             if taint.key == OUT_OF_SERVICE and taint.effect not in before:
                 machine = next(each for each in self._site.machines if patch.node in each.nodes)
-                self._tell("taint", self._act(machine), patch.node, taint.effect)
+                self._show("taint", self._act(machine), patch.node, taint.effect)
 
     def _removal(self, pod, how):
         if pod.workload and pod.node and not (pod.model.terminating or pod.model.finished):
             machine = [each for each in self._site.machines if each.name == pod.node][-1]
             act = self._act(machine)
-            self._tell("removal", act, pod, self._cause(act, pod), how)
+            self._show("removal", act, pod, self._cause(act, pod), how)
 
     def _cause(self, act, pod):
         machine, node = act.machine, self._site.kube.objects.get(pod.node)
@@ -104,15 +104,15 @@ class Acts:
         # Word of an event's end can be late. Until it comes, the mark on the Node names the event.
         mark = node.annotations.get(MARK, "") if node and not act.repair else ""
         if any(e.type in FORCED_EVENTS and (e.pending or e.type in mark) for e in events):
-            return Cause.HARD_EVENT
+            return Cause.FORCED_EVENT
         held = machine.has_awaited_our_step(self._world.host.stack[-1].began)
-        return Cause.HELD_STEP if held else Cause.CHOICE
+        return Cause.HELD_STEP if held else Cause.OPTIONAL
 
     def _act(self, machine):
         invocation = self._world.host.stack[-1]
         repair = invocation.run if (invocation.run or "").startswith("repair-") else None
         return Act(machine, invocation.notes.get(self), repair)
 
-    def _tell(self, act, *args):
+    def _show(self, act, *args):
         for judge in self._judges:
             getattr(judge, act)(*args)

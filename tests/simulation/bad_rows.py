@@ -5,7 +5,7 @@ from functools import partial
 from shared.model.ids import digest
 from shared.model.kinds import APP
 from tests.simulation.diary import BadRow
-from tests.simulation.violations import TOLD, require
+from tests.simulation.violations import ALERTED, require
 from tests.world.clock import span
 
 _OF_A_CLUSTER = ("snapshot", "ledger", "inventory")
@@ -13,20 +13,25 @@ _OF_A_MACHINE = ("repair", "handover", "events", "health")
 _HARMLESS = ("bookmark", "address", "alert", "told", "evidence", "closed-repair", "closed-drain")
 KINDS = (*_OF_A_CLUSTER, *_OF_A_MACHINE, *_HARMLESS, "node", "drain", "pause", "delivery")
 _DAMAGE = (("{}", 2), ("{", 1), ("[]", 1))
-#: A row that lasts this long after it was met is told of, if nothing else fails.
-_TO_TELL = span("50s")
+#: A row that lasts this long after it was met is alerted on, if nothing else fails.
+_TO_ALERT = span("50s")
 
 
 class BadRows:
     def __init__(self, world, dice, diary, tally):
         self._world, self._dice, self._diary, self._tally = world, dice, diary, tally
 
-    def spoil(self, machine, lasts):
-        """A stored row of some kind, or else a new one about this machine or another."""
-        dice, table = self._dice, self._world.table
+    def spoil_any(self, machine, lasts):
+        """Draws a kind of row, and whether it is about this machine or another, and spoils it."""
+        dice = self._dice
         kind, about = dice.choice((*KINDS, "pause", "pause")), machine
         if dice.random() < 0.5:
             about = dice.choice(dice.choice(self._world.sites).machines)
+        self.spoil(about, lasts, kind)
+
+    def spoil(self, about, lasts, kind):
+        """Makes a stored row of that kind unreadable for a time, or else a new one."""
+        dice, table = self._dice, self._world.table
         partition = APP if kind in ("pause", "delivery") else about.world.id.key
         stored = [row for row in table.query(partition, f"{kind}|") if kind != "pause"]
         key = dice.choice(stored).key if stored else f"{kind}|{self._new_key(kind, about)}"
@@ -74,12 +79,12 @@ class BadRows:
         kept = world.table.get(row.partition, row.key) is spoilt
         if not kept and row.key in self._diary.resumed:
             return
-        require(kept, TOLD, f"{row.key} was overwritten or deleted, though it could not be read")
+        require(kept, ALERTED, f"{row.key} was overwritten or deleted, though it could not be read")
         world.table.write(row.partition, row.key, before and before.body)
         ends = [outage.ended or now for outage in world.outages.all]
         ends += [ended for _, ended, _ in self._diary.accidents]
         ends += [crashed for crashed, _ in world.host.crashes]
-        if row.met and max(ends, default=row.began) < row.met <= now - _TO_TELL:
-            self._tally["checked: bad row told"] += 1
-            told = any(row.key in alert.text for alert in world.alerts("unreadable_row"))
-            require(told, TOLD, f"nobody was told that {row.key} cannot be read")
+        if row.met and max(ends, default=row.began) < row.met <= now - _TO_ALERT:
+            self._tally["checked: bad row alerted on"] += 1
+            alerted = any(row.key in alert.text for alert in world.alerts("unreadable_row"))
+            require(alerted, ALERTED, f"no alert says that {row.key} cannot be read")

@@ -1,4 +1,4 @@
-"""What fails for a while around a trouble: a service, a row, or an instance of the app."""
+"""What fails for a while around a disruption: a service, a row, or an instance of the app."""
 
 from datetime import timedelta
 
@@ -15,12 +15,12 @@ _LATEST_KUBELET = 90
 class Breakdowns:
     def __init__(self, world, dice, diary, tally):
         self._world, self._dice, self._tally = world, dice, tally
-        self._rows = BadRows(world, dice, diary, tally)
+        self.rows = BadRows(world, dice, diary, tally)
         #: When the last of them is over.
         self.over = world.now
 
     def plan(self, struck):
-        """`struck` has the second and the machine of each trouble."""
+        """`struck` has the second and the machine of each disruption."""
         for breakdown, lasts in self._draw((0, 0, 1, 1, 1, 2), _LENGTHS):
             self._around(*self._dice.choice(struck), 240, breakdown, lasts)
 
@@ -30,7 +30,12 @@ class Breakdowns:
             self._around(when, machine, notice, breakdown, min(lasts, 200))
 
     def plan_for_storm(self, when, machine):
-        """Notices are in hand together only if calls take time, so the table is a little slow."""
+        self.slow_the_table(at=when - 0.5)
+        if self._dice.random() < 0.6:
+            self.plan_for_event(when, machine, 30)
+
+    def slow_the_table(self, at):
+        """Makes the table lag for 3 s, since notices overlap only if calls take time."""
 
         def slow_down():
             if not self._world.outages.of("table"):
@@ -38,35 +43,33 @@ class Breakdowns:
 
         # The wire's latency stops the whole world, so it would add up over the nodes.
         self._world.wire.latency = timedelta(milliseconds=1)
-        self._world.clock.after(when - 0.5, slow_down)
-        if self._dice.random() < 0.6:
-            self.plan_for_event(when, machine, 30)
+        self._world.clock.after(at, slow_down)
 
     def plan_for_cure(self, when, machine):
         """The API server is out while the node gets well, by itself or by its restart."""
         dice, clock = self._dice, self._world.clock
         start, lasts = when + dice.uniform(30, 300), dice.uniform(60, 300)
-        clock.after(start, self._outage, machine, lasts, "kube", dice.choice(("refuse", "hang")))
+        clock.after(start, self.outage, machine, lasts, "kube", dice.choice(("refuse", "hang")))
         self.over = max(self.over, clock.now + timedelta(seconds=start + lasts))
 
     def _draw(self, outages, lengths):
         dice = self._dice
         for length in dice.choices(list(lengths), list(lengths.values()), k=dice.choice(outages)):
-            yield self._outage, length * dice.uniform(0.7, 1)
+            yield self.outage, length * dice.uniform(0.7, 1)
         if dice.random() < 0.15:
-            yield self._rows.spoil, dice.choice((60, 200, 200, 420, 720))
+            yield self.rows.spoil_any, dice.choice((60, 200, 200, 420, 720))
         if self._world.host.scales and dice.random() < 0.5:
             yield self._change_instances, 0
 
     def _around(self, when, machine, busy_for, breakdown, lasts):
-        """So that it covers the trouble's start, or comes while the app is busy with it."""
+        """So that it covers the disruption's start, or comes while the app is busy with it."""
         dice, clock = self._dice, self._world.clock
         offset = dice.uniform(0, dice.choice((-min(lasts, 40), busy_for)))
         start = max(1, when + offset)
         clock.after(start, breakdown, machine, lasts)
         self.over = max(self.over, clock.now + timedelta(seconds=start + lasts))
 
-    def _outage(self, machine, lasts, service=None, how=None):
+    def outage(self, machine, lasts, service=None, how=None):
         world, dice, site = self._world, self._dice, machine.world
         service = service or dice.choices(list(_SERVICES), list(_SERVICES.values()))[0]
         if world.outages.of(service, site):
@@ -89,18 +92,23 @@ class Breakdowns:
             # What the app does before the kubelets are back is the point of it.
             self.over = max(self.over, world.now + timedelta(seconds=lasts + latest))
         if outage.site and outage.down and dice.random() < 0.7:
-            world.clock.after(dice.uniform(0, lasts), self._heal_unseen, machine)
+            world.clock.after(dice.uniform(0, lasts), self.heal_unseen, machine)
 
-    def _heal_unseen(self, machine):
+    def heal_unseen(self, machine):
         if machine.exists and machine.ailment:
-            self._tally["trouble: healed unseen"] += 1
+            self._tally["disruption: healed unseen"] += 1
             machine.mend()
 
+    def add_instance(self, group):
+        self._tally["instances: one more"] += 1
+        self._world.host.scale_out(group)
+
+    def lose_instance(self, group):
+        self._tally["instances: one lost"] += 1
+        self._world.host.crash(group)
+
     def _change_instances(self, machine, lasts):
-        host, dice = self._world.host, self._dice
-        if dice.random() < 0.5:
-            self._tally["instances: one more"] += 1
-            host.scale_out(dice.choice((DURABLE, EVENT_GRID)))
+        if self._dice.random() < 0.5:
+            self.add_instance(self._dice.choice((DURABLE, EVENT_GRID)))
         else:
-            self._tally["instances: one lost"] += 1
-            host.crash(dice.choice(list(host.instances)))
+            self.lose_instance(self._dice.choice(list(self._world.host.instances)))

@@ -14,14 +14,14 @@ class Budgets(Judge):
             policy["app"]["scan_every"]
         )
         #: The pods that the app chose to remove, and those that failover has deleted.
-        self._chosen, self._deleted = set(), []
+        self._removed, self._deleted = set(), []
 
     def removal(self, act, pod, cause, how):
         if cause is Cause.FAILOVER and how == "deletion":
             self._deleted.append(pod)
-        if cause in (Cause.CHOICE, Cause.FAILOVER):
+        if cause in (Cause.OPTIONAL, Cause.FAILOVER):
             self._check(act, [pod], how)
-            self._chosen.add(pod)
+            self._removed.add(pod)
 
     def step(self, act, call):
         self._check(act, self._shop.running_on(act.machine.name, unheard=False), "reboot")
@@ -69,13 +69,13 @@ class Budgets(Judge):
         return not machine.up and any(
             event.status == "Started"
             and event.type != "Freeze"
-            and self._was_told_of(event)
+            and self._was_delivered(event)
             and self._is_unhindered(event.announced)
             for event in machine.events
             if not event.ours
         )
 
-    def _was_told_of(self, event):
+    def _was_delivered(self, event):
         return any(
             sent.get("EventId") == event.id and sent["NotBefore"] == event.date()
             for at, sent in self._world.grid.delivered
@@ -94,8 +94,8 @@ class Budgets(Judge):
 
     def _is_taken_by_us(self, pod):
         """Says whether a choice of ours has stopped the pod, or is about to."""
-        if pod in self._chosen or not pod.runs_on:
-            return pod in self._chosen
+        if pod in self._removed or not pod.runs_on:
+            return pod in self._removed
         now = self._world.now
         return any(
             (call.state == "running" and now - call.at < self._step_takes)

@@ -1,4 +1,4 @@
-"""The shapes of workload that a seed draws from, for the machines that its troubles will strike."""
+"""The shapes of workload that a seed deploys on the machines that it will disrupt."""
 
 from tests.world.clock import span
 from tests.world.controllers import FOR_EVER

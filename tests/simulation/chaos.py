@@ -16,6 +16,11 @@ _DEEPEST_STALL = 3
 class Chaos:
     def __init__(self, world, dice, diary, tally):
         self._world, self._dice, self._diary, self._tally = world, dice, diary, tally
+        self._rate = 0
+
+    def start(self):
+        """Draws how often accidents happen from now on, and has Event Grid delay its notices."""
+        world, dice = self._world, self._dice
         self._rate = dice.choice((0, 0, 0, 0.002, 0.005, 0.01, 0.015))
         world.wire.latency = timedelta(milliseconds=dice.choice((1, 20)))
         if self._rate:
@@ -26,11 +31,24 @@ class Chaos:
     def stop(self):
         self._rate = 0
 
-    def _deliveries(self, activity):
-        if self._dice.random() >= self._rate * (20 if activity == "send_attempt" else 3):
-            return [0]
+    def once(self, accident, call, *, after=False):
+        """Has one accident, such as `crash`, happen at the next call of that name."""
+        pending = [accident]
+
+        def meddle(effect):
+            if pending and (effect.name, effect.done) == (call, after):
+                pending.pop()(effect)
+
+        self._world.wire.hooks.append(meddle)
+
+    def deliver_twice(self, activity):
+        """Returns the delays of two copies of an activity."""
         self._tally["accident: activity delivered twice"] += 1
         return [0, self._dice.choice((0, 1, 20, 200))]
+
+    def _deliveries(self, activity):
+        chance = self._rate * (20 if activity == "send_attempt" else 3)
+        return self.deliver_twice(activity) if self._dice.random() < chance else [0]
 
     def _delays(self):
         copies = self._dice.choice((1, 1, 1, 2, 3))
@@ -45,9 +63,9 @@ class Chaos:
             return
         sending = self._world.host.stack[-1].function == "send_attempt"
         if roll < self._rate * _PRESSURE.get(effect.name, 2 if sending else 1):
-            accidents = [self._crash, self._stall, self._err, self._err]
+            accidents = [self.crash, self.stall, self.err, self.err]
             if effect.name == "kube.patch_node":
-                accidents.append(self._race)
+                accidents.append(self.race)
             self._dice.choice(accidents)(effect)
 
     def _note(self, accident, effect, lasts=0):
@@ -58,25 +76,25 @@ class Chaos:
         when = "after" if effect.done else "before"
         self._world.clock.note("chaos", f"{accident}: {when} {effect.name} in {function}")
 
-    def _crash(self, effect):
+    def crash(self, effect):
         self._note("crash", effect)
         self._tally["accident: crash after ARM accepted"] += effect.done and effect.name in _CALLS
         self._world.clock.after("5s", self._world.host.hear_news)  # run_on_startup
         raise Crash
 
-    def _stall(self, effect):
+    def stall(self, effect):
         """All else goes on meanwhile, which interleaves scans, activities and their copies."""
         if len(self._world.host.stack) < _DEEPEST_STALL:
             seconds = self._dice.choice((2, 15) if effect.name in _CALLS else (2, 15, 70, 200))
             self._note("stall", effect, seconds)
             self._world.wire.sleep(seconds)
 
-    def _race(self, effect):
+    def race(self, effect):
         if node := effect.site.kube.objects.get(effect.args[0].name):
             self._note("node changed under a patch", effect)
             node.touch()
 
-    def _err(self, effect):
+    def err(self, effect):
         adapter = effect.name.partition(".")[0]
         if effect.name == "kube.evict":  # it reports errors pod by pod, and raises none
             return

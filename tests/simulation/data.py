@@ -18,7 +18,7 @@ class Data(Judge):
         if not pod.keeps_something or cause is Cause.FAILOVER:  # which has a stricter judge
             return
         self._tally["checked: removal of data"] += 1
-        if cause is Cause.HARD_EVENT or not act.machine.exists:
+        if cause is Cause.FORCED_EVENT or not act.machine.exists:
             return
         what = f"the {how} of {pod.label} from {act.machine}"
         require(pod.model.workload, DATA, f"{what}, which nothing starts again")

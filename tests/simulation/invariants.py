@@ -10,7 +10,7 @@ from collections import defaultdict
 from datetime import datetime
 
 from shared.model.models import MARK
-from tests.simulation.troubles import EXEMPTIONS
+from tests.simulation.disruptions import EXEMPTIONS
 from tests.simulation.violations import CAPS, CORDONS, ENDS, HEALTHY, ONCE, WINDOWS, require
 from tests.world.clock import span
 from tests.world.controllers import OUT_OF_SERVICE
@@ -35,7 +35,7 @@ class Witness:
         self._opened, self._closed = set(), set()
         #: Nodes that bear an operator's cordon, which the app carried over from an earlier Node.
         self._restored = set()
-        #: Nodes on which a repair has seen an operator's cordon. It may be lifted unseen.
+        #: Nodes on which a repair has seen an operator's cordon. It may be uncordoned unseen.
         self._seen_cordoned = set()
         world.wire.hooks.append(self._see)
 
@@ -170,11 +170,11 @@ class Witness:
         elif spec.get("unschedulable"):
             earlier = next(m for m in self._site.machines if node in m.nodes).nodes[:-1]
             theirs = (self._seen_cordoned | self._restored).intersection(earlier)
-            require(theirs, CORDONS, f"{node} got a cordon that nobody had set or will lift")
+            require(theirs, CORDONS, f"{node} got a cordon that nobody had set or will remove")
             self._restored.add(node)
         elif "unschedulable" in spec:
             owner = "kubectl" if patch.cordoned_by and node in self._restored else patch.cordoned_by
-            require(owner in (None, "nodemend"), CORDONS, f"lifted {owner}'s cordon of {node}")
+            require(owner in (None, "nodemend"), CORDONS, f"removed {owner}'s cordon of {node}")
         # In these seeds nobody else adds the out-of-service taint.
         theirs = {t for t in patch.taints if t.value != "nodemend" and t.key != OUT_OF_SERVICE}
         require(theirs <= set(node.taints), CORDONS, f"took another's taint off {node}")

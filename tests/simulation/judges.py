@@ -4,7 +4,7 @@ from tests.simulation.acts import Acts
 from tests.simulation.budgets import Budgets
 from tests.simulation.data import Data
 from tests.simulation.fencing import Fencing
-from tests.simulation.hard_events import HardEvents
+from tests.simulation.forced_events import ForcedEvents
 from tests.simulation.invariants import Witness
 from tests.simulation.lasting_faults import LastingFaults
 from tests.simulation.violations import BROKE, require
@@ -18,7 +18,7 @@ class Judges:
     def __init__(self, world, policy, diary, tally):
         self._world, sites = world, world.sites
         self._witnesses = [self.witness(world, site, policy) for site in sites]
-        self._events = {site: HardEvents(world, site, policy, diary, tally) for site in sites}
+        self._events = {site: ForcedEvents(world, site, policy, diary, tally) for site in sites}
         self._faults = [LastingFaults(world, site, policy, diary, tally) for site in sites]
         self._well = [self.well_vms(world, site, policy) for site in sites]
         #: By cluster, its workloads and the truth about them.

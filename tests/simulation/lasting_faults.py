@@ -1,4 +1,4 @@
-"""Every fault that outlasts its wait is repaired or told.
+"""Every fault that outlasts its wait is repaired or alerted on.
 
 Each minute counts against the app, unless the world shows a reason for it to hold back in silence.
 """
@@ -6,8 +6,8 @@ Each minute counts against the app, unless the world shows a reason for it to ho
 from collections import Counter
 
 from shared.model.incidents import REPAIRS
-from tests.simulation.troubles import EXEMPTIONS
-from tests.simulation.violations import TOLD, require
+from tests.simulation.disruptions import EXEMPTIONS
+from tests.simulation.violations import ALERTED, require
 from tests.world.clock import span
 from tests.world.machines import LONG_AGO
 
@@ -40,16 +40,16 @@ class LastingFaults:
                 self._minutes[machine.ailment] += 1
                 lasted = self._minutes[machine.ailment] * _MINUTE
                 what = f"{machine} has been {machine.kind} for {lasted} with nothing in the way"
-                require(lasted <= self._wait(machine), TOLD, what)
+                require(lasted <= self._wait(machine), ALERTED, what)
         self._world.clock.after(_MINUTE, self._count)
 
     def _is_answered(self, machine):
-        if machine.ailment not in self._answered and self._was_repaired_or_told(machine):
-            self._tally["checked: repaired or told"] += 1
+        if machine.ailment not in self._answered and self._was_repaired_or_alerted(machine):
+            self._tally["checked: repaired or alerted on"] += 1
             self._answered.add(machine.ailment)
         return machine.ailment in self._answered
 
-    def _was_repaired_or_told(self, machine):
+    def _was_repaired_or_alerted(self, machine):
         # A fault that comes back before the node has counted as recovered is the same fault.
         ready_for = span(self._policy["health"]["flapping"]["ready_for"])
         since = machine.unwell_since(ready_for)
@@ -101,7 +101,7 @@ class LastingFaults:
 
     def _may_hold_back(self, machine):
         now, diary = self._world.now, self._diary
-        # After a time without sight, kubelets get their time to report.
+        # After a monitoring gap, kubelets get their time to report.
         lately = now - span("2m") - span(self._policy["health"]["report_within"])
         return (
             any(

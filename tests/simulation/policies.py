@@ -1,4 +1,6 @@
-"""Random policies. Their waits are short and their looks are few, so that a seed is cheap."""
+"""The simulation's policies. Their waits are short and their checks few, so that a run is cheap."""
+
+from shared.policy.layers import merge
 
 _LADDERS = (
     *[["restart", "reimage", "redeploy"]] * 4,
@@ -12,24 +14,85 @@ _LADDERS = (
 #: Whether surge is on, and whether failover is.
 _POWERS = (*[(False, False)] * 3, (True, False), (False, True), *[(True, True)] * 2)
 
+#: A scenario's policy. The judges read a policy as a plain document, so it names all that they use.
+BASE = {
+    "mode": "enforce",
+    "health": {
+        "checks": 2,
+        "silent_after": "2m",
+        "repair_after": "1m",
+        "report_within": "2m",
+        "never_joined_after": "2m",
+        "flapping": {"action": "repair", "drops": 2, "window": "10m", "ready_for": "3m"},
+        "conditions": {
+            "KernelDeadlock": {"action": "repair", "after": "1m"},
+            "GPUMissing": {"action": "repair", "after": "1m"},
+        },
+    },
+    "repair": {
+        "ladder": ["restart", "reimage", "redeploy"],
+        "attempts": 3,
+        "recover_within": "2m",
+        "ready_for": "30s",
+        "time_limit": "20m",
+        "operation_timeout": "8m",
+        "unconfirmed_wait": "4m",
+        "replace_within": "7m",
+        "drain_timeout": "2m",
+        "detach_timeout": "1m",
+        "check_every": "40s",
+    },
+    "guards": {
+        "max_unhealthy": "100%",
+        "settle_for": "2m",
+        "one_at_a_time_for": "4m",
+        "max_in_flight": "1",
+        "rate": {"repairs": 10, "per": "15m"},
+        "node_rate": {"repairs": 3, "per": "1h"},
+        "drain_counts_for": "4m",
+        "aks_repair_quiet": "3m",
+        "aks_repair_wait": "6m",
+        "platform_wait": "4m",
+        "shared_fault_within": "3m",
+        "max_hold": "8m",
+        "max_scan_age": "3m",
+        "approval": {"steps": [], "timeout": "4m"},
+    },
+    "drain": {
+        "events": {"freeze": "ignore", "reboot": "ignore"},
+        "lead_time": "2m",
+        "max_optional": "1",
+        "delete_emptydir_data": False,
+        "job_wait": "1m",
+        "overstay_after": "5m",
+        "check_every": "30s",
+        "idle_check_every": "2m",
+    },
+    "workloads": {"surge": False, "failover": False},
+    "app": {
+        "scan_every": "1m",
+        "inventory_every": "5m",
+        "sweep_every": "3m",
+        "alerts_every": "10m",
+        "poll_every": "1m",
+    },
+}
+
 
 def draw(dice, for_workloads):
-    """Draws with the second dice what is done for workloads. Most often that is the default."""
+    """Returns a seed's policy. The second dice draw what is done for workloads."""
     pick, ladder = dice.choice, dice.choice(_LADDERS)
     responses = ("repair", "repair", "repair", "alert")
     surge, failover = for_workloads.choice(_POWERS)
-    return {
+    drawn = {
         "mode": "observe" if dice.random() < 0.04 else "enforce",
         "health": {
             "checks": pick((2, 2, 3)),
-            "silent_after": "2m",
             "repair_after": pick(("1m", "2m")),
-            "report_within": "2m",
-            "never_joined_after": "2m",
-            "flapping": {"action": pick(responses), "drops": 2, "window": "10m", "ready_for": "3m"},
+            "flapping": {"action": pick(responses)},
             "conditions": {
-                "KernelDeadlock": {"action": pick(responses), "after": "1m"},
-                "GPUMissing": {"action": "repair", "after": "1m", "first_step": ladder[-1]},
+                "KernelDeadlock": {"action": pick(responses)},
+                "GPUMissing": {"first_step": ladder[-1]},
             },
         },
         "repair": {
@@ -38,50 +101,25 @@ def draw(dice, for_workloads):
             "recover_within": pick(("1m", "2m")),
             "ready_for": pick(("30s", "1m")),
             "time_limit": pick(("8m", "20m")),
-            "operation_timeout": "8m",
-            "unconfirmed_wait": "4m",
-            "replace_within": "7m",
             "drain_timeout": for_workloads.choice(("2m", "4m")),
-            "detach_timeout": "1m",
             "check_every": pick(("40s", "1m")),
         },
         "guards": {
             "max_unhealthy": pick(("20%", "50%", "100%", "100%")),
-            "settle_for": "2m",
-            "one_at_a_time_for": "4m",
             "max_in_flight": pick(("10%", "1", "2", "50%")),
-            "rate": {"repairs": pick((1, 2, 10, 10)), "per": "15m"},
-            "node_rate": {"repairs": pick((1, 1, 2, 3)), "per": "1h"},
-            "drain_counts_for": "4m",
-            "aks_repair_quiet": "3m",
-            "aks_repair_wait": "6m",
-            "platform_wait": "4m",
-            "shared_fault_within": "3m",
-            "max_hold": "8m",
-            "max_scan_age": "3m",
-            "approval": {"steps": pick(([], [], [], ladder[-1:])), "timeout": "4m"},
+            "rate": {"repairs": pick((1, 2, 10, 10))},
+            "node_rate": {"repairs": pick((1, 1, 2, 3))},
+            "approval": {"steps": pick(([], [], [], ladder[-1:]))},
         },
         "drain": {
-            "events": {
-                "freeze": pick(("ignore", "drain")),
-                "reboot": pick(("ignore", "drain")),
-            },
+            "events": {"freeze": pick(("ignore", "drain")), "reboot": pick(("ignore", "drain"))},
             "lead_time": pick(("2m", "4m")),
             "spot_taint": dice.random() < 0.8,
             "max_optional": pick(("10%", "1", "2")),
             "delete_blocked_pods": dice.random() < 0.5,
             "delete_emptydir_data": for_workloads.random() < 0.15,
-            "job_wait": "1m",
-            "overstay_after": "5m",
-            "check_every": "30s",
-            "idle_check_every": "2m",
         },
         "workloads": {"surge": surge, "failover": failover},
-        "app": {
-            "scan_every": "1m",
-            "inventory_every": "5m",
-            "sweep_every": pick(("3m", "5m", "5m")),
-            "alerts_every": "10m",
-            "poll_every": "1m",
-        },
+        "app": {"sweep_every": pick(("3m", "5m", "5m"))},
     }
+    return merge(BASE, drawn)

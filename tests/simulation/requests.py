@@ -16,12 +16,12 @@ _UNDER_WAY = span("5m")
 
 
 class Requests:
-    def __init__(self, world, site, diary, tally, wishes):
+    def __init__(self, world, site, diary, tally, typed_requests):
         self._world, self._site, self._diary, self._tally = world, site, diary, tally
-        self._wishes = wishes
+        self._typed_requests = typed_requests
         #: By key, the rows of open incidents and the last of each request.
         self.open, self._requests = {}, {}
-        #: By incident: its last row; and for one that a request opened, the wish and the request.
+        #: By incident: its last row; and for one that a request opened, the typed and the request.
         self._rows, self._asked = {}, {}
         self._acted, self._was_held = Counter(), set()
         #: By incident, when it was cancelled and the attempts that were stored by then.
@@ -42,18 +42,18 @@ class Requests:
     def allows(self, machine, step=None):
         """Whether a person has asked for this step on the well machine, or for its cordon."""
         run = incident_of(self._world.host.stack[-1].run or "")
-        wish, request = self._asked.get(run, (None, None))
+        typed, request = self._asked.get(run, (None, None))
         return bool(
-            wish and machine in wish.seen and step in (None, *request["shown"]["steps"][:1])
+            typed and machine in typed.seen and step in (None, *request["shown"]["steps"][:1])
         )
 
     def check_the_end(self):
-        told = {alert.id for alert in self._world.alerts("request_dropped")}
+        alerted = {alert.id for alert in self._world.alerts("request_dropped")}
         for row in self._requests.values():
             self._tally[f"request: {row['state']}"] += 1
-            answered = row["id"] in told or "withdrew" in row["message"]
+            answered = row["id"] in alerted or "withdrew" in row["message"]
             lost = row["state"] in _WAITING or (row["state"] == "dropped" and not answered)
-            require(not lost, ANSWERED, f"nobody was told of the {row['action']} of {row['node']}")
+            require(not lost, ANSWERED, f"no alert names the {row['action']} of {row['node']}")
 
     def _see(self, effect):
         site, name = self._site, effect.name
@@ -96,12 +96,15 @@ class Requests:
         self._acted[asked["at"]] += 1
         require(self._acted[asked["at"]] == 1, AS_ASKED, f"{what} for a request that had one")
         request = next(each for each in self._requests.values() if each["asked"] == asked)
-        typed = datetime.fromisoformat(asked["at"])
-        wish = max((w for w in self._wishes if w.typed <= typed), key=lambda wish: wish.typed)
-        require(wish.agreed, AS_ASKED, f"{what} without a yes")
+        asked_at = datetime.fromisoformat(asked["at"])
+        typed = max(
+            (each for each in self._typed_requests if each.at <= asked_at),
+            key=lambda typed: typed.at,
+        )
+        require(typed.agreed, AS_ASKED, f"{what} without a yes")
         limit = span("1h" if request["id"] in self._was_held else "10m") + _UNDER_WAY
-        require(now - wish.shown <= limit, AS_ASKED, f"{what}, asked for {now - wish.shown} ago")
-        self._asked[row["id"]] = wish, request
+        require(now - typed.shown <= limit, AS_ASKED, f"{what}, asked for {now - typed.shown} ago")
+        self._asked[row["id"]] = typed, request
 
     def _note_cancellation(self, kind, row):
         if not row["cancelled"] or row["id"] in self._cancelled:
@@ -172,16 +175,16 @@ class Requests:
             self._check_quiet(node.name, "a cordon of")
         if incident not in self._asked:
             return
-        wish, row = self._asked[incident][0], self._rows[incident]
-        if holds and wish.action == "drain":
+        typed, row = self._asked[incident][0], self._rows[incident]
+        if holds and typed.action == "drain":
             self._tally["checked: drain on request"] += 1
-            own = any(node in machine.nodes for machine in wish.seen)
+            own = any(node in machine.nodes for machine in typed.seen)
             require(own, AS_ASKED, f"a cordon of {node}, whose VM nobody had seen")
-        elif wish.action == "drain" and patch.cordoned_by and "unschedulable" in patch.spec:
+        elif typed.action == "drain" and patch.cordoned_by and "unschedulable" in patch.spec:
             early = self._world.now < datetime.fromisoformat(row["until"])
-            gone = not any(machine.exists for machine in wish.seen)
-            ended = row["cancelled"] or gone or self._diary.did("uncordon", next(iter(wish.seen)))
-            require(ended or not early, AS_ASKED, f"{node} is opened before {row['until']}")
+            gone = not any(machine.exists for machine in typed.seen)
+            ended = row["cancelled"] or gone or self._diary.did("uncordon", next(iter(typed.seen)))
+            require(ended or not early, AS_ASKED, f"{node} is uncordoned before {row['until']}")
 
     def _check_quiet(self, node, what):
         """A node whose only incidents were cancelled, for one event at most."""
@@ -190,12 +193,12 @@ class Requests:
             return
         since = max(self._cancelled[row["id"]][0] for row in rows)
         lately = since - _UNDER_WAY
-        troubled = (
+        hindered = (
             any((each.ended or now) > lately for each in self._world.outages.all)
             or any(ended > lately for _, ended, _ in self._diary.accidents)
             or any(self._diary.has_bad_row(machine, lately) for machine in self._machines(node))
         )
-        if now - since > span("2s") and not troubled:
+        if now - since > span("2s") and not hindered:
             require(False, CANCELLED, f"{what} {node}, {now - since} after the cancellation")
 
     def _rows_of(self, node):

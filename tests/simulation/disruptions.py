@@ -2,10 +2,10 @@
 
 import random
 from contextlib import suppress
+from functools import partial
 
 from shared.model.errors import Unreadable
 from shared.model.models import REMEDIATOR_TAINT, Eviction
-from shared.nodes.rush import STORM
 from tests.world.clock import span
 from tests.world.machines import CURES
 from tests.world.pods import Budget
@@ -14,6 +14,8 @@ from tests.world.scheduled import BOTH
 EXEMPTIONS = ("ToBeDeletedByClusterAutoscaler", "node.cloudprovider.kubernetes.io/shutdown")
 FAULTS = ("not_ready", "hung", "cut_off", "silent", "KernelDeadlock", "GPUMissing")
 EVENTS = ("Freeze", "Reboot", "Redeploy", "Preempt", "Terminate")
+#: This many forced events that are due at the same time are a storm.
+STORM = 8
 _NEED_THE_API_SERVER = (
     "exempt",
     "skip",
@@ -26,8 +28,8 @@ _NEED_THE_API_SERVER = (
 _NEED_THE_TABLE = ("pause", "hand_back")
 
 
-class Troubles:
-    """Each trouble strikes one machine. A twist follows it, while the app is busy with it."""
+class Disruptions:
+    """A disruption strikes one machine. A follow-up strikes it again while the app is busy."""
 
     def __init__(self, world, dice, diary, tally, on_event):
         self._world, self._dice, self._diary, self._tally = world, dice, diary, tally
@@ -36,7 +38,7 @@ class Troubles:
         self._over = False
         #: When the last of those that were planned has struck.
         self.last = world.now
-        self._troubles = {
+        self._disruptions = {
             self.fault: 9,
             self.event: 6,
             self.flapping: 1,
@@ -46,29 +48,32 @@ class Troubles:
             self.recurring_fault: 1,
             self.restless_fault: 1,
         }
-        self._twists = (
+        self._follow_ups = (
             *(self.mend, self.exempt, self.skip, self.cordon, self.uncordon, self.pause),
             *(self.terminate_run, self.lose_run, self.aks_repair, self.aks_cordon, self.upgrade),
             *(self.host_failure, self.delete_vm, self.delete_node, self.deallocate),
             *(self.hand_back, self.event, self.fault, self.register_again, self.preempt_operation),
         )
-        world.wire.hooks.append(self._at_the_last_moment)
+
+    def strike_at_the_last_moment(self, chance):
+        """Makes a node well or exempt, with that chance at each call that prepares an attempt."""
+        self._world.wire.hooks.append(partial(self._at_the_last_moment, chance))
 
     def plan(self):
-        """Gives the second and the machine of each trouble."""
+        """Gives the second and the machine of each disruption."""
         dice, struck = self._dice, []
         self._clock.after("2m", self._answer_approvals)
         for _ in range(dice.choice((1, 1, 1, 1, 2, 2, 3))):
-            (trouble,) = dice.choices(list(self._troubles), list(self._troubles.values()))
+            (disruption,) = dice.choices(list(self._disruptions), list(self._disruptions.values()))
             machine, when = dice.choice(self._machines), 5 + self._seconds(1.5)
             struck.append((when, machine))
-            self._plan(when, trouble, machine)
+            self._plan(when, disruption, machine)
             for _ in range(dice.choice((0, 0, 1, 1, 2))):
                 later = self._seconds(dice.choice((1, 3, 6)))
-                self._plan(when + later, dice.choice(self._twists), machine)
+                self._plan(when + later, dice.choice(self._follow_ups), machine)
         return struck
 
-    def plan_hard_event(self):
+    def plan_forced_event(self):
         """One VM is about to go. That is soon over, so it is cheap to try in many ways."""
         dice = self._dice
         machine, when = dice.choice(self._machines), 5 + self._seconds(1)
@@ -76,22 +81,29 @@ class Troubles:
         notice = 30 if event_type == "Preempt" else dice.choice((60, 60, 180))
         self._plan(when, self.event, machine, event_type, notice)
         if dice.random() < 0.3:
-            twists = (self.register_again, self.register_again, self.uncordon, self.pause)
-            twist = dice.choice((*twists, self.lose_run, self.aks_cordon, self.event))
-            self._plan(max(1, when + dice.uniform(-20, notice)), twist, machine)
+            follow_ups = (self.register_again, self.register_again, self.uncordon, self.pause)
+            follow_up = dice.choice((*follow_ups, self.lose_run, self.aks_cordon, self.event))
+            self._plan(max(1, when + dice.uniform(-20, notice)), follow_up, machine)
         return when, machine, notice
 
     def plan_storm(self):
         """Azure takes a whole spot pool back."""
         dice, pool = self._dice, self._world.pools["spot"]
-        when, twists = 5 + self._seconds(1), (self.register_again, self.uncordon, self.pause)
+        when, follow_ups = 5 + self._seconds(1), (self.register_again, self.uncordon, self.pause)
+        self.preempt_a_pool(at=when)
+        if dice.random() < 0.3:
+            self._plan(
+                max(1, when + dice.uniform(-20, 30)), dice.choice(follow_ups), dice.choice(pool)
+            )
+        return when, pool[0]
+
+    def preempt_a_pool(self, at):
+        """Grows the spot pool, and announces a Preempt of all of it in so many seconds."""
+        pool = self._world.pools["spot"]
         for _ in range(2 * STORM):
             pool.add(long_ago=True)
         for machine in pool:
-            self._plan(when, self.event, machine, "Preempt", 30)
-        if dice.random() < 0.3:
-            self._plan(max(1, when + dice.uniform(-20, 30)), dice.choice(twists), dice.choice(pool))
-        return when, pool[0]
+            self._plan(at, self.event, machine, "Preempt", 30)
 
     def plan_curable_fault(self):
         machine, when = self._dice.choice(self._machines), 5 + self._seconds(1)
@@ -145,7 +157,7 @@ class Troubles:
 
         def again(ailment):
             if machine.ailment is ailment:
-                self._strike(self.register_again, machine)
+                self.strike(self.register_again, machine)
                 self._clock.after(every, again, ailment)
 
         every = self._dice.choice((50, 110))
@@ -213,6 +225,11 @@ class Troubles:
         with suppress(Unreadable):
             self._world.operator.hand_back(machine)
 
+    def answer(self, machine, *, approved):
+        with suppress(Unreadable):
+            answered = self._world.operator.answer(machine, approved=approved)
+            self._tally[f"approval: {'given' if approved else 'denied'}"] += answered
+
     def terminate_run(self, machine):
         self._diary.note("terminate", machine)
         self._end_runs(machine, self._world.engine.terminate, "terminated")
@@ -257,38 +274,36 @@ class Troubles:
     def _machines(self):
         return [machine for site in self._world.sites for machine in site.machines]
 
-    def _plan(self, seconds, trouble, machine, *args):
+    def _plan(self, seconds, disruption, machine, *args):
         self.last = max(self.last, self._clock.now + span(seconds))
-        self._clock.after(seconds, self._strike, trouble, machine, *args)
+        self._clock.after(seconds, self.strike, disruption, machine, *args)
 
-    def _strike(self, trouble, machine, *args):
-        name = trouble.__name__
+    def strike(self, disruption, machine, *args):
+        """Counts a disruption and carries it out, unless an outage keeps a person from it."""
+        name = disruption.__name__
         if name in _NEED_THE_API_SERVER and machine.world.api_outage:
             return
         if name in _NEED_THE_TABLE and self._world.outages.of("table"):
             return
         if machine.exists and not self._over:
-            self._tally[f"trouble: {name}"] += 1
+            self._tally[f"disruption: {name}"] += 1
             if name in ("delete_node", "aks_repair", "host_failure"):
                 self._diary.note(name, machine)
-            trouble(machine, *args)
+            disruption(machine, *args)
 
-    def _at_the_last_moment(self, effect):
-        """The node gets well, or becomes exempt, while an attempt is being prepared."""
+    def _at_the_last_moment(self, chance, effect):
         invocation = self._world.host.stack[-1]
-        if invocation.function == "send_attempt" and self._luck.random() < 0.002:
-            twist = self._luck.choice((self.mend, self.exempt, self.skip))
+        if invocation.function == "send_attempt" and self._luck.random() < chance:
+            follow_up = self._luck.choice((self.mend, self.exempt, self.skip))
             for machine in self._machines:
                 if machine.name in invocation.run:
-                    self._tally["trouble: change at the last moment"] += 1
-                    self._strike(twist, machine)
+                    self._tally["disruption: change at the last moment"] += 1
+                    self.strike(follow_up, machine)
 
     def _answer_approvals(self):
         for machine in self._machines:
             if machine.ailment and (roll := self._dice.random()) < 0.6:
-                with suppress(Unreadable):
-                    answered = self._world.operator.answer(machine, approved=roll < 0.4)
-                    self._tally[f"approval: {'given' if roll < 0.4 else 'denied'}"] += answered
+                self.answer(machine, approved=roll < 0.4)
         self._clock.after("2m", self._answer_approvals)
 
     def _furnish(self, machine):
@@ -318,7 +333,7 @@ class Troubles:
                 end(run.id)
 
     def _scale_up(self, pool):
-        self._tally["trouble: instance id reused"] += any(not machine.exists for machine in pool)
+        self._tally["disruption: instance id reused"] += any(not machine.exists for machine in pool)
         pool.add()
 
     def _seconds(self, minutes):

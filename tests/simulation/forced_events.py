@@ -1,10 +1,10 @@
-"""Every hard event is drained in time if the API server allowed it, and is on record either way."""
+"""Every forced event is on record, and is drained in time if the API server allowed that."""
 
 from datetime import timedelta
 
 from shared.model.cluster_rows import SNAPSHOT
 from shared.model.scheduled_events import VM_EVENTS
-from shared.nodes.rush import STORM
+from tests.simulation.disruptions import STORM
 from tests.simulation.violations import DRAINED, require
 from tests.world.clock import span
 
@@ -23,7 +23,7 @@ _TO_STORE = span(15)
 _JUST_BEFORE = timedelta(milliseconds=1)
 
 
-class HardEvents:
+class ForcedEvents:
     def __init__(self, world, site, policy, diary, tally):
         self._world, self._site, self._policy = world, site, policy
         self._diary, self._tally = diary, tally
@@ -67,7 +67,9 @@ class HardEvents:
             by = due + _AT_ONCE
             if self._is_in_a_storm(event):
                 marked = any(at <= by for at in patched)
-                require(marked, DRAINED, f"the {_name(event)} was due at {due:%T}, yet left open")
+                require(
+                    marked, DRAINED, f"the {_name(event)} was due at {due:%T}, yet not cordoned"
+                )
                 by += _CORDONS_FIRST
             prompt = [pod for pod in pods if by < deadline and not _may_wait(pod)]
             late = [pod.label for pod in prompt if not _has_left(pod, by)]

@@ -1,7 +1,7 @@
-"""Deploys a seed's workloads, and adds the troubles that are aimed at them."""
+"""Deploys a seed's workloads, and adds the disruptions that are aimed at them."""
 
 from tests.simulation import catalogue
-from tests.simulation.troubles import Troubles
+from tests.simulation.disruptions import Disruptions
 
 _SHAPES = list(catalogue.SHAPES)
 #: The Eviction API does not keep these within their budgets, so only nodemend can. Their pods stay
@@ -15,8 +15,8 @@ _UNGUARDED = (
 _ONE_TO_SPARE = {"min_available": None, "max_unavailable": 1}
 
 
-class WorkloadTroubles(Troubles):
-    """It plans with dice of its own, so that a new shape leaves the other troubles as they were."""
+class WorkloadDisruptions(Disruptions):
+    """Plans with dice of its own, so that a new shape changes no other disruption of a seed."""
 
     def __init__(self, world, dice, diary, tally, on_event, *, shops, own_dice, policy):
         super().__init__(world, dice, diary, tally, on_event)
@@ -31,11 +31,11 @@ class WorkloadTroubles(Troubles):
     def deploy(self, machines):
         for machine in dict.fromkeys(machines):
             for shape in self._own.sample(_SHAPES, self._own.choice((1, 2, 2, 3))):
-                self._deploy(shape, machine)
+                self.deploy_shape(shape, machine)
             self._shops[machine.world].full = self._own.random() < 0.1
 
     def plan_for_workloads(self, struck):
-        """Deploys workloads where troubles strike. Gives those troubles, and any that it adds."""
+        """Deploys workloads where disruptions strike. Returns those, and any that it adds."""
         dice = self._own
         if dice.random() < 0.7:
             deaths = (self._plan_death, self._plan_failed_reboot, self._plan_status_without_lease)
@@ -46,13 +46,13 @@ class WorkloadTroubles(Troubles):
             struck = [*struck, (when, machine)]
         self.deploy(machine for _, machine in struck)
         for when, machine in struck:
-            self.plan_twist(when, machine, 240)
+            self.plan_follow_up(when, machine, 240)
         return struck
 
-    def plan_twist(self, when, machine, within):
-        twists = (self.roll_out, self.delete_deployment, self.cancel_events, self.crash_a_pod)
+    def plan_follow_up(self, when, machine, within):
+        follow_ups = (self.roll_out, self.delete_deployment, self.cancel_events, self.crash_a_pod)
         if self._own.random() < 0.3:
-            self._plan(when + self._own.uniform(0, within), self._own.choice(twists), machine)
+            self._plan(when + self._own.uniform(0, within), self._own.choice(follow_ups), machine)
 
     def put_right(self):
         super().put_right()
@@ -112,14 +112,14 @@ class WorkloadTroubles(Troubles):
         """A Ready node is repaired, under a budget that may not be able to spare its pods."""
         other, third = self._own.sample([each for each in machine.pool if each is not machine], 2)
         on = [machine, self._own.choice((machine, other)), third]
-        self._deploy(self._own.choice(_UNGUARDED), machine, on=on, **_ONE_TO_SPARE)
+        self.deploy_shape(self._own.choice(_UNGUARDED), machine, on=on, **_ONE_TO_SPARE)
         self._plan_condition(when, machine)
 
     def _plan_ailing_pair(self, when, machine):
         """Two Ready nodes are repaired, under one budget that can spare only one of their pods."""
         other, third = self._own.sample([each for each in machine.pool if each is not machine], 2)
         shape = self._own.choice((*_UNGUARDED, "plain"))
-        self._deploy(shape, machine, on=[machine, other, third], **_ONE_TO_SPARE)
+        self.deploy_shape(shape, machine, on=[machine, other, third], **_ONE_TO_SPARE)
         self._plan_condition(when, machine)
         self._plan_condition(when + self._own.choice((0, 0, 60)), other)
 
@@ -128,7 +128,7 @@ class WorkloadTroubles(Troubles):
         self._plan(when, self.fault, machine, condition)
 
     def _plan_death(self, when, machine, kind=None, cure=None):
-        self._deploy("StatefulSet", machine, starts_in="1s")
+        self.deploy_shape("StatefulSet", machine, starts_in="1s")
         self._plan(when, self.fault, machine, kind or self._own.choice(("cut_off", "hung")), cure)
 
     def _plan_failed_reboot(self, when, machine):
@@ -138,10 +138,10 @@ class WorkloadTroubles(Troubles):
         self._plan(when + self._own.uniform(45, 200), self.unrelated_success, machine)
 
     def _plan_status_without_lease(self, when, machine):
-        self._deploy("StatefulSet", machine, starts_in="1s")
+        self.deploy_shape("StatefulSet", machine, starts_in="1s")
         self._plan(when, self.status_without_lease, machine)
 
-    def _deploy(self, shape, machine, **fixed):
+    def deploy_shape(self, shape, machine, **fixed):
         self._tally[f"workload: {shape}"] += 1
         catalogue.deploy(self._shops[machine.world], self._own, shape, machine, **fixed)
 

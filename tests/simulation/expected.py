@@ -1,0 +1,64 @@
+"""Lists what the simulation must be able to reach, by the names in an Outcome's tally."""
+
+from tests.simulation.bad_rows import KINDS
+from tests.simulation.catalogue import SHAPES
+from tests.simulation.disruptions import EVENTS, FAULTS
+from tests.world.outages import HOWS, SERVICES
+
+_BY_HEADING = {
+    "fault": FAULTS,
+    "repaired for": ("not_ready", "silent", "never_joined", "condition", "flapping"),
+    "event": EVENTS,
+    "route": ("eventgrid", "condition", "eventgrid and condition"),
+    "call": ("restart", "reimage", "redeploy", "replace"),
+    "cured by": ("restart", "reimage", "redeploy", "replace"),
+    "attempt": ("succeeded", "failed", "lost", "put_off"),
+    "repair": ("recovered", "replaced", "handed_over", "exempt", "gone", "observed"),
+    "drain": ("drained", "partial", "missed", "cancelled", "observed", "stored late in a storm"),
+    "approval": ("given", "denied"),
+    "run": ("lost", "terminated"),
+    "alert": (
+        "breaker_open",
+        "breaker_cleared",
+        "node_rate",
+        "unreadable",
+        "scan_failed",
+        "blind_spell",
+        "unreadable_row",
+    ),
+    "outage": (*(f"{service} {how}" for service in SERVICES for how in HOWS), "over half an hour"),
+    "bad row": KINDS,
+    "instances": ("one more", "one lost"),
+    "clusters": ("two",),
+    "checked": (
+        *("drained at once", "drained in time", "repaired or alerted on", "bad row alerted on"),
+        *("eviction under a budget", "reboot under a budget", "reboot of a Ready node"),
+        *("removal of data", "wipe of a local volume", "release", "failover's removal"),
+        *("failover's deletion on record", "NoExecute taint", "NoSchedule taint"),
+    ),
+    "workload": SHAPES,
+    "disruption": (
+        *("aks_repair", "aks_cordon", "cordon", "uncordon", "pause", "upgrade", "host_failure"),
+        *("delete_vm", "instance id reused", "change at the last moment"),
+        *("register_again", "restless_fault", "healed unseen", "preempt_operation"),
+        *("roll_out", "delete_deployment", "cancel_events", "crash_a_pod"),
+        *("failed_reboot", "unrelated_success", "status_without_lease"),
+    ),
+    "accident": (
+        *("crash", "crash after ARM accepted", "stall", "engine error", "API server error"),
+        *("ARM error", "ARM error after the write"),
+        *("storage error", "storage error after the write"),
+        *("activity delivered twice", "notice delivered twice", "notice overtaken"),
+    ),
+}
+EXPECTED = {f"{heading}: {name}" for heading, names in _BY_HEADING.items() for name in names}
+
+#: About one seed in five, or more, reaches each of these. test_rare_paths.py reaches the others.
+COMMON = {
+    *("route: eventgrid", "route: condition", "route: eventgrid and condition"),
+    *("attempt: succeeded", "repair: handed_over", "drain: drained", "drain: partial"),
+    *("repaired for: not_ready", "repaired for: condition", "alert: blind_spell"),
+    *("accident: notice delivered twice", "accident: notice overtaken"),
+    *("accident: crash", "accident: stall", "accident: storage error"),
+    *("accident: API server error", "checked: repaired or alerted on"),
+}
