@@ -1,4 +1,4 @@
-"""The repair's triggers, its orchestrators and its activities. Their names are a contract."""
+"""Declares the repair's triggers, orchestrators and activities, whose names must not change."""
 
 import azure.durable_functions as df
 import azure.functions as func
@@ -28,12 +28,14 @@ _app = app_services().policy.app
 @blueprint.timer_trigger("timer", schedule=ncrontab(_app.scan_every), use_monitor=False)
 @blueprint.durable_client_input("client")
 def scan_clusters(timer: func.TimerRequest, client: df.SyncDurableFunctionsClient) -> None:
+    """Starts a scan of each cluster, every app.scan_every."""
     cluster_jobs.dispatch(app_services(), client, "scan_cluster")
 
 
 @blueprint.activity_trigger("payload")
 @blueprint.durable_client_input("client")
 def scan_cluster(payload: dict, client: df.SyncDurableFunctionsClient) -> None:
+    """Scans one cluster, and starts the repairs and failovers that are due."""
     cluster = ClusterId.parse(payload["cluster"])
     with alert_on_error(app_services(), cluster, "scan") as services:
         cluster_scan.scan(services, client, cluster)
@@ -42,11 +44,13 @@ def scan_cluster(payload: dict, client: df.SyncDurableFunctionsClient) -> None:
 @blueprint.timer_trigger("timer", schedule=ncrontab(_app.inventory_every), use_monitor=False)
 @blueprint.durable_client_input("client")
 def take_inventory(timer: func.TimerRequest, client: df.SyncDurableFunctionsClient) -> None:
+    """Starts an inventory of each cluster, every app.inventory_every."""
     cluster_jobs.dispatch(app_services(), client, "inventory_cluster")
 
 
 @blueprint.activity_trigger("payload")
 def inventory_cluster(payload: dict) -> None:
+    """Finds the running VMs of one cluster that have no Node."""
     cluster = ClusterId.parse(payload["cluster"])
     with alert_on_error(app_services(), cluster, "inventory") as services:
         inventory.take_inventory(services, cluster)
@@ -55,6 +59,7 @@ def inventory_cluster(payload: dict) -> None:
 @blueprint.activity_trigger("payload")
 @blueprint.durable_client_input("client")
 def take_repair_requests(payload: dict, client: df.SyncDurableFunctionsClient) -> None:
+    """Answers the `nodemend repair` requests that wait for one cluster."""
     cluster = ClusterId.parse(payload["cluster"])
     with alert_on_error(app_services(), cluster, "request") as services:
         take_requests.take(services, client, cluster, "repair", requested_repairs.propose)
@@ -62,6 +67,7 @@ def take_repair_requests(payload: dict, client: df.SyncDurableFunctionsClient) -
 
 @blueprint.event_grid_trigger("event")
 def on_health_event(event: func.EventGridEvent) -> None:
+    """Stores a Resource Health event about one of our VMs, and acknowledges any other."""
     with alert_on_error(app_services(), None, "health_event") as services:
         try:
             resource_health.receive(services, eventgrid_envelope.unwrap(event))
@@ -71,6 +77,7 @@ def on_health_event(event: func.EventGridEvent) -> None:
 
 @blueprint.orchestration_trigger("ctx")
 def repair_node(ctx: OrchestrationContext, payload: Payload) -> Steps[Payload | None]:
+    """Orchestrates one repair from its first check to its outcome."""
     return (yield from orchestrators.repair_node(ctx, payload))
 
 
@@ -80,25 +87,30 @@ bindings.add_stages(blueprint, orchestrators.STAGES)
 @blueprint.activity_trigger("payload")
 @blueprint.durable_client_input("client")
 def check_repair(payload: dict, client: df.SyncDurableFunctionsClient) -> dict:
+    """Reads the node and its VM, and says what the repair does next."""
     return runs.serve(app_services(), client, payload, repair_activities.check)
 
 
 @blueprint.activity_trigger("payload")
 def save_evidence(payload: dict) -> dict:
+    """Saves the node's evidence before a step."""
     return runs.serve(app_services(), None, payload, evidence.save)
 
 
 @blueprint.activity_trigger("payload")
 @blueprint.durable_client_input("client")
 def send_attempt(payload: dict, client: df.SyncDurableFunctionsClient) -> dict:
+    """Sends one attempt at a step to ARM, if a fresh check still calls for it."""
     return runs.serve(app_services(), client, payload, repair_activities.send_attempt)
 
 
 @blueprint.activity_trigger("payload")
 def hand_to_person(payload: dict) -> dict:
+    """Closes a repair that needs a person. It has its own name for the dashboard's sake."""
     return runs.serve(app_services(), None, payload, repair_activities.close)
 
 
 @blueprint.activity_trigger("payload")
 def close_repair(payload: dict) -> dict:
+    """Closes a repair that needs nobody."""
     return runs.serve(app_services(), None, payload, repair_activities.close)

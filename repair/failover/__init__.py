@@ -1,1 +1,1 @@
-"""Frees the pods of a node whose heartbeats have stopped."""
+"""These modules free the pods of a node whose heartbeats have stopped."""

@@ -16,7 +16,7 @@ from shared.workloads.known import Workloads
 def dead_node(
     kube: Kube, node: Node, pods: Sequence[Pod], since: datetime, due: datetime
 ) -> DeadNode:
-    """Reads the controllers, the volumes and the quotas, which the plan for each pod goes by."""
+    """Returns the dead node with its pods, and reads their controllers, volumes and quotas."""
     pods = list(filter(concerns_failover, pods))
     known = workload_reads.with_controllers(kube, Workloads(), pods)
     known = workload_reads.with_volumes(kube, known, pods)
@@ -26,7 +26,7 @@ def dead_node(
 
 
 def with_budgets(kube: Kube, dead: DeadNode) -> DeadNode:
-    """Adds the budgets and their pods, if there is an early restart to judge by them."""
+    """Adds the pods' budgets, if an early restart would help and so must be judged by them."""
     if not early_restart.would_help(dead):
         return dead
     known = replace(workload_reads.read(kube, dead.pods), beyond_quota=dead.known.beyond_quota)

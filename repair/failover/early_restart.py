@@ -1,4 +1,4 @@
-"""Decides whether a dead node's restart is brought forward, to prove its pods off sooner. Pure."""
+"""Decides whether a dead node is restarted early, to prove sooner that its pods are off. Pure."""
 
 from repair.failover.failover_plan import FailoverAction, FailoverReason, PodPlan
 from repair.failover.failover_rules import DeadNode
@@ -24,7 +24,7 @@ def brought_forward(fault: Fault, dead: DeadNode, status: VmStatus | None, rules
 
 
 def would_help(dead: DeadNode) -> bool:
-    """Says whether a workload waits for a pod of the node, which the restart would get going."""
+    """Says whether a workload waits for a pod of the node, so that a restart would unblock it."""
     return any(
         action.why is FailoverReason.AWAITED
         or (action.why is Loss.EMPTY_DIR and copies.waits_for_old_pod(action.pod, dead.known))
@@ -42,6 +42,7 @@ def objection(dead: DeadNode, status: VmStatus | None) -> str | None:
 
 
 def _harm(action: PodPlan, dead: DeadNode) -> str | None:
+    """Says what a restart would cost this pod if it still runs, or returns None if nothing."""
     pod = action.pod
     if action.do is FailoverAction.REPLACE or pod.terminating:
         return None

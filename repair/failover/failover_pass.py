@@ -1,4 +1,7 @@
-"""Carries a failover on: read, decide, store, act. Any scan may, and a repair's check too."""
+"""Makes one pass of a failover: read, decide, store, act.
+
+A failover has no run. Scans make its passes, and so does a repair whose step has just ended.
+"""
 
 from datetime import datetime
 
@@ -29,7 +32,7 @@ from shared.storage import journal
 
 
 def replace_pods(services: Services, cluster: ClusterId, dead: DeadNode, fault: Fault) -> None:
-    """Evicts the pods that may run twice. It is only for a node that the guards do not hold."""
+    """Evicts the pods that may run twice. Call it only for a node that no guard holds."""
     now = services.now()
     pods, refusal = dead.replaceable(now), dead.known.refusal
     if now < dead.due or not (pods or (refusal and dead.has_work)):
@@ -45,7 +48,7 @@ def replace_pods(services: Services, cluster: ClusterId, dead: DeadNode, fault: 
 
 
 def after_operation(services: Services, repair: Repair, node: Node | None) -> None:
-    """Frees the pods as soon as a repair's step has proved them off, ahead of the next scan."""
+    """Frees the pods as soon as a repair's step proves that they are off, before the next scan."""
     cluster = repair.cluster_id
     policy = services.policy.rules(cluster, repair.pool)
     if not (node and repair.last and repair.last.confirmed and policy.workloads.failover):
@@ -67,7 +70,10 @@ def after_operation(services: Services, repair: Repair, node: Node | None) -> No
 
 
 def observe(services: Services, cluster: ClusterId, dead: DeadNode, fault: Fault) -> None:
-    """Says once what would be done. The incident stays open, so that it is not said again."""
+    """Alerts once with what a failover would do, for observe mode.
+
+    The incident stays open, so that the next scan does not alert again.
+    """
     now = services.now()
     if now < dead.due or not dead.has_work:
         return
@@ -92,14 +98,15 @@ def follow(
     node: Node | None,
     handover: Handover | None,
     *,
-    lifted: bool,
+    untainted: bool,
     back: bool,
     idle: bool,
 ) -> None:
-    """Counts the downtime, and ends the incident when its node is back or gone, or on request.
+    """Counts the downtime, and ends the failover when its node is back or gone, or on request.
 
     It also ends a while after it has become `idle`: its VM is off, and no pod is left to free.
-    `handover` is that of a cancellation, which a scan under way may have opened this one after.
+    `untainted` says that this scan has removed our taint. `handover` is the record of a `nodemend
+    cancel`, which a scan that was already under way may have missed when it opened this failover.
     """
     tx, now = services.begin(cluster), services.now()
     if not (stored := tx.get(FAILOVERS, key)):
@@ -114,11 +121,13 @@ def follow(
         # The instance that added the taint crashed before it could record that.
         added = failover_rules.sparing_taint(node) or OUT_OF_SERVICE
         failover = failover_words.with_taint(failover, None, added, now)
-    ours = node is not None and OURS in node.annotations and not lifted
+    ours = node is not None and OURS in node.annotations and not untainted
     if (failover.cancelled or handover) and not ours:
-        journal.record(services, tx, stored, _cancelled(failover, handover, now, lifted=lifted))
+        journal.record(
+            services, tx, stored, _cancelled(failover, handover, now, untainted=untainted)
+        )
         return
-    if lifted:
+    if untainted:
         heard = "The node is back." if back else "The node may have been running again."
         message = f"{heard} Removed our out-of-service taint."
         failover = failover.noted(now, Reason.NODE_BACK_IN_SERVICE, message)
@@ -129,7 +138,7 @@ def follow(
 
 
 def _with_pods_settled(services: Services, failover: Failover, node: Node | None) -> Failover:
-    """Tells of pods that Kubernetes has deleted, and of our requests that nobody has recorded."""
+    """Records the pods that Kubernetes has deleted, and removals that a crash left unrecorded."""
     if not pod_fates.is_unsettled(failover):
         return failover
     pods = services.kube(failover.cluster_id).pods(failover.node, cached=True) if node else []
@@ -138,13 +147,14 @@ def _with_pods_settled(services: Services, failover: Failover, node: Node | None
 
 
 def _cancelled(
-    failover: Failover, handover: Handover | None, now: datetime, *, lifted: bool
+    failover: Failover, handover: Handover | None, now: datetime, *, untainted: bool
 ) -> Failover:
+    """Closes a failover that a person has cancelled."""
     if handover and not failover.cancelled:
         message = f"{handover.message} {sent.in_words(failover)}"
     else:
         message = sent.cancellation(failover)
-    message += " Removed our out-of-service taint." * lifted
+    message += " Removed our out-of-service taint." * untainted
     advice = (
         f"Its pods are left to Kubernetes until you run `nodemend resume --node {failover.node}`."
     )

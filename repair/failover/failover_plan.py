@@ -14,6 +14,8 @@ from shared.workloads.storage import Loss
 
 
 class FailoverAction(Enum):
+    """Says what failover does with one pod."""
+
     #: Evict it now. If the node is only cut off, two copies run for a while.
     REPLACE = auto()
     #: Remove it, but only with proof that it is not running.
@@ -23,9 +25,12 @@ class FailoverAction(Enum):
 
 
 class FailoverReason(Enum):
+    """Says why a pod gets its action, unless the reason is a `Loss` that eviction would cause."""
+
     MAY_RUN_TWICE = auto()
     #: No new pod can run until it has gone, which without help is never.
     AWAITED = auto()
+    #: Two copies of it must not run, and nothing waits for it to go.
     NOT_TWICE = auto()
     #: It is terminating, and nothing waits for it.
     GOING = auto()
@@ -39,6 +44,8 @@ class FailoverReason(Enum):
 
 @dataclass(frozen=True, slots=True)
 class PodPlan:
+    """Holds what failover does with one pod, and why."""
+
     pod: Pod
     do: FailoverAction
     why: FailoverReason | Loss
@@ -50,6 +57,7 @@ class PodPlan:
 
 
 def action_for(pod: Pod, known: Workloads) -> PodPlan:
+    """Returns the plan for one pod of a dead node."""
     if why := _why_left(pod, known):
         return PodPlan(pod, FailoverAction.LEAVE, why)
     if not (pod.terminating or why_not_at_once(pod, known)):
@@ -63,7 +71,7 @@ def action_for(pod: Pod, known: Workloads) -> PodPlan:
 
 
 def why_not_at_once(pod: Pod, known: Workloads) -> str | None:
-    """Says why the pod is not evicted for as long as it may still be running."""
+    """Says why the pod is not evicted while it may still be running, or returns None."""
     if quota := known.beyond_quota.get(pod.uid):
         # The dead pod goes on counting, and its ReplicaSet waits longer after each refusal.
         return f"the quota {quota} has no room for its replacement"
@@ -71,6 +79,7 @@ def why_not_at_once(pod: Pod, known: Workloads) -> str | None:
 
 
 def _why_left(pod: Pod, known: Workloads) -> FailoverReason | Loss | None:
+    """Says why the pod is left to Kubernetes, or returns None if failover may remove it."""
     losses = known.losses(pod)
     if pod.daemon:
         return FailoverReason.DAEMON

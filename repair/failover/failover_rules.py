@@ -18,31 +18,37 @@ OURS = "nodemend/out-of-service"
 #: With this effect the taint deletes no pod. Kubernetes still forces out those that are
 #: terminating, and detaches their disks.
 _SPARING = "NoSchedule"
-#: For a node that is back to stop its old pods and let go of their disks.
+#: The time that a node which is back gets to stop its old pods and let go of their disks.
 _TO_CLEAN_UP = timedelta(minutes=5)
-#: For the freed pods to become Ready elsewhere, so that the end of their downtime is recorded.
+#: The time that freed pods get to start elsewhere, so that the end of their downtime is recorded.
 _TO_START_ELSEWHERE = timedelta(minutes=10)
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeadNode:
+    """A DeadNode is a node whose heartbeats have stopped, with its pods and their workloads."""
+
     node: Node
+    #: When it was last heard from.
     since: datetime
-    #: When workloads.failover_after has passed in our sight, and it is no longer expected back.
+    #: When failover begins: workloads.failover_after has passed, not counting monitoring gaps,
+    #: and the node is no longer expected back from a planned reboot.
     due: datetime
     pods: Sequence[Pod]
     known: Workloads
 
     @cached_property
     def plan(self) -> list[PodPlan]:
+        """Returns what failover does with each pod."""
         return [action_for(pod, self.known) for pod in self.pods]
 
     def to(self, *dos: FailoverAction) -> list[Pod]:
-        """Gives the pods for which the plan has one of these."""
+        """Returns the pods whose plan is one of these actions."""
         return [action.pod for action in self.plan if action.do in dos]
 
     @property
     def has_work(self) -> bool:
+        """Says whether failover has any pod to remove."""
         return bool(self.to(FailoverAction.REPLACE, FailoverAction.FREE))
 
     @property
@@ -53,10 +59,11 @@ class DeadNode:
         )
 
     def replaceable(self, now: datetime) -> list[Pod]:
+        """Returns the pods that may be evicted now without proof."""
         return self.to(FailoverAction.REPLACE) if now >= self.due else []
 
     def needs_proof(self, now: datetime) -> bool:
-        """Says whether anything would be done now, were its pods proved not to be running."""
+        """Says whether proof that the pods are off would let failover do anything now."""
         if now < self.due or not self.has_work:
             return False
         if not self.node.has_taint(OUT_OF_SERVICE.key):
@@ -64,14 +71,17 @@ class DeadNode:
         return sparing_taint(self.node) is not None and bool(self.to_remove_one_by_one())
 
     def taint(self, now: datetime) -> Taint:
-        """Gives the usual taint, unless that would delete a pod that must stay or miss another."""
+        """Returns the NoExecute taint, or NoSchedule if pods must be removed one by one.
+
+        That is so if NoExecute would delete a pod that must stay, or miss one that tolerates it.
+        """
         tolerated = any(pod.tolerates_out_of_service for pod in self.to_remove_one_by_one())
         if tolerated or any(action.is_kept for action in self.plan):
             return Taint(OUT_OF_SERVICE.key, _SPARING, OUT_OF_SERVICE.value, _stamp(now))
         return OUT_OF_SERVICE
 
     def to_remove_one_by_one(self) -> list[Pod]:
-        """Gives the pods that we must evict ourselves, under a taint that deletes none."""
+        """Returns the pods that we must evict ourselves, under a taint that deletes none."""
         return [
             pod
             for pod in self.to(FailoverAction.REPLACE, FailoverAction.FREE)
@@ -84,17 +94,17 @@ def _stamp(time: datetime) -> str:
 
 
 def dead_since(node: Node, fault: Fault | None) -> datetime | None:
-    """Gives the time of a node's last heartbeat, once enough scans have seen its fault."""
+    """Returns the time of a node's last heartbeat, once enough scans have seen its fault."""
     return silence.last_heartbeat(node, fault) if fault and fault.confirmed else None
 
 
 def is_back(node: Node, history: NodeHistory | None) -> bool:
-    """Says whether the node reports again. No time that it gives itself is asked."""
+    """Says whether the node reports again. This relies on no time from the node's own clock."""
     return not (node.problem or node_health.is_quiet(node, history.symptoms if history else ()))
 
 
 def sparing_taint(node: Node) -> Taint | None:
-    """Gives our taint, if it is the one that deletes no pod."""
+    """Returns our out-of-service taint, if it is the NoSchedule one that deletes no pod."""
     taints = (each for each in node.taints if each.key == OUT_OF_SERVICE.key)
     return next((t for t in taints if t.effect == _SPARING and OURS in node.annotations), None)
 
@@ -113,7 +123,7 @@ def has_outlived_its_proof(node: Node, history: NodeHistory | None) -> bool:
 
 
 def is_clean(node: Node, pods: Sequence[Pod], back_for: timedelta) -> bool:
-    """Says whether a node that is back has let go of its old pods, or has had time enough."""
+    """Says whether a node that is back has let go of its old pods and disks, or had the time."""
     leaving = any(pod.terminating for pod in pods if not pod.stays)
     attached = node.volumes and not any(pod.claims for pod in pods)
     return not (leaving or attached) or back_for >= _TO_CLEAN_UP

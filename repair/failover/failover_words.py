@@ -40,7 +40,7 @@ def planned(action: PodPlan, dead: DeadNode, *, restarts: bool) -> str:
 
 
 def with_pod_changes(before: Failover, after: Failover, now: datetime) -> Failover:
-    """Tells of each pod whose record has changed between the two."""
+    """Adds timeline entries for the pods whose state differs between `before` and `after`."""
     old = {fate.uid: fate for fate in before.pods}
 
     def became(*states: str) -> list[PodFate]:
@@ -72,6 +72,7 @@ def with_pod_changes(before: Failover, after: Failover, now: datetime) -> Failov
 def _with_removals(
     failover: Failover, done: Sequence[PodFate], now: datetime, *, first: bool
 ) -> Failover:
+    """Notes the pods that were evicted or deleted. The first removal and any deletion alert."""
     evicted = [fate.pod for fate in done if fate.state == "evicted"]
     deleted = [f"{fate.pod} ({fate.detail})" for fate in done if fate.state == "deleted"]
     sentences = [f"Evicted {listing(evicted, 10)}, so that replacements start."] if evicted else []
@@ -85,7 +86,10 @@ def _with_removals(
 
 
 def with_taint(failover: Failover, dead: DeadNode | None, taint: Taint, now: datetime) -> Failover:
-    """Records that the taint is on the node. `dead` is None if whoever added it has died."""
+    """Records that the taint is on the node.
+
+    `dead` is None if the instance that added the taint crashed before it could record that.
+    """
     failover = replace(failover, proof=failover.proving, proving=None)
     usual = taint.effect == OUT_OF_SERVICE.effect
     pods = dead.to(FailoverAction.REPLACE, FailoverAction.FREE) if dead else []
@@ -105,6 +109,7 @@ def with_taint(failover: Failover, dead: DeadNode | None, taint: Taint, now: dat
 
 
 def with_refused_taint(failover: Failover, error: str, now: datetime) -> Failover:
+    """Records that the API server refused the taint, and alerts the first time."""
     failover = replace(failover, proving=None)
     if failover.taint_refused:
         return failover
@@ -118,6 +123,7 @@ def with_refused_taint(failover: Failover, error: str, now: datetime) -> Failove
 
 
 def with_refused_read(failover: Failover, error: str, now: datetime) -> Failover:
+    """Records that a pod's controller may not be read, and alerts the first time."""
     if failover.read_refused:
         return failover
     message = (
@@ -130,7 +136,7 @@ def with_refused_read(failover: Failover, error: str, now: datetime) -> Failover
 
 
 def _what_is_left(failover: Failover) -> str:
-    """Gives advice on the pods that were refused or lost, or may yet be lost, if there are any."""
+    """Returns advice on the pods that were refused or lost, or may yet be lost, if any were."""
     headings = {
         "refused": "These pods could not be removed",
         "lost": "These pods were lost, and need restoring",

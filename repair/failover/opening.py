@@ -17,7 +17,10 @@ from shared.table.transaction import Transaction
 def open_failover(
     services: Services, cluster: ClusterId, dead: DeadNode
 ) -> tuple[Transaction, Failover | None, Failover]:
-    """Gives a transaction, the failover as it is stored if it is, and the one to go on with."""
+    """Returns a transaction, the stored failover or None, and the failover to go on with.
+
+    If none is stored, the last is a new one, which the caller stores with its first change.
+    """
     node, tx, now = dead.node, services.begin(cluster), services.now()
     assert node.machine
     if stored := tx.get(FAILOVERS, node.machine.key):
@@ -38,7 +41,7 @@ def open_failover(
 
 
 def is_unchanged(node: Node | None, dead: DeadNode, fault: Fault) -> bool:
-    """Says whether a Node that was just read is still dead, and has not been marked to be left."""
+    """Says whether a Node that was just read is still dead, and has not gained the skip mark."""
     same = node and (node.uid, node.lease_renewed) == (dead.node.uid, dead.node.lease_renewed)
     return bool(
         node

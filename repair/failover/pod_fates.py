@@ -12,8 +12,9 @@ from shared.model.incidents import MAX_PODS, Failover, PodFate, PodState
 from shared.model.models import Pod
 from shared.model.reasons import Outcome
 
-#: Whoever stored an intent has sent it by then, or has died.
+#: Whoever stored an intent has sent it by then, or has crashed.
 _SENT_WITHIN = timedelta(minutes=1)
+#: What each state becomes once the pod is seen to be gone.
 _ONCE_GONE: dict[PodState, PodState] = {
     "evicting": "evicted",
     "deleting": "deleted",
@@ -29,7 +30,7 @@ def with_state(
     detail: str = "",
     refusal: str = "",
 ) -> Failover:
-    """Sets what has become of a pod. Its first refusal is kept, so that it is told only once."""
+    """Sets what has become of a pod. Its first refusal is kept, so that it alerts only once."""
     fates = {fate.uid: fate for fate in failover.pods}
     refusal = (fates[pod.uid].refusal if pod.uid in fates else "") or refusal
     fates[pod.uid] = PodFate(
@@ -39,6 +40,7 @@ def with_state(
 
 
 def without(failover: Failover, pods: Iterable[Pod]) -> Failover:
+    """Removes these pods from the record."""
     uids = {pod.uid for pod in pods}
     return replace(failover, pods=tuple(fate for fate in failover.pods if fate.uid not in uids))
 
@@ -54,6 +56,7 @@ def with_pods_at_risk(failover: Failover, pods: Iterable[Pod], now: datetime) ->
 
 
 def is_unsettled(failover: Failover) -> bool:
+    """Says whether any pod's state would change if the pod were seen to be gone."""
     return any(fate.state in _ONCE_GONE for fate in failover.pods)
 
 
@@ -69,7 +72,7 @@ def settled(failover: Failover, on_node: Sequence[Pod], now: datetime) -> Failov
 
 
 def outcome(failover: Failover) -> Outcome:
-    """Gives the outcome of a failover that ends now. No success has a refusal left."""
+    """Returns the outcome of a failover that ends now. Any refusal that stands makes it partial."""
     states = {fate.state for fate in failover.pods}
     if not (failover.proof or states & {"evicted", "deleted"}):
         return Outcome.OBSERVED if failover.observed else Outcome.STOPPED

@@ -24,10 +24,10 @@ def remove(
     *,
     proved_off: bool,
 ) -> None:
-    """Evicts the pods, and deletes one that its budget will not let go.
+    """Evicts the pods, and deletes any whose budget refuses the eviction.
 
-    A budget guards Ready pods, and on a dead node there are none. A pod that is `proved_off` is
-    deleted whatever refuses, as the usual taint would have it deleted.
+    A budget protects Ready pods, and a dead node has none. If the pods are `proved_off`, one is
+    deleted whatever refused its eviction, as the NoExecute taint would delete it.
     """
     kube, now = services.kube(failover.cluster_id), services.now()
     for pod in pods:
@@ -46,7 +46,7 @@ def remove(
         else:
             failover = pod_fates.with_state(failover, pod, "refused", now, "", _why_refused(answer))
     if to_delete:
-        # Only the intent is stored here. If we die now, the next scan tells of all that was done.
+        # Only the intent is stored here. After a crash, the next scan records what was done.
         intent = before
         for pod in (pod for pod in pods if pod.uid in to_delete):
             intent = pod_fates.with_state(intent, pod, "deleting", now, to_delete[pod.uid])

@@ -20,13 +20,13 @@ from shared.model.times import moment
 
 REBOOTS = ("Reboot", "Redeploy")
 _AKS_STEPS = ("NodeReboot", "NodeReimage", "NodeRedeploy")
-#: From the end of an operation until AKS has noticed, and has posted its Event.
+#: The time from the end of an operation until AKS has noticed it and posted its Event.
 _AKS_REPORTS_WITHIN = timedelta(seconds=15)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Operations:
-    """What has been done to a node's VM, by us and by others."""
+    """Holds what has been done to a node's VM, by us and by others."""
 
     attempts: Sequence[Attempt] = ()
     events: Sequence[VmEvent] = ()
@@ -36,14 +36,16 @@ class Operations:
 
 @dataclass(frozen=True, slots=True)
 class Proof:
+    """A Proof shows that a dead node's pods cannot be running."""
+
     #: Why the pods cannot be running, as a sentence.
     why: str
-    #: Whether the VM is on, so that it holds only while the node would be heard if it spoke.
+    #: Whether the VM is on. Such a proof holds only if a heartbeat from the node would reach us.
     rests_on_silence: bool = False
 
 
 def proof(silence: Silence, status: VmStatus, done: Operations) -> Proof | None:
-    """Gives the proof, if there is one. The caller checks that the silence is unbroken."""
+    """Returns the proof, if there is one. The caller checks that the silence is unbroken."""
     if status.error:
         return None
     if (vm := status.vm) is None:
@@ -65,7 +67,7 @@ def proof(silence: Silence, status: VmStatus, done: Operations) -> Proof | None:
 
 
 def our_reboot(silence: Silence, attempts: Sequence[Attempt]) -> Reboot | None:
-    """Gives a step of ours that was sent during the silence, and that ARM says has succeeded."""
+    """Returns a step of ours that was sent during the silence, and that ARM says has succeeded."""
     signs = silence.signs
     for attempt in attempts:
         unheard = (attempt.heartbeat, attempt.boot_id) == (signs.lease, signs.boot_id)
@@ -76,10 +78,10 @@ def our_reboot(silence: Silence, attempts: Sequence[Attempt]) -> Reboot | None:
 
 
 def _others_reboots(silence: Silence, vm: Vm, done: Operations) -> Iterator[Reboot]:
-    """Gives the reboots by others that began during the silence, and succeeded.
+    """Yields the reboots by others that began during the silence, and succeeded.
 
-    We cannot poll another's operation, and Azure completes the event of one that failed, too. The
-    VM shows how its last operation went, which says something only if the reboot was that one.
+    We cannot poll somebody else's operation, and Azure also completes the event of one that failed.
+    The VM shows how its last operation went, which helps only if the reboot was that operation.
     """
     if vm.provisioning != "succeeded" or not (succeeded := vm.changed):
         return
@@ -100,9 +102,10 @@ def _others_reboots(silence: Silence, vm: Vm, done: Operations) -> Iterator[Rebo
 def expected_back_by(
     silence: Silence, done: Operations, to_boot: timedelta, now: datetime
 ) -> datetime | None:
-    """Gives the time by which the node should be back, if a planned reboot is why it is quiet.
+    """Returns the time by which the node should be back, if a planned reboot is why it is quiet.
 
-    That is a reboot which began before we saw the silence, and had not ended when it began.
+    That is a reboot which began before we saw the silence, and had not ended when the silence
+    began.
     """
     ends = [
         attempt.finished or now
@@ -118,5 +121,5 @@ def expected_back_by(
         happens = event.type in REBOOTS and not event.ours and event.ending != "canceled"
         over = event.announced if event.status == "completed" else event.ended
         if happens and began < silence.seen and not (over and over + SKEW < silence.heard):
-            ends.append(over or began)  # a node that is away cannot tell of the event's end
+            ends.append(over or began)  # a node that is away cannot report the event's end
     return max(ends) + to_boot if ends else None

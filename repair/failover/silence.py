@@ -14,12 +14,12 @@ from shared.model.models import Node, Pod
 from shared.model.node_history import Fault, NodeHistory
 from shared.model.signs_of_life import SignsOfLife, Silence
 
-#: From a node's last heartbeat until Kubernetes says that it is Unknown.
+#: The time from a node's last heartbeat until Kubernetes says that it is Unknown.
 _GRACE = timedelta(seconds=50)
 
 
 def last_heartbeat(node: Node, fault: Fault | None) -> datetime | None:
-    """Gives the time at which the node went quiet, or None if it still reports.
+    """Returns the time at which the node went quiet, or None if it still reports.
 
     A node that reports, even that it is not Ready, can stop its own pods.
     """
@@ -34,14 +34,20 @@ def last_heartbeat(node: Node, fault: Fault | None) -> datetime | None:
 
 
 def needs_watching(node: Node, history: NodeHistory) -> bool:
-    """Says whether the node is quiet and may have pods to free. A deallocated one soon has none."""
+    """Says whether the node is quiet and may have pods to free.
+
+    A deallocated node soon has none, and then costs a scan no more reads.
+    """
     known = history.silence
     emptied = known and known.emptied and is_unbroken(known, node, ())
     return last_heartbeat(node, history.fault) is not None and not emptied
 
 
 def signs_of_life(node: Node, pods: Iterable[Pod]) -> SignsOfLife:
-    """Gives the last of each thing that the node's kubelet wrote. It writes them separately."""
+    """Returns the last Lease, Node status and pod statuses that the node's kubelet wrote.
+
+    A kubelet writes them separately, so any one of them may arrive without the others.
+    """
     ready, written = node.conditions.get("Ready"), set()
     for pod in pods:
         if pod.containers:
@@ -58,7 +64,7 @@ def signs_of_life(node: Node, pods: Iterable[Pod]) -> SignsOfLife:
 
 
 def is_unbroken(silence: Silence, node: Node, pods: Iterable[Pod]) -> bool:
-    """Says whether the kubelet has written nothing new. Pods may go without its help."""
+    """Says whether the kubelet has written nothing new. Pods can be deleted without its help."""
     then, now = silence.signs, signs_of_life(node, pods)
     return replace(now, pods=then.pods) == then and set(now.pods) <= set(then.pods)
 

@@ -1,4 +1,4 @@
-"""Watches a quiet node for a scan or a repair, and reads what is needed to prove its pods off."""
+"""Reads a quiet node's signs of life, and what is needed to prove that its pods are off."""
 
 from collections.abc import Sequence
 
@@ -26,7 +26,7 @@ def read_silence(
     history: NodeHistory,
     gaps: Sequence[MonitoringGap],
 ) -> tuple[Silence | None, DeadNode | None]:
-    """Gives the node's silence as it is now, and the node with its pods if it counts as dead."""
+    """Returns the node's silence as it is now, and the node with its pods if it counts as dead."""
     if not (quiet_since := silence.last_heartbeat(node, history.fault)):
         return None, None
     kube, policy = services.kube(cluster), services.policy.rules(cluster, node.pool)
@@ -52,7 +52,7 @@ def find_proof(
     quiet: Silence,
     vm_status: VmStatus | None,
 ) -> Proof | None:
-    """Gives the proof that the node's pods are off, provided that its silence is unbroken."""
+    """Returns the proof that the node's pods are off. It holds only if the silence is unbroken."""
     if (
         vm_status is None
         or vm_status.error
@@ -78,6 +78,7 @@ def would_be_heard(
 
 
 def _operations(services: Services, cluster: ClusterId, node: Node) -> Operations:
+    """Reads our attempts on the node's VM, and the VM's scheduled events."""
     if node.machine is None:
         return Operations()
     tx, key = services.begin(cluster), node.machine.key

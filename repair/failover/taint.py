@@ -1,4 +1,4 @@
-"""Puts the out-of-service taint on a node whose pods are proved off, and takes it off again."""
+"""Puts the out-of-service taint on a node whose pods are proved to be off, and removes it again."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -33,7 +33,10 @@ from shared.table.transaction import Transaction
 
 
 def may_be_fenced(node: Node, duplicates: Sequence[str]) -> bool:
-    """Says whether it is certain which VM the node is, since a proof is about a VM."""
+    """Says whether the node may get the taint: it is not skipped, and its VM is certain.
+
+    A proof is about a VM, so it is worthless if two Nodes claim the same one.
+    """
     return bool(
         node.machine and node.machine.key not in duplicates and not node.is_flagged(checks.SKIP)
     )
@@ -46,7 +49,10 @@ def fence(
     history: NodeHistory,
     gaps: Sequence[MonitoringGap],
 ) -> None:
-    """Frees the node's pods, if they are proved off. No hold on repairs stops this."""
+    """Taints the node and frees its pods, if they are proved to be off.
+
+    No hold on repairs stops this, since it touches nothing that is running.
+    """
     fault, quiet = history.fault, history.silence
     if not (dead.needs_proof(services.now()) and fault and quiet):
         return
@@ -78,9 +84,9 @@ def _prove_again(
     quiet: Silence,
     gaps: Sequence[MonitoringGap],
 ) -> tuple[DeadNode, str, datetime] | None:
-    """Makes the proof from fresh reads, since what a scan knows may be minutes old.
+    """Makes the proof again from fresh reads, since what a scan knows may be minutes old.
 
-    It gives the node and its pods as they are now, the proof, and when the reading began.
+    It returns the node and its pods as they are now, the proof, and the time when the reads began.
     """
     assert dead.node.machine
     kube, policy = services.kube(cluster), services.policy.rules(cluster, dead.node.pool)
@@ -99,7 +105,7 @@ def _prove_again(
 
 
 def _add(services: Services, tx: Transaction, intent: Failover, dead: DeadNode) -> Failover | None:
-    """Adds the taint and records it. It gives None if the taint was refused."""
+    """Adds the taint and records it. Returns None if the taint was refused."""
     node, taint = dead.node, dead.taint(services.now())
     try:
         services.kube(intent.cluster_id).patch_node(
@@ -121,10 +127,11 @@ def _add(services: Services, tx: Transaction, intent: Failover, dead: DeadNode) 
     )
 
 
-def lift(services: Services, cluster: ClusterId, node: Node, back_for: timedelta | None) -> bool:
-    """Takes our taint off a node that is back and clean, or with `back_for` of None at once.
+def untaint(services: Services, cluster: ClusterId, node: Node, back_for: timedelta | None) -> bool:
+    """Removes our taint once the node has let go of its old pods, and says whether it did.
 
-    Azure's cloud provider may have done it already, and then only our annotation is left.
+    `back_for` is how long the node has been back. With None the taint is removed at once. Azure's
+    cloud provider may have removed it already, and then only our annotation is left to remove.
     """
     kube, tainted = services.kube(cluster), node.has_taint(OUT_OF_SERVICE.key)
     if (

@@ -1,1 +1,1 @@
-"""Every reason to hold a repair back."""
+"""These modules hold every reason not to start a repair, or not to make its next attempt."""

@@ -1,4 +1,4 @@
-"""Steps that destroy local data wait for a person's consent. Pure."""
+"""Makes a step that destroys local data wait for a person's approval. Pure."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -21,10 +21,12 @@ KEEP_DISK = "nodemend/keep-disk"
 
 
 def may_wipe_volumes(step: Step, rules: Approval) -> bool:
+    """Says whether the node's local volumes must be read to know if the step needs approval."""
     return STEPS[step].wipes_disk and rules.local_data
 
 
 def why_needed(step: Step, node: Node, volumes: Sequence[str], rules: Approval) -> str | None:
+    """Says why the step needs approval, or returns None if it does not."""
     if step in rules.steps:
         return f"guards.approval.steps lists {step}"
     for listed in rules.steps:
@@ -40,13 +42,16 @@ def why_needed(step: Step, node: Node, volumes: Sequence[str], rules: Approval) 
 def check(
     repair: Repair, step: Step, why: str | None, rules: Approval, now: datetime
 ) -> tuple[Repair, Verdict | End | None]:
-    """An approval is for one step: approving a reimage does not approve the redeploy."""
+    """Holds the step until it is approved, and hands the node over if nobody answers in time.
+
+    An approval is for one step: approving a reimage does not approve the redeploy.
+    """
     request = repair.approval if repair.approval and repair.approval.step == step else None
     if request and request.answer == "approved":
         return repair, None
     if why is None:
         return replace(repair, approval=None), None
-    # A pause is how a person gains the time to save the data, so after any hold the wait is whole.
+    # A person may pause repairs to save the data first, so after any other hold the wait restarts.
     if request is None or repair.hold not in (None, Hold.AWAITING_APPROVAL):
         request = ApprovalRequest(step=step, asked=now)
     until = request.asked + rules.timeout
@@ -60,13 +65,14 @@ def check(
 
 
 def is_awaited(repair: Repair) -> bool:
-    """Also while something else holds the repair."""
+    """Says whether the repair waits for an answer, even if something else holds it just now."""
     return bool(
         repair.hold and repair.approval and not (repair.approval.answer or repair.cancelled)
     )
 
 
 def answer(repair: Repair, *, approved: bool, by: str, now: datetime) -> Repair:
+    """Records that a person has approved or denied the step."""
     assert repair.approval
     request = replace(repair.approval, answer="approved" if approved else "denied", by=by)
     message = f"The {request.step} was {request.answer} by {plain(by, 100)}."

@@ -1,4 +1,7 @@
-"""How many repairs may start. Pure; the ledger's ETag makes the answer hold across workers."""
+"""Limits how many repairs may start, at once and over time. Pure.
+
+The ledger records each start. It is written with its ETag, so the limits hold across instances.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
@@ -17,17 +20,19 @@ from shared.model.times import moment, span
 from shared.policy.schema import Policy, Rate
 from shared.policy.units import share_of
 
-#: As many as fit in the ledger's row, and twice the most that guards.rate can allow at once.
+#: This many starts fit in the ledger's row. It is twice the most that guards.rate can allow.
 MOST_REMEMBERED = 2000
 
 
 def check(
     s: Situation, ledger: Ledger, repairs: Iterable[Repair], drains: Iterable[Drain]
 ) -> Verdict | None:
+    """Returns the first cap that keeps a repair of this node from starting, if any does."""
     return _node_rate(s, ledger) or _in_flight(s, repairs, drains) or _rate(s, ledger)
 
 
 def with_start(ledger: Ledger, repair: Repair, policy: Policy) -> Ledger:
+    """Adds the repair's start to the ledger, and drops the starts that no rule counts any more."""
     memory = max(
         max(rules.guards.rate.per, rules.guards.node_rate.per, rules.health.flapping.window)
         for rules in policy.all_rules()
@@ -40,7 +45,11 @@ def with_start(ledger: Ledger, repair: Repair, policy: Policy) -> Ledger:
 
 
 def with_end(ledger: Ledger, repair: Repair) -> Ledger:
-    """A scan that saw this repair only in part finds the entry changed, and starts no other."""
+    """Records the repair's end in the ledger.
+
+    A scan that read the node before the repair ended then finds the ledger changed, and does not
+    start another repair from its stale read.
+    """
     recovered = repair.outcome in (Outcome.RECOVERED, Outcome.REPLACED)
     repairs = tuple(
         replace(started, ended=repair.closed, recovered=recovered)
@@ -52,7 +61,10 @@ def with_end(ledger: Ledger, repair: Repair) -> Ledger:
 
 
 def still_allows(assessed: Ledger, current: Ledger, repair: Repair) -> bool:
-    """Whether nothing has happened since but the end of other repairs, which only makes room."""
+    """Says whether a repair that was allowed by the `assessed` ledger may still start.
+
+    It may if nothing has changed since but that other nodes' repairs ended, which only makes room.
+    """
 
     def relevant(ledger: Ledger) -> list[Started]:
         return [
@@ -64,7 +76,10 @@ def still_allows(assessed: Ledger, current: Ledger, repair: Repair) -> bool:
 
 
 def open_among(ledger: Ledger, machines: Collection[str]) -> dict[str, str]:
-    """By machine, the pool of its repair, for when that repair's own row cannot be read."""
+    """Returns the pool of each of these machines that has an open repair, by machine.
+
+    This stands in for repairs whose own rows cannot be read.
+    """
     return {
         started.machine: started.pool
         for started in ledger.repairs
@@ -73,11 +88,13 @@ def open_among(ledger: Ledger, machines: Collection[str]) -> dict[str, str]:
 
 
 def _full_until(starts: Sequence[Started], rate: Rate, now: datetime) -> datetime | None:
+    """Returns the time at which the rate allows another start, or None if it does now."""
     recent = sorted(started.at for started in starts if now - started.at < rate.per)
     return recent[-rate.repairs] + rate.per if len(recent) >= rate.repairs else None
 
 
 def _node_rate(s: Situation, ledger: Ledger) -> Verdict | None:
+    """Holds a VM that has had as many repairs as guards.node_rate allows."""
     assert s.node.machine
     assert s.vm_status
     assert s.vm_status.vm
@@ -90,6 +107,7 @@ def _node_rate(s: Situation, ledger: Ledger) -> Verdict | None:
 
 
 def _in_flight(s: Situation, repairs: Iterable[Repair], drains: Iterable[Drain]) -> Verdict | None:
+    """Holds a node whose pool has as many repairs and drains as guards.max_in_flight allows."""
     guards, pool = s.rules.guards, s.node.pool
     busy = {repair.machine.key for repair in repairs if repair.pool == pool} | {
         drain.machine.key
@@ -111,6 +129,7 @@ def _in_flight(s: Situation, repairs: Iterable[Repair], drains: Iterable[Drain])
 
 
 def _rate(s: Situation, ledger: Ledger) -> Verdict | None:
+    """Holds a node whose pool or cluster has had as many repairs as guards.rate allows."""
     for scope, rules in ((s.node.pool, s.rules), (WHOLE_CLUSTER, s.cluster_rules)):
         rate = rules.guards.rate
         starts = [started for started in ledger.repairs if scope in (started.pool, WHOLE_CLUSTER)]

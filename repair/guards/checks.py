@@ -1,6 +1,7 @@
-"""The reasons not to repair a node that is due. Pure, and asked again before every attempt.
+"""Holds the guards: the reasons not to repair a node that is due. Pure.
 
-docs/guards.md lists every reason code.
+They are asked when a repair is due, and again before every attempt. docs/guards.md lists every
+reason code.
 """
 
 from collections.abc import Callable, Iterator
@@ -31,10 +32,12 @@ _KARPENTER = ("karpenter.sh/disrupted", "karpenter.sh/unregistered")
 
 
 def hold(reason: Hold, message: str, until: datetime | None = None) -> Verdict:
+    """Returns a verdict that holds the repair. `until` is when the hold ends, if that is known."""
     return Verdict("hold", reason, message, look_again=until)
 
 
 def exemption(node: Node, rules: Rules) -> Verdict | None:
+    """Returns a hold if the node has an exempt taint or the skip mark."""
     for key in rules.guards.exempt_taints:
         if node.has_taint(key):
             return hold(
@@ -51,7 +54,10 @@ def exemption(node: Node, rules: Rules) -> Verdict | None:
 
 
 def is_stopped_or_gone(node: Node, cluster: Cluster | None, status: VmStatus | None) -> bool:
-    """Off or gone on purpose, so the node counts as neither healthy nor unhealthy."""
+    """Says whether the node's VM or pool is stopped, being deleted or gone.
+
+    Such a node counts as neither healthy nor unhealthy.
+    """
     pool = cluster.pools.get(node.pool) if cluster else None
     if node.deleting or (pool and pool.stopped):
         return True
@@ -61,12 +67,13 @@ def is_stopped_or_gone(node: Node, cluster: Cluster | None, status: VmStatus | N
 
 
 def is_being_maintained(node: Node) -> bool:
-    """An upgrade, kured or Karpenter has taken it out."""
+    """Says whether an upgrade, kured or Karpenter has taken the node out on purpose."""
     upgrading = node.annotations.get(_UPGRADE_REASON) == "upgrade"
     return upgrading or _KURED in node.annotations or node.has_taint(_KARPENTER[0])
 
 
 def _alert_only(s: Situation) -> Verdict | None:
+    """Holds a fault whose rule in the policy only alerts."""
     if s.fault.repairable:
         return None
     rule = f"conditions.{s.fault.condition}" if s.fault.condition else "flapping"
@@ -84,7 +91,10 @@ def _deleting(s: Situation) -> Verdict | None:
 
 
 def _others_marks(s: Situation) -> Iterator[tuple[Hold, str, datetime]]:
-    """Each with the end of its hold, since a mark that was left behind looks like any other."""
+    """Yields the reason, the text and the end of the hold for each mark of another program.
+
+    Every such hold ends, since a mark that was left behind looks like one that is in use.
+    """
     node, guards = s.node, s.rules.guards
     # An alert goes out after guards.max_hold, and a person then has as long again to act.
     end = s.fault.due + 2 * guards.max_hold
@@ -110,10 +120,12 @@ def _marked_by_others(s: Situation) -> Verdict | None:
 
 
 def _identity(s: Situation) -> Verdict | None:
+    """Holds a node if it is not certain which VM it is."""
     return identity.doubt(s.node, s.cluster, s.snapshot)
 
 
 def _power(s: Situation) -> Verdict | None:
+    """Holds a node whose cluster, pool or VM is stopped or gone."""
     pool = s.cluster.pools.get(s.node.pool) if s.cluster else None
     if s.cluster and (s.cluster.stopped or (pool and pool.stopped)):
         whole = s.cluster.stopped
@@ -130,7 +142,7 @@ def _power(s: Situation) -> Verdict | None:
 
 
 def is_about(handover: Handover, vm: Vm | None) -> bool:
-    """And not about an earlier VM of the same instance id."""
+    """Says whether the hand-over is for this VM, and not an earlier one with its instance id."""
     return vm is None or handover.vm_id in ("", vm.vm_id)
 
 
@@ -154,6 +166,7 @@ def _paused(s: Situation) -> Verdict | None:
 
 
 def _breaker(s: Situation) -> Verdict | None:
+    """Holds a node while a breaker over it is open, and for a time after that has closed."""
     for scope, state, _ in s.breakers():
         if state.opened:
             return hold(
@@ -178,6 +191,7 @@ def _breaker(s: Situation) -> Verdict | None:
 
 
 def _shared_fault(s: Situation) -> Verdict | None:
+    """Holds a node that was cut off together with its neighbours."""
     shared = s.snapshot.shared_faults if s.snapshot else {}
     if len(shared) < MOST_SHARED and s.node.name not in shared:
         return None
@@ -190,6 +204,7 @@ def _shared_fault(s: Situation) -> Verdict | None:
 
 
 def _left_behind(s: Situation) -> Verdict | None:
+    """Holds a node that is still down just after the network fault that cut it off has ended."""
     ended = s.snapshot.left_behind.get(s.node.name) if s.snapshot else None
     if ended is None or s.now >= (settled := ended + s.rules.guards.settle_for):
         return None
@@ -200,6 +215,7 @@ def _left_behind(s: Situation) -> Verdict | None:
 
 
 def _unreadable(s: Situation) -> Verdict | None:
+    """Holds a node if a guard's facts could not be read, or the last scan is too old."""
     problems = [*s.unreadable, *([s.vm_status.error] if s.vm_status and s.vm_status.error else [])]
     if not (s.snapshot and s.snapshot.at and s.now - s.snapshot.at <= s.rules.guards.max_scan_age):
         problems.append("The last scan of the cluster is older than guards.max_scan_age.")
@@ -210,6 +226,7 @@ def _unreadable(s: Situation) -> Verdict | None:
 
 
 def awaiting_reports(until: datetime) -> Verdict:
+    """Returns the hold that gives kubelets time to report after a monitoring gap."""
     message = (
         "There was a monitoring gap: nodemend could not see the nodes, or they could not report. "
         f"It waits until {moment(until)} for kubelets to report (health.report_within)."
@@ -237,6 +254,7 @@ def _upgrading(s: Situation) -> Verdict | None:
 
 
 def _freeze(s: Situation) -> Verdict | None:
+    """Holds a node until the end of a change freeze, or of several that overlap."""
     freezes = s.rules.guards.freezes
     if not (first := next((each for each in freezes if each.covers(s.now)), None)):
         return None
@@ -249,6 +267,7 @@ def _freeze(s: Situation) -> Verdict | None:
 
 
 def _window(s: Situation) -> Verdict | None:
+    """Holds a node outside the maintenance windows, unless a person asked for the repair."""
     windows = s.rules.guards.windows
     if s.requested or not windows or any(window.is_open(s.now) for window in windows):
         return None
@@ -292,17 +311,18 @@ _FAILOVER_GUARDS = (
 
 
 def holds_failover(s: Situation) -> Verdict | None:
+    """Returns the first hold on evicting a dead node's pods without proof, if there is one."""
     return next(filter(None, (guard(s) for guard in _FAILOVER_GUARDS)), None)
 
 
 def _others_at_work(s: Situation) -> Iterator[tuple[Hold, str, str, timedelta]]:
-    """Reason, sentence, setting and time limit of each wait for somebody else."""
+    """Yields the reason, text, setting and time limit of each wait for AKS, Azure or a person."""
     guards, status = s.rules.guards, s.vm_status
     last = s.aks_events[-1] if s.aks_events else None
     # AKS's reimage registers a new Node, whose fault is younger than AKS's work on it.
     same_fault = last and (last.time >= s.fault.since or last.time <= (s.node.created or s.now))
     if last and same_fault and s.now - last.time < guards.aks_repair_quiet:
-        # Even after an error in its last step: AKS makes up to three rounds.
+        # This goes for an error in AKS's last step too, since AKS makes up to three rounds.
         text = f"AKS's own repair is working on it ({plain(last.reason, 40)})"
         yield Hold.AKS_REPAIRING, text, "aks_repair_wait", guards.aks_repair_wait
     limit = ("platform_wait", guards.platform_wait)
@@ -318,6 +338,7 @@ def _others_at_work(s: Situation) -> Iterator[tuple[Hold, str, str, timedelta]]:
 
 
 def _may_be_booting(s: Situation, *operations: datetime | None) -> bool:
+    """Says whether somebody else's operation ended so lately that the VM may still be booting."""
     start = max(s.fault.since, s.own_operation + SKEW if s.own_operation else s.fault.since)
     return any(
         ended and ended > start and s.now - ended < s.rules.repair.recover_within
@@ -326,7 +347,7 @@ def _may_be_booting(s: Situation, *operations: datetime | None) -> bool:
 
 
 def expired_waits(s: Situation) -> str:
-    """For a repair that nothing holds: which waits for somebody else have run out."""
+    """Returns a sentence for each wait that has run out, for a repair that nothing holds now."""
     limits = {setting: limit for _, _, setting, limit in _others_at_work(s)}
     return "".join(
         f" The wait of guards.{setting} ({span(limit)}) has run out."
@@ -335,7 +356,10 @@ def expired_waits(s: Situation) -> str:
 
 
 def check(s: Situation) -> tuple[Verdict | None, dict[str, datetime]]:
-    """The first reason to hold, and the start of each bounded wait, to be passed in next time."""
+    """Returns the first hold, if any, and the time at which each limited wait began.
+
+    The caller stores those times, and passes them in the next time as `Situation.waits`.
+    """
     first = next(filter(None, (guard(s) for guard in GUARDS)), None)
     waits: dict[str, datetime] = {}
     for reason, text, setting, limit in _others_at_work(s):
@@ -349,6 +373,6 @@ def check(s: Situation) -> tuple[Verdict | None, dict[str, datetime]]:
 
 
 def every_hold(s: Situation) -> list[Verdict]:
-    """For a person who would otherwise lift one hold only to meet the next."""
+    """Returns all holds at once, so that a person does not clear one only to meet the next."""
     holds = [held for guard in GUARDS if (held := guard(s))]
     return holds or list(filter(None, check(s)[:1]))

@@ -1,4 +1,4 @@
-"""A machine is deleted only if its pool can be asked for another. Pure."""
+"""Guards the replace step: a VM is deleted only if its pool can be asked for another. Pure."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,18 +15,18 @@ _NOT_DELETED = "The machine is not deleted"
 
 @dataclass(frozen=True, slots=True)
 class Replacement:
-    """What AKS says of the machine, and ARM of our rights."""
+    """Holds what AKS calls the VM, and which permissions we lack to scale its pool back."""
 
-    #: None if its pool does not list it.
+    #: None if the pool does not list the VM.
     name: str | None
-    #: The actions that scaling the pool back would be refused.
+    #: The ARM actions that scaling the pool back needs, and that our role lacks.
     lacking: Sequence[str]
 
 
 def check(
     repair: Repair, vm: Vm, facts: ClusterFacts, replacement: Replacement | None
 ) -> Verdict | str | None:
-    """A hold, or why the repair must go to a person, or None if the machine may go."""
+    """Returns a hold, or the reason why a person must take over, or None if the VM may go."""
     cluster = facts.cluster
     pool = cluster.pools.get(repair.pool) if cluster else None
     if cluster is None or pool is None or pool.vm_kind.auto_provisioned:
@@ -50,7 +50,10 @@ def check(
 
 
 def _other_replace_running(repair: Repair, facts: ClusterFacts) -> bool:
-    """AKS runs one operation on a pool at a time, and two replacements would miscount it."""
+    """Says whether another repair is replacing a VM of the same pool.
+
+    AKS runs one operation on a pool at a time, and two replacements would miscount it.
+    """
     return any(
         last.spec.deletes_vm and (last.in_progress or last.deleted_vm)
         for other in facts.repairs
@@ -59,6 +62,7 @@ def _other_replace_running(repair: Repair, facts: ClusterFacts) -> bool:
 
 
 def _why_irreplaceable(vm: Vm, pool: Pool, replacement: Replacement) -> str | None:
+    """Says why the pool would not get another VM, or returns None if it would."""
     scale = pool.scale(vm.size)
     if scale is None or (not scale.autoscaled and scale.wanted < max(scale.present, 1)):
         return f"{_NOT_DELETED}: its pool's scale settings would not bring another like it."

@@ -1,6 +1,6 @@
-"""All that the guards go by. Pure.
+"""Holds everything that the guards go by. Pure.
 
-No field has a default: a fact that is forgotten is an error, and not a guard switched off.
+No field has a default, so a fact that is forgotten is an error and not a guard switched off.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +19,10 @@ from shared.policy.schema import Guards, Policy, Rules
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClusterFacts:
-    """What is read once for all of a cluster's nodes. What a file cannot tell is empty."""
+    """Holds what is read once for all of a cluster's nodes.
+
+    When `explain` judges a file, the facts that a file cannot give are empty.
+    """
 
     #: An id for a live cluster. For a file, a name to pick overrides by.
     cluster_id: ClusterId | str | None
@@ -27,9 +30,9 @@ class ClusterFacts:
     snapshot: Snapshot | None
     aks_events: Sequence[NodeEvent]
     pauses: Sequence[Pause]
-    #: By machine.
+    #: The machines that were left to a person, by machine key.
     handovers: Mapping[str, Handover]
-    #: The open ones.
+    #: The repairs that are open.
     repairs: Sequence[Repair]
     #: By machine, the pool of each open repair whose row cannot be read.
     unread_repairs: Mapping[str, str]
@@ -38,6 +41,7 @@ class ClusterFacts:
 
     @classmethod
     def unread(cls, cluster_id: ClusterId, error: str) -> Self:
+        """Returns the facts for a read that failed, which hold every repair."""
         return cls(
             cluster_id=cluster_id,
             cluster=None,
@@ -53,6 +57,8 @@ class ClusterFacts:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Situation:
+    """Holds what the guards know about one node at one moment."""
+
     node: Node
     fault: Fault
     rules: Rules
@@ -62,7 +68,7 @@ class Situation:
     cluster: Cluster | None
     vm_status: VmStatus | None
     aks_events: Sequence[NodeEvent]
-    #: Those that cover this node now.
+    #: The pauses that cover this node now.
     pauses: Sequence[Pause]
     handover: Handover | None
     #: The pools of the open repairs that come before this one.
@@ -71,11 +77,13 @@ class Situation:
     unreadable: Sequence[str]
     #: When this repair's last operation ended.
     own_operation: datetime | None
+    #: When each limited wait began, by its hold's reason.
     waits: Mapping[str, datetime]
     #: Whether a person asked for this repair.
     requested: bool
 
     def breakers(self) -> Iterator[tuple[str, Breaker, Guards]]:
+        """Yields the scope, state and rules of the node's pool's breaker, then its cluster's."""
         for scope, rules in ((self.node.pool, self.rules), (WHOLE_CLUSTER, self.cluster_rules)):
             if self.snapshot and (found := self.snapshot.breakers.get(scope)):
                 yield scope, found, rules.guards
@@ -92,7 +100,10 @@ def situation(
     running: Repair | None,
     now: datetime,
 ) -> Situation:
-    """For the scan, and with `running` for a repair that is about to make an attempt."""
+    """Picks one node's situation out of its cluster's facts.
+
+    `running` is the repair that is about to make an attempt. A scan passes None.
+    """
     live = facts.cluster_id if isinstance(facts.cluster_id, ClusterId) else None
     pool, name = (running.pool, running.node) if running else (node.pool, node.name)
     unread = ["Its VM has not been read yet."] if live and not vm_status else []

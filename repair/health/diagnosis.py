@@ -1,4 +1,4 @@
-"""Why has a node gone quiet? Pure: the cluster's view of it beside Azure's."""
+"""Works out why a node has gone quiet, from the cluster's view of it and Azure's. Pure."""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -12,7 +12,7 @@ from shared.model.node_history import Diagnosis, Fault, NodeHistory, VmStatus
 from shared.model.text import plain
 from shared.policy.schema import Guards
 
-#: As many as fit in the snapshot's row. With this many, every node is held.
+#: This many cut-off nodes fit in the snapshot's row. Once it is full, every node is held.
 MOST_SHARED = 1000
 
 SENTENCES: dict[Diagnosis, str] = {
@@ -26,6 +26,10 @@ SENTENCES: dict[Diagnosis, str] = {
 def diagnose(
     node: Node, fault: Fault, status: VmStatus | None, before: Diagnosis | None
 ) -> Diagnosis | None:
+    """Returns why the node is quiet, or None if it reports.
+
+    The diagnosis from `before` stands while the VM cannot be read, or is in an operation.
+    """
     # A kubelet that can say Ready=False reaches the API server.
     quiet = fault.kind in ("silent", "never_joined") or node.status("Ready") == "Unknown"
     if not quiet:
@@ -42,6 +46,7 @@ def diagnose(
 
 
 def describe(fault: Fault, diagnosis: Diagnosis | None, vm: Vm | None = None) -> str:
+    """Returns the fault and its diagnosis as sentences for a verdict or a card."""
     finding = SENTENCES[diagnosis] if diagnosis else ""
     if diagnosis == "vm_down" and vm and vm.stopped:
         finding = f"Its VM is {vm.power}."
@@ -58,7 +63,7 @@ def shared_faults(
     cluster: Cluster | None,
     rules: Guards,
 ) -> dict[str, tuple[str, ...]]:
-    """For each node that was cut off together with others, what it shares with them."""
+    """Returns the nodes that were cut off together, each with the pool, subnet or zone shared."""
     known = before.shared_faults if before else {}
     groups: dict[str, list[tuple[datetime, str]]] = defaultdict(list)
     for node, history in unhealthy:
@@ -81,12 +86,14 @@ def shared_faults(
 def left_behind(
     unhealthy: Iterable[str], before: Snapshot | None, shared: Container[str], now: datetime
 ) -> dict[str, datetime]:
+    """Returns the nodes that are still unhealthy after their network fault, with when it ended."""
     ended = before.left_behind | dict.fromkeys(before.shared_faults, now) if before else {}
     names = sorted(name for name in unhealthy if name in ended and name not in shared)
     return {name: ended[name] for name in names[:MOST_SHARED]}
 
 
 def _places(node: Node, history: NodeHistory, cluster: Cluster | None) -> Iterable[str]:
+    """Yields the node's pool, subnet and zone, in words."""
     if node.pool:
         yield f"pool {plain(node.pool, 63)}"
     if pool := (cluster.pools.get(node.pool) if cluster else None):

@@ -1,7 +1,7 @@
-"""Which lines of a kernel's log tell of trouble for the whole node. Pure.
+"""Finds the lines of a kernel's log that show a problem of the whole node. Pure.
 
-A line counts only if it is known to. So the errors of the empty CD drive, of a pod's disk and of a
-container at its memory limit are passed over, with whatever else a healthy node logs.
+Only lines that match a known pattern count. So the errors of the empty CD drive, of a pod's disk
+and of a container at its memory limit are ignored, like whatever else a healthy node logs.
 """
 
 import re
@@ -11,7 +11,10 @@ from enum import IntEnum
 
 
 class Weight(IntEnum):
-    """A cause outweighs what it brings about: a full disk stops the runtime, and that the node."""
+    """Ranks clues, so that a cause outweighs its effects.
+
+    A full disk stops the runtime, for example, and that makes the node NotReady.
+    """
 
     NONE = 0
     NOT_READY = 30
@@ -62,13 +65,14 @@ _OUT_OF_ORDER = timedelta(minutes=1)
 
 
 def weigh(line: str) -> Weight:
+    """Returns the weight of one line, which is NONE if it shows no known problem."""
     if _MISLEADING.search(line):
         return Weight.NONE
     return next((weight for weight, clue in _CLUES.items() if clue.search(line)), Weight.NONE)
 
 
 def last_boot(lines: Sequence[str]) -> list[tuple[timedelta | None, str]]:
-    """Its lines, each with the uptime that was last printed, if any was."""
+    """Returns the lines since the last boot, each with the uptime that was last printed, if any."""
     boot: list[tuple[timedelta | None, str]] = []
     for uptime, text in _stamped(lines):
         before = boot[-1][0] if boot else None
@@ -79,6 +83,7 @@ def last_boot(lines: Sequence[str]) -> list[tuple[timedelta | None, str]]:
 
 
 def _stamped(lines: Sequence[str]) -> Iterator[tuple[timedelta | None, str]]:
+    """Yields each line without its stamp, together with the uptime that was last printed."""
     uptime = None
     for line in lines:
         if stamp := _UPTIME.match(line):

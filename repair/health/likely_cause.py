@@ -1,4 +1,4 @@
-"""What most likely caused a fault, from what AKS shows of the node. Pure.
+"""Finds the most likely cause of a fault in what Kubernetes and Azure show of the node. Pure.
 
 Each clue has a weight, which is halved if it is not near the fault in time. The heaviest is the
 likely cause, and if none is heavy enough there is none.
@@ -15,7 +15,7 @@ from shared.model.node_history import Fault, HostHealth
 
 _NEAR = timedelta(minutes=5)
 _FAR = timedelta(minutes=15)
-#: For a condition that is still True: a node can limp on for hours on a read-only disk.
+#: How old a condition that is still True may be. A node can run for hours on a read-only disk.
 _STANDING = timedelta(hours=6)
 #: The problem detector posts even an unchanged condition every 5 min.
 _RENEWED_WITHIN = timedelta(minutes=6)
@@ -33,7 +33,7 @@ _CONDITIONS = {
     "FrequentKubeletRestart": Weight.RESTARTS,
 }
 #: The Event that a condition raises, with the condition and the Event that takes it back. A quiet
-#: node's pressure conditions are Unknown, so only these still tell of them.
+#: node's pressure conditions are Unknown, so only these Events still show them.
 _RAISED = {
     "NodeHasDiskPressure": ("DiskPressure", "NodeHasNoDiskPressure"),
     "NodeHasInsufficientMemory": ("MemoryPressure", "NodeHasSufficientMemory"),
@@ -43,7 +43,7 @@ _RAISED = {
     "FilesystemIsReadOnly": ("ReadonlyFilesystem", "FilesystemIsNotReadOnly"),
     "FilesystemCorruptionDetected": ("FilesystemCorruptionProblem", "FilesystemIsOK"),
 }
-#: Resource Health's other annotations are routine, or tell of what somebody asked for.
+#: Resource Health's other annotations are routine, or report what somebody asked for.
 _ANNOTATIONS = {
     "AccelnetUnhealthy",
     "LiveMigrationFailure",
@@ -59,10 +59,10 @@ _ANNOTATIONS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Sources:
-    """Whatever could be read."""
+    """Holds whatever could be read about the node, to search for clues."""
 
     node: Node | None = None
-    #: Oldest first.
+    #: The node's Events, oldest first.
     events: Sequence[NodeEvent] = ()
     vm: Vm | None = None
     host: HostHealth | None = None
@@ -71,6 +71,8 @@ class Sources:
 
 @dataclass(frozen=True)
 class _Clue:
+    """A clue is one line that may explain the fault, with its weight and its time."""
+
     text: str
     weight: Weight
     at: datetime
@@ -81,10 +83,13 @@ class _Clue:
 def likely_cause(
     fault: Fault, sources: Sources, now: datetime, first_step: datetime | None = None
 ) -> str:
-    """Empty if nothing explains it. What happened after `first_step` may be our own doing."""
+    """Returns the line that best explains the fault, or "" if none does.
+
+    Events after the time of the repair's `first_step` are ignored, since we may have caused them.
+    """
     node = sources.node
     if node and (own := node.conditions.get(fault.condition or "")) and own.message:
-        # Only while it stands: afterwards its message says that all is well.
+        # Once the condition has cleared, its message only says that all is well.
         stands = own.last_transition_time is None or own.last_transition_time <= fault.due
         if stands:
             return condition_line(own)
@@ -95,33 +100,39 @@ def likely_cause(
         *_in_log(sources, began, now),
         *_in_conditions(node, began),
     ]
-    # Of equals the last, which is the later line, or the condition rather than its Event.
+    # Of equal clues the last wins: the later line, or the condition rather than its Event.
     best = max(reversed(clues), key=lambda clue: _worth(clue, began, fault), default=None)
     return best.text if best and _worth(best, began, fault) >= Weight.NOT_READY else ""
 
 
 def kubelet_is_down(node: Node, fault: Fault) -> bool:
-    """The problem detector said so as the node went quiet, so the VM reached the API server."""
+    """Says whether the problem detector reported a dead kubelet as the node went quiet.
+
+    That report also shows that the VM could still reach the API server.
+    """
     found = node.conditions.get("KubeletProblem")
     return found is not None and _is_raised(found, _onset(node, fault))
 
 
 def condition_line(condition: Condition) -> str:
+    """Returns a node condition as one line of evidence."""
     return f"{condition.type}={condition.status} {condition.reason}: {condition.message}"
 
 
 def annotation_line(host: HostHealth) -> str:
+    """Returns Resource Health's last annotation as one line of evidence."""
     return f"{host.annotation}: {host.reason}" if host.reason else host.annotation
 
 
 def _onset(node: Node | None, fault: Fault) -> datetime:
-    """A silence becomes a fault only some time after the last heartbeat."""
+    """Returns when the fault really began. For a silent node that is its last heartbeat."""
     if fault.kind == "silent" and node and node.lease_renewed:
         return min(fault.since, node.lease_renewed)
     return fault.since
 
 
 def _worth(clue: _Clue, began: datetime, fault: Fault) -> float:
+    """Returns the clue's weight, halved if it is not near the fault, and 0 if it is too old."""
     if clue.at < began - clue.reach:
         return 0
     recurs = fault.kind in ("flapping", "never_joined")
@@ -130,7 +141,10 @@ def _worth(clue: _Clue, began: datetime, fault: Fault) -> float:
 
 
 def _is_raised(condition: Condition, began: datetime) -> bool:
-    """A condition stays as it was when whoever posts it has stopped."""
+    """Says whether the condition is True, and was still being posted when the fault began.
+
+    A condition stays as it was after whatever posts it has stopped.
+    """
     times = filter(None, (condition.last_heartbeat_time, condition.last_transition_time))
     return condition.status == "True" and any(time >= began - _RENEWED_WITHIN for time in times)
 
@@ -146,6 +160,7 @@ def _in_conditions(node: Node | None, began: datetime) -> Iterator[_Clue]:
 
 
 def _explains(not_ready: str) -> bool:
+    """Says whether the kubelet's message for Ready=False gives a cause. A shutdown is none."""
     return bool(not_ready) and "node is shutting down" not in not_ready
 
 
@@ -180,7 +195,10 @@ def _in_azure(sources: Sources, began: datetime, fault: Fault) -> Iterator[_Clue
 
 
 def _in_log(sources: Sources, began: datetime, now: datetime) -> Iterator[_Clue]:
-    """The log has only uptimes, so each line gets the latest time at which it can have come."""
+    """Yields a clue for each line of the serial log's last boot.
+
+    The log has only uptimes, so each line gets the latest time at which it can have come.
+    """
     lines = kernel_log.last_boot(sources.serial_log)
     if not lines:
         return

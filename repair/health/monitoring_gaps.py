@@ -1,4 +1,7 @@
-"""Time in which a node could not be seen, or could not report, is no evidence against it. Pure."""
+"""Finds monitoring gaps, and leaves them out of every wait. Pure.
+
+A time in which a node could not be seen, or could not report, is no evidence against it.
+"""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
@@ -16,11 +19,12 @@ _MOST = 30
 
 
 def longest_gap(policy: Policy) -> timedelta:
-    """Between two scans that still count as unbroken sight: one late or lost tick."""
+    """Returns the longest time between two scans that is not a gap. One tick may be late or lost."""
     return max(2.5 * policy.app.scan_every, MINUTE)
 
 
 def since_last_scan(last: Snapshot | None, policy: Policy, now: datetime) -> MonitoringGap | None:
+    """Returns the gap since the last scan, if scans failed or are late or the cluster was off."""
     if last and last.stopped:
         return MonitoringGap(last.tried, now)
     if last and last.at and (last.error or now - last.at > longest_gap(policy)):
@@ -29,7 +33,10 @@ def since_last_scan(last: Snapshot | None, policy: Policy, now: datetime) -> Mon
 
 
 def most_cannot_report(nodes: Iterable[Node], rules: Rules, now: datetime) -> MonitoringGap | None:
-    """Most Leases have just gone stale. If that lasts, it is for the breaker to judge."""
+    """Returns a gap if the Leases of most nodes have just gone stale together.
+
+    If that lasts beyond guards.shared_fault_within, it is left to the breaker.
+    """
     recent = [
         node.lease_renewed
         for node in nodes
@@ -41,6 +48,7 @@ def most_cannot_report(nodes: Iterable[Node], rules: Rules, now: datetime) -> Mo
 
 
 def merged(*gaps: MonitoringGap | None) -> tuple[MonitoringGap, ...]:
+    """Returns the gaps in order, with those that overlap joined and the oldest dropped."""
     joined: list[MonitoringGap] = []
     for gap in sorted(filter(None, gaps), key=lambda gap: gap.start):
         if joined and gap.start <= joined[-1].end:
@@ -51,7 +59,7 @@ def merged(*gaps: MonitoringGap | None) -> tuple[MonitoringGap, ...]:
 
 
 def seen_for(start: datetime, length: timedelta, gaps: Sequence[MonitoringGap]) -> datetime:
-    """When `length` of time with sight has passed since `start`."""
+    """Returns the time at which `length` has passed since `start`, not counting the gaps."""
     end = start + length
     for gap in gaps:
         if gap.start < end and gap.end > start:
@@ -60,15 +68,17 @@ def seen_for(start: datetime, length: timedelta, gaps: Sequence[MonitoringGap]) 
 
 
 def reports_due(gaps: Sequence[MonitoringGap], rules: Health) -> datetime | None:
-    """By when every kubelet that can will have reported."""
+    """Returns the time by which every working kubelet will have reported after the last gap."""
     return gaps[-1].end + rules.report_within if gaps else None
 
 
 def explains(time: datetime, gaps: Sequence[MonitoringGap], rules: Health) -> bool:
+    """Says whether a time lies in a gap, or in the time that kubelets get to report after one."""
     return any(gap.start <= time <= gap.end + rules.report_within for gap in gaps)
 
 
 def postponed(fault: Fault | None, gaps: Sequence[MonitoringGap], rules: Health) -> Fault | None:
+    """Returns the fault with its repair postponed by the gaps that fall in its wait."""
     if fault is None or fault.kind == "flapping" or not gaps:
         return fault
     start = fault.since - rules.silent_after if fault.kind == "silent" else fault.since

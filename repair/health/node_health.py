@@ -1,4 +1,7 @@
-"""Is this node unhealthy, and since when? Pure: a node and its history in, a new history out."""
+"""Decides whether a node is unhealthy, and since when. Pure.
+
+`observe` takes a node and its history, and returns the new history.
+"""
 
 from collections.abc import Container, Sequence
 from datetime import datetime, timedelta
@@ -22,7 +25,11 @@ _CONDITION = "condition:"
 def heartbeat(
     node: Node, before: Heartbeat | None, rules: Health, now: datetime
 ) -> Heartbeat | None:
-    """None for a node whose heartbeat is recent, or that has no Lease to judge by."""
+    """Returns the node's last heartbeat if it looks old, and when we last saw it move.
+
+    A stamp that looks old but still moves comes from a wrong clock. The result is None if the
+    heartbeat is recent, or if the node has no Lease to judge by.
+    """
     if node.lease_renewed is None or now - node.lease_renewed < rules.silent_after:
         return None
     ready = node.conditions.get("Ready")
@@ -35,27 +42,29 @@ def heartbeat(
 
 
 def is_silent(beat: Heartbeat | None, rules: Health, now: datetime) -> bool:
+    """Says whether the heartbeat has not moved for health.silent_after."""
     return beat is not None and now - beat.heard >= rules.silent_after
 
 
 def is_quiet(node: Node, symptoms: Container[str]) -> bool:
-    """Says whether its heartbeats have stopped, by the word of the control plane or our scans."""
+    """Says whether the node's heartbeats have stopped, as the control plane or our scans see it."""
     return node.status("Ready") == "Unknown" or "silent" in symptoms
 
 
 def changed_at(node: Node, condition: str) -> datetime | None:
+    """Returns the lastTransitionTime of one of the node's conditions, if it has one."""
     found = node.conditions.get(condition)
     return found.last_transition_time if found else None
 
 
 def is_steady(node: Node, rules: Health, now: datetime) -> bool:
-    """Ready for so long that it no longer counts as flapping."""
+    """Says whether the node has been Ready for so long that it no longer counts as flapping."""
     since = changed_at(node, "Ready")
     return node.ready and since is not None and now - since >= rules.flapping.ready_for
 
 
 def is_down_since(node: Node, time: datetime) -> bool:
-    """By the Node's own word."""
+    """Says whether the Node's own Ready condition shows it down since this time, or earlier."""
     since = changed_at(node, "Ready")
     return not node.ready and since is not None and since <= time
 
@@ -71,7 +80,10 @@ def observe(
     gaps: Sequence[MonitoringGap] = (),
     confirmed: bool = False,
 ) -> NodeHistory | None:
-    """None for a node with nothing worth remembering. `confirmed` takes one check as enough."""
+    """Returns the node's history after one more check, or None if there is nothing to remember.
+
+    `cured` is when a repair last cured the node. `confirmed` takes this one check as enough.
+    """
     if before and before.uid != node.uid:
         before = _carried_over(node, before)
     if last_scan and now - last_scan > rules.window:
@@ -116,13 +128,13 @@ def observe(
         if not symptoms:
             return history
         if symptoms.keys() == {STALE_TAINT}:  # it is well, so its next fault is news
-            alerted = tuple(told for told in alerted if told == STALE_TAINT)
+            alerted = tuple(each for each in alerted if each == STALE_TAINT)
     kept = {"vm_status": before.vm_status, "diagnosis": before.diagnosis, "waits": before.waits}
     return replace(history, **kept, verdict=before.verdict, alerted=alerted)  # type: ignore[arg-type]
 
 
 def while_absent(history: NodeHistory, rules: Health, now: datetime) -> NodeHistory | None:
-    """What is kept of a broken machine whose Node has been deleted."""
+    """Returns the history to keep for a broken VM whose Node has been deleted, if any."""
     since = history.absent_since or now
     if not (history.vm_status and history.vm_status.vm) or now - since >= rules.window:
         return None
@@ -130,7 +142,10 @@ def while_absent(history: NodeHistory, rules: Health, now: datetime) -> NodeHist
 
 
 def _carried_over(node: Node, before: NodeHistory) -> NodeHistory | None:
-    """To a Node that has registered anew. The fault follows the machine, if that is known."""
+    """Returns the history for a Node that has registered again under the same name.
+
+    The fault is kept if the new Node may be the same VM, and that VM is known.
+    """
     vm = before.vm_status.vm if before.vm_status else None
     if not (before.vm_status and vm and node.registered and node.machine in (None, vm.machine)):
         # Only the wait for AKS goes on, or each of its reimages would start that afresh.
@@ -149,7 +164,7 @@ def _carried_over(node: Node, before: NodeHistory) -> NodeHistory | None:
 def _symptoms(
     node: Node, beat: Heartbeat | None, rules: Health, now: datetime
 ) -> dict[str, datetime]:
-    """What is wrong in this one check, each with the time that the cluster gives for it."""
+    """Returns what is wrong in this one check, each with the time that the cluster gives for it."""
     if node.problem:
         return {UNREADABLE: now}
     if not node.registered:
@@ -174,7 +189,7 @@ def _symptoms(
 def _came_back_between_scans(
     node: Node, known: datetime | None, rules: Health, last_scan: datetime | None
 ) -> datetime | None:
-    """When the node came back, if it left Ready and came back between two scans."""
+    """Returns when the node came back, if it left Ready and came back between two scans."""
     back = changed_at(node, "Ready")
     if not (back and last_scan and node.ready and back != known):
         return None
@@ -192,6 +207,7 @@ def _drops(
     last_scan: datetime | None,
     cured: datetime | None,
 ) -> tuple[datetime, ...]:
+    """Returns the recent times at which the node left Ready, which count towards flapping."""
     if rules.flapping.action == "ignore":
         return ()
     drops = before.drops
@@ -200,7 +216,7 @@ def _drops(
         if down:
             drops = (*drops, down.since)
         elif back := _came_back_between_scans(node, before.ready_since, rules, last_scan):
-            drops = (*drops, min(back, now))  # not the scan's time: it may lie in a monitoring gap
+            drops = (*drops, min(back, now))  # its own time shows if a monitoring gap explains it
     start = max(now - rules.flapping.window, cured or now - rules.flapping.window)
     return tuple(drop for drop in drops if drop > start)[-rules.flapping.drops :]
 
@@ -208,6 +224,7 @@ def _drops(
 def _fault(
     node: Node, symptoms: dict[str, Symptom], drops: tuple[datetime, ...], rules: Health
 ) -> Fault | None:
+    """Returns the fault that matters most: repairable first, then confirmed, then due soonest."""
     faults = [
         _describe(node, name, seen, rules)
         for name, seen in symptoms.items()
@@ -227,6 +244,7 @@ def _fault(
 
 
 def _describe(node: Node, name: str, seen: Symptom, rules: Health) -> Fault:
+    """Returns the fault that one symptom amounts to, with the time at which its repair is due."""
     since, text = seen.since, moment(seen.since)
     fault = Fault(
         kind="not_ready",

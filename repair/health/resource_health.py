@@ -19,6 +19,8 @@ _TOPIC = "microsoft.resourcenotifications.healthresources."
 
 
 class Report(msgspec.Struct, rename="camel"):
+    """Holds the fields that we read from a Resource Health event."""
+
     target_resource_id: str
     occurred_time: Time
     availability_state: str | None = None
@@ -28,6 +30,8 @@ class Report(msgspec.Struct, rename="camel"):
 
 
 def merge(known: HostHealth, report: Report) -> HostHealth:
+    """Adds the report's state or annotation to what is known, unless a newer one is known."""
+
     def is_newer(than: datetime | None) -> bool:
         return than is None or report.occurred_time >= than
 
@@ -47,6 +51,7 @@ def merge(known: HostHealth, report: Report) -> HostHealth:
 
 
 def receive(services: Services, notification: Notification) -> None:
+    """Stores a Resource Health event. Raises NotForUs if it is not about one of our VMs."""
     if not notification.event_type.startswith(_TOPIC):
         raise NotForUs(f"{notification.event_type} is not a Resource Health event")
     report = notification.read(Report)

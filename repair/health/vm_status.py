@@ -13,13 +13,14 @@ from shared.services import Services
 
 # Resource Health sends a state and the annotation that explains it as two events.
 _EXPLAINS_WITHIN = timedelta(minutes=10)
-#: From a VM's end until its Node is seen not to be Ready.
+#: The time from a VM's end until its Node is seen not to be Ready.
 _NOTICED_WITHIN = timedelta(minutes=2)
 
 
 def read(
     services: Services, cluster: ClusterId, machine: MachineId, rules: Rules, fault: Fault
 ) -> VmStatus:
+    """Reads the VM's status. If ARM does not answer, the status holds the error."""
     try:
         vm = services.compute.vm(machine)
     except Unavailable as error:
@@ -39,7 +40,7 @@ def with_events(
     rules: Rules,
     fault: Fault,
 ) -> VmStatus:
-    """For a VM that has just been read."""
+    """Returns the status of a VM that has just been read, adding its stored events and health."""
     tx, now = services.begin(cluster), services.now()
     try:
         known, host = tx.get(VM_EVENTS, machine.key), tx.get(HOST_HEALTH, machine.key)
@@ -63,12 +64,16 @@ def with_events(
 
 
 def _took_an_earlier_vm(event: VmEvent, fault: Fault) -> bool:
-    """Azure reuses instance ids. A VM that was removed does not go on to fail later."""
+    """Says whether the event removed an earlier VM that had the same instance id.
+
+    Azure reuses instance ids, and a VM that was removed cannot have a fault that began later.
+    """
     went = max(event.not_before or event.announced, event.announced)
     return event.type in REMOVALS and fault.since > went + _NOTICED_WITHIN
 
 
 def is_host_failure(host: HostHealth | None) -> bool:
+    """Says whether Resource Health shows the VM unavailable, and not because a user stopped it."""
     if not (host and host.state == "unavailable" and host.state_at):
         return False
     explained = host.annotation_at and abs(host.annotation_at - host.state_at) <= _EXPLAINS_WITHIN
@@ -76,14 +81,17 @@ def is_host_failure(host: HostHealth | None) -> bool:
 
 
 def is_under_way(event: VmEvent, limit: timedelta, now: datetime) -> bool:
-    """Not every event's end is reported, so one that began long ago no longer counts."""
+    """Says whether the event has started, or is about to remove the VM.
+
+    Not every event's end is reported, so one that began long ago no longer counts.
+    """
     began = event.not_before or event.announced
     acting = event.status == "started" or event.type in REMOVALS
     return acting and not event.ending and now - began < limit
 
 
 def stand_in(vm: Vm, since: datetime, pool: str = "") -> Node:
-    """A VM without a Node, in the shape that the rules and guards take."""
+    """Returns a made-up Node for a VM that has none, so that the rules and guards can judge it."""
     return Node(
         name=(vm.computer_name or vm.machine.label).lower(),
         uid=vm.vm_id,

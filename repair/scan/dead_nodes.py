@@ -1,4 +1,4 @@
-"""A scan's share of failing over: every dead node, and every node that we took out of service."""
+"""Does a scan's part of failover, for every dead node and every node that has our taint."""
 
 from repair.failover import failover_pass, failover_rules, taint
 from repair.failover.failover_rules import OURS, DeadNode
@@ -11,16 +11,17 @@ from shared.services import Services
 
 
 def fail_over(services: Services, cluster: ClusterId, facts: Facts, found: Assessment) -> None:
+    """Frees dead nodes' pods, removes our taint where it is over, and updates each failover."""
     for name, dead in facts.dead.items():
         if not _is_cancelled(dead.node, facts):
             with isolated(services, cluster, "failover", name):
                 _free(services, cluster, dead, facts, found)
-    lifted = set()
+    untainted = set()
     for node in facts.nodes:
         if OURS in node.annotations:
             with isolated(services, cluster, "failover", node.name):
-                if _lift_taint(services, cluster, node, facts):
-                    lifted.add(node.name)
+                if _untaint(services, cluster, node, facts):
+                    untainted.add(node.name)
     nodes = {node.name: node for node in facts.nodes if node.registered} if facts.failovers else {}
     for key, failover in facts.failovers.items():
         with isolated(services, cluster, "failover", failover.node):
@@ -32,21 +33,22 @@ def fail_over(services: Services, cluster: ClusterId, facts: Facts, found: Asses
                 key,
                 own,
                 cancelled,
-                lifted=failover.node in lifted,
+                untainted=failover.node in untainted,
                 back=own is not None and failover_rules.is_back(own, facts.histories.get(own.name)),
                 idle=own is not None and _is_idle(own, facts),
             )
 
 
-def _lift_taint(services: Services, cluster: ClusterId, node: Node, facts: Facts) -> bool:
+def _untaint(services: Services, cluster: ClusterId, node: Node, facts: Facts) -> bool:
+    """Removes our taint if it is no longer called for, and says whether it did."""
     history = facts.histories.get(node.name)
     if _is_cancelled(node, facts) or failover_rules.has_outlived_its_proof(node, history):
-        return taint.lift(services, cluster, node, None)
+        return taint.untaint(services, cluster, node, None)
     if not failover_rules.is_back(node, history):
         return False
     if not (failover := facts.failovers.get(node.machine.key if node.machine else "")):
-        return taint.lift(services, cluster, node, None)  # it ended when the pods had gone
-    return taint.lift(services, cluster, node, facts.now - (failover.back_since or facts.now))
+        return taint.untaint(services, cluster, node, None)  # it ended when the pods had gone
+    return taint.untaint(services, cluster, node, facts.now - (failover.back_since or facts.now))
 
 
 def _is_idle(node: Node, facts: Facts) -> bool:
@@ -62,6 +64,7 @@ def _is_idle(node: Node, facts: Facts) -> bool:
 
 
 def _is_cancelled(node: Node, facts: Facts) -> bool:
+    """Says whether a person has cancelled the node's failover or its repair."""
     key = node.machine.key if node.machine else ""
     failover, handover = facts.failovers.get(key), facts.handovers.get(key)
     history = facts.histories.get(node.name)
@@ -73,6 +76,7 @@ def _is_cancelled(node: Node, facts: Facts) -> bool:
 def _free(
     services: Services, cluster: ClusterId, dead: DeadNode, facts: Facts, found: Assessment
 ) -> None:
+    """Evicts the pods that may run twice if no guard objects, then frees the others on proof."""
     node, history = dead.node, found.histories.get(dead.node.name)
     owned = node.machine and facts.cluster and facts.cluster.owns(node.machine)
     if not (

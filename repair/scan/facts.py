@@ -29,13 +29,13 @@ _LONG_HELD = 5
 
 
 class Stopped(Exception):
-    """The cluster is stopped, so it has no API server to ask."""
+    """This error means that the cluster is stopped, and so has no API server to ask."""
 
 
 def gather(
     services: Services, tx: Transaction, cluster_id: ClusterId
 ) -> tuple[Facts, dict[str, NodeHistory]]:
-    """The facts, and the histories as they are stored."""
+    """Returns the cluster's facts, and its nodes' histories as they were stored before this scan."""
     before = tx.get(SNAPSHOT)
     cluster, unreadable = None, []
     try:
@@ -96,7 +96,7 @@ def gather(
 
 
 def _bad_rows(tx: Transaction, nodes: list[Node]) -> dict[str, str]:
-    """By node, a row of its own that cannot be read."""
+    """Returns the error for each node that has a row which cannot be read, by node."""
     bad = tx.unreadable(HISTORIES) | tx.unreadable(HANDOVERS) | tx.unreadable(REPAIRS)
     return {
         node.name: str(bad[key])
@@ -109,6 +109,7 @@ def _bad_rows(tx: Transaction, nodes: list[Node]) -> dict[str, str]:
 def _histories(
     services: Services, cluster: ClusterId, facts: Facts, stored: dict[str, NodeHistory]
 ) -> dict[str, NodeHistory]:
+    """Checks each node's health, and returns the new histories by node."""
     cured = {item.machine: item.ended for item in facts.ledger.repairs if item.recovered}
     histories = {}
     for node in facts.nodes:
@@ -174,6 +175,7 @@ def _with_early_restarts(facts: Facts) -> Facts:
 
 
 def _unjoined(inventory: Inventory, nodes: list[Node]) -> list[Node]:
+    """Returns a stand-in Node for each VM of the inventory that still has no Node."""
     if not inventory.unjoined:
         return []
     machines, names = {node.machine for node in nodes}, {node.name for node in nodes}
@@ -184,6 +186,7 @@ def _unjoined(inventory: Inventory, nodes: list[Node]) -> list[Node]:
 def _read_vms(
     services: Services, cluster_id: ClusterId, cluster: Cluster, facts: Facts
 ) -> dict[str, NodeHistory]:
+    """Reads the VMs of the broken nodes whose status is stale, and returns their new histories."""
     wanted = [
         (history.vm_status.at if history.vm_status else history.fault.since, node)
         for node in facts.nodes
@@ -214,7 +217,7 @@ def _read_vms(
         known = history.vm_status.vm if history.vm_status else None
         vm = status.vm
         if known and vm and (known.vm_id != vm.vm_id or (known.stopped and not vm.stopped)):
-            # A new VM behind the old Node, or one just started, must not answer for the past.
+            # The old fault does not count against a new VM, or one that has just been started.
             return NodeHistory(name=node.name, pool=node.pool, uid=node.uid)
         if status.error and history.vm_status and history.vm_status.at < history.fault.since:
             # It was carried over from an earlier Node, and nothing shows that this is the same VM.
@@ -232,6 +235,7 @@ def _is_failing_over(node: Node, facts: Facts) -> bool:
 
 
 def _is_stale(status: VmStatus | None, due: datetime, node: Node, facts: Facts) -> bool:
+    """Says whether the VM must be read again in this scan."""
     if status is None:
         return True
     if status.error:
@@ -243,7 +247,7 @@ def _is_stale(status: VmStatus | None, due: datetime, node: Node, facts: Facts) 
     outdated = any(status.at < each <= facts.now for each in dues)
     outdated = outdated or any(status.at < end for end in ends)
     every = facts.rules(node.pool).guards.vm_recheck
-    # Nothing on its VM holds it, so news can only add a hold, which the repair would find itself.
+    # The VM gives no hold now, so a read could only add one, which a repair would find itself.
     if (
         status.at >= due + every
         and _is_running_undisturbed(status)
@@ -254,6 +258,7 @@ def _is_stale(status: VmStatus | None, due: datetime, node: Node, facts: Facts) 
 
 
 def _is_running_undisturbed(status: VmStatus) -> bool:
+    """Says whether the VM runs, with no operation, scheduled event or host failure."""
     vm, events = status.vm, status.event or status.preempted or status.host_failed
     return vm is not None and vm.power == "running" and not (vm.busy or events)
 
@@ -261,6 +266,7 @@ def _is_running_undisturbed(status: VmStatus) -> bool:
 def _with_guard_facts(
     services: Services, tx: Transaction, cluster: ClusterId, facts: Facts
 ) -> Facts:
+    """Adds the drains, the pauses and AKS's Events, which only matter once a node is due."""
     facts = replace(facts, drains=list(tx.all(DRAINS).values()))
     try:
         pauses = read_pauses(services)

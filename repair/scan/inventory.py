@@ -12,14 +12,14 @@ from shared.model.ids import ClusterId
 from shared.model.models import Cluster, Node, Vm
 from shared.services import Services
 
-#: Instance views for one round. The rest get their turn when these have joined or are gone.
+#: One round reads this many VMs. The rest get their turn when these have joined or are gone.
 MOST_READS = 100
 #: One round in so many lists every scale set.
 _ALL_EVERY = 12
 
 
 def is_settled(vm: Vm, cluster: Cluster) -> bool:
-    """False while the VM, its pool or its cluster is being created, upgraded or deleted."""
+    """Says whether the VM, its pool and its cluster are running, and none is being changed."""
     pool = cluster.pools[vm.pool]
     states = (cluster.state, pool.state)
     changing = any(s.startswith(("upgrading", "creating", "deleting", "st")) for s in states)
@@ -27,6 +27,7 @@ def is_settled(vm: Vm, cluster: Cluster) -> bool:
 
 
 def take_inventory(services: Services, cluster_id: ClusterId) -> None:
+    """Stores the cluster's VMs that have no Node. If a read fails, the last list is kept."""
     tx = services.begin(cluster_id)
     before = tx.get(INVENTORY) or Inventory()
     try:
@@ -41,9 +42,10 @@ def take_inventory(services: Services, cluster_id: ClusterId) -> None:
 def _joined(
     services: Services, cluster: ClusterId, nodes: list[Node], before: Inventory
 ) -> Counter[str]:
-    """The Nodes of each scale set. One that has as many VMs need not be listed, at a call a page.
+    """Counts the Nodes of each scale set, so that a set with as many VMs need not be listed.
 
-    A Node that outlives its VM could hide one that never joined, so now and then all are.
+    Listing costs a call to ARM for each page. But a Node that outlives its VM could hide a VM that
+    never joined, so now and then the result is empty and every set is listed.
     """
     period = _ALL_EVERY * services.policy.app.inventory_every.total_seconds()
     # From a moment of the cluster's own, so that a fleet's listings do not all come at once.
@@ -62,6 +64,7 @@ def _without_a_node(vms: list[Vm], nodes: list[Node]) -> list[Vm]:
 
 
 def _unjoined(services: Services, cluster_id: ClusterId, before: Inventory) -> tuple[Unjoined, ...]:
+    """Returns the running VMs that have no Node, each with the time when it was first found."""
     cluster = services.cluster(cluster_id)
     if cluster.stopped:
         return ()

@@ -1,5 +1,7 @@
-"""Observe mode's record of a repair that would have started, with its evidence. It only reads
-the cluster and Azure."""
+"""Records the repairs that observe mode would have started, with their evidence.
+
+It writes nothing to a cluster or to a VM.
+"""
 
 from contextlib import suppress
 
@@ -23,7 +25,10 @@ MOST_EVIDENCE = 8
 
 
 def would_repair(services: Services, facts: Facts, found: Assessment) -> dict[str, Repair]:
-    """By node, those that are new. Each is closed already: its node's outage tells the rest."""
+    """Returns a closed repair for each node that has newly come due in observe mode, by node.
+
+    What becomes of the node afterwards is recorded in its outage.
+    """
     new = [
         repair
         for repair in found.due
@@ -43,6 +48,7 @@ def would_repair(services: Services, facts: Facts, found: Assessment) -> dict[st
 
 
 def _with_evidence(services: Services, repair: Repair, verdict: Verdict) -> Repair:
+    """Saves the evidence for the repair's first step. An error leaves the repair without any."""
     if not verdict.steps:
         return repair
     with isolated(services, repair.cluster_id, "evidence", repair.node):
@@ -57,6 +63,7 @@ def _with_evidence(services: Services, repair: Repair, verdict: Verdict) -> Repa
 
 
 def _observed(services: Services, repair: Repair, node: Node, found: Assessment) -> Repair:
+    """Closes the repair as observed, with an alert that says what would have been done."""
     repair, rules = (
         starts.with_workloads(services, repair, node),
         services.policy.rules(repair.cluster_id, repair.pool),

@@ -25,7 +25,7 @@ from shared.nodes import downtime_reads
 from shared.services import Services
 from shared.threads import Threads, within
 
-#: In one scan: the nodes whose pods are read, and the VMs of Nodes that have gone.
+#: One scan reads the pods of this many nodes, and the VMs of as many Nodes that have gone.
 READS_PER_SCAN = 20
 #: The workloads of this many outages are followed at once, besides those that were planned.
 MOST_FOLLOWED = 100
@@ -39,7 +39,7 @@ def follow(
     stored: Mapping[str, NodeHistory],
     found: Assessment,
 ) -> tuple[dict[str, NodeHistory], dict[str, Outage]]:
-    """The histories with their outages, and by node the outages that are done with."""
+    """Returns the histories with their outages updated, and the finished outages by node."""
     histories = dict(found.histories)
     if not (histories or stored):
         return histories, {}
@@ -72,6 +72,8 @@ def follow(
 
 
 class _Scan:
+    """Holds one scan's facts and its budget of reads, while it updates the outages."""
+
     def __init__(
         self, services: Services, cluster: ClusterId, facts: Facts, found: Assessment
     ) -> None:
@@ -81,6 +83,7 @@ class _Scan:
         self._quiet, self._vm_reads = found.snapshot.quiet, 0
 
     def carry(self, name: str, outage: Outage | None, before: NodeHistory | None) -> Outage | None:
+        """Returns the node's outage after this scan: begun, continued, ended, or None."""
         node, history, facts = self._nodes.get(name), self._histories.get(name), self._facts
         if outage and outage.ended:
             return outage
@@ -99,12 +102,13 @@ class _Scan:
         return outage
 
     def is_done(self, outage: Outage) -> bool:
-        """Its workloads get a while to come back, which they do a little after their node."""
+        """Says whether the outage has ended, and its workloads are back or have had the time."""
         patience = self._facts.rules(outage.pool).repair.recover_within
         waits = any(each.is_followed for each in outage.downtimes or ())
         return bool(outage.ended and (not waits or self._facts.now - outage.ended >= patience))
 
     def _recovered(self, outage: Outage, node: Node) -> Outage:
+        """Ends the outage of a healthy node, after reading who worked on it."""
         actors = outage_rules.Actors(self._repair(outage))
         if outage_rules.has_rebooted(outage, node, self._facts):
             actors = replace(actors, aks_events=self._aks_events)
@@ -122,12 +126,16 @@ class _Scan:
     def _without_node(
         self, outage: Outage, history: NodeHistory | None, before: NodeHistory | None
     ) -> Outage:
-        """A reimage deletes a Node too, so its VM is asked for."""
+        """Updates the outage of a Node that has been deleted.
+
+        A reimage deletes the Node too, so the outage ends only if the VM is gone.
+        """
         outage = replace(outage, missed=outage.missed or self._facts.now)
         gone = history is None or self._is_gone(outage, before)
         return self._removed(outage) if gone else outage
 
     def _is_gone(self, outage: Outage, before: NodeHistory | None) -> bool:
+        """Says whether ARM shows that the VM is gone. After one failed read, no more are made."""
         machine = MachineId.parse(before.provider_id.removeprefix("azure://")) if before else None
         self._vm_reads += 1
         if machine and self._vm_reads <= READS_PER_SCAN:
@@ -138,12 +146,14 @@ class _Scan:
         return False
 
     def _removed(self, outage: Outage) -> Outage:
+        """Ends the outage of a VM that is gone, unless we still wait for its replacement."""
         repair = self._repair(outage)
         if outage_rules.is_replacing(repair):
             return outage
         return outage_rules.removed(outage, repair, self._facts.now)
 
     def _repair(self, outage: Outage) -> Repair | None:
+        """Returns the last repair that was opened during the outage, whether or not it is open."""
         if running := self._facts.repairs.get(outage.machine):
             return running
         if not outage.repair_at:
@@ -163,7 +173,7 @@ class _Scan:
         return []
 
     def with_pods(self, followed: Mapping[str, Outage]) -> dict[str, Outage]:
-        """Read once, at the start, before Kubernetes evicts them."""
+        """Reads the pods of each new outage, once, before Kubernetes evicts them."""
         room = MOST_FOLLOWED - sum(
             each.downtimes is not None and not each.planned for each in followed.values()
         )
@@ -187,6 +197,7 @@ class _Scan:
             return {outage.node: outage for outage in pool.map(read, unread)}
 
     def counted(self, followed: Mapping[str, Outage]) -> dict[str, Outage]:
+        """Returns the outages with their workloads' downtime brought up to date."""
         records = {name: each.downtimes for name, each in followed.items() if each.downtimes}
         back = {name: each.ended for name, each in followed.items()}
         counted = downtime_reads.count(

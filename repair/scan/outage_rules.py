@@ -1,4 +1,4 @@
-"""When did a node's outage begin and end, and what ended it? Pure."""
+"""Decides when a node's outage began and ended, and what ended it. Pure."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,9 +25,9 @@ _AKS_STEPS = ("NodeRebootStart", "NodeReimageStart", "NodeRedeployStart")
 
 @dataclass(frozen=True, slots=True)
 class Actors:
-    """Who was at work on a node while it was out."""
+    """Holds what nodemend, AKS and Azure did to a node during its outage."""
 
-    #: The last that was opened for it, running or not.
+    #: The last repair that was opened for the node, whether or not it is still open.
     repair: Repair | None
     aks_events: Sequence[NodeEvent] = ()
     #: When a platform event last rebooted it.
@@ -35,11 +35,12 @@ class Actors:
 
 
 def fault_of(history: NodeHistory | None) -> Fault | None:
-    """The one that puts it out. A Ready node with a problem that only alerts is in service."""
+    """Returns the fault that puts the node out of use. A fault that only alerts does not."""
     return history.fault if history and history.fault and history.fault.repairable else None
 
 
 def begun(node: Node, fault: Fault, facts: Facts) -> Outage | None:
+    """Returns a new outage for the fault, or None if the node is new and still joining."""
     rules, changed = facts.rules(node.pool), changed_at(node, "Ready")
     newborn = node.created and (changed or node.created) - node.created <= _AT_BIRTH
     if facts.now < fault.due and (not node.registered or (newborn and not node.ready)):
@@ -63,7 +64,11 @@ def begun(node: Node, fault: Fault, facts: Facts) -> Outage | None:
 def continued(
     outage: Outage, node: Node, history: NodeHistory, facts: Facts, *, fresh: bool
 ) -> Outage:
-    """`fresh`: it has only just gone out. What is done to it later does not make that planned."""
+    """Updates an outage with what this scan found.
+
+    `fresh` says that the node has only just failed. Only then can the outage be marked as planned,
+    since what is done to a broken node later does not make its failure planned.
+    """
     verdict, repair = history.verdict, facts.repair_of(node)
     vm = history.vm_status.vm if history.vm_status else None
     due = verdict and verdict.action == "repair" and verdict.reason != Finding.REPAIR_RUNNING
@@ -88,7 +93,10 @@ def continued(
 
 
 def _diagnosis(outage: Outage, history: NodeHistory) -> str | None:
-    """The first, since later ones show what was done about it. But Azure's own word comes late."""
+    """Returns the outage's diagnosis: the first that was made, unless Azure has named a cause.
+
+    Later diagnoses only show what was done about the fault. Azure's reports, though, come late.
+    """
     status = history.vm_status
     if status and status.preempted:
         return "evicted"
@@ -113,12 +121,14 @@ def with_pods(outage: Outage, history: NodeHistory, pods: Sequence[Pod]) -> Outa
 
 
 def _pods_stopped(outage: Outage, history: NodeHistory) -> datetime | None:
+    """Returns the time at which the node's pods stopped serving, or None if they still serve."""
     if not (down := history.symptoms.get("not_ready") or history.symptoms.get("silent")):
         return None
     return outage.began if outage.fault in ("not_ready", "silent") else down.since
 
 
 def _is_planned(node: Node, history: NodeHistory, repair: Repair | None, facts: Facts) -> bool:
+    """Says whether the autoscaler, an upgrade or a person took the node out on purpose."""
     vm = history.vm_status.vm if history.vm_status else None
     pool = facts.cluster.pools.get(node.pool) if facts.cluster else None
     # The shutdown taint is left out: it also marks a VM that powered itself off.
@@ -137,7 +147,7 @@ def _is_planned(node: Node, history: NodeHistory, repair: Repair | None, facts: 
 
 
 def recovered(outage: Outage, node: Node, actors: Actors, facts: Facts) -> Outage:
-    """For a node that is well again."""
+    """Ends the outage of a node that is healthy again, and records who or what ended it."""
     rules, ended = facts.rules(node.pool), _well_since(outage, node, facts)
     over = replace(outage, ended=ended, missed=None)
     if actors.repair:
@@ -160,7 +170,7 @@ def recovered(outage: Outage, node: Node, actors: Actors, facts: Facts) -> Outag
 
 
 def has_rebooted(outage: Outage, node: Node, facts: Facts) -> bool:
-    """Lately enough for that to be its cure."""
+    """Says whether the node rebooted shortly enough before it recovered for that to be the cure."""
     patience = facts.rules(node.pool).repair.recover_within
     if outage.booted and _well_since(outage, node, facts) - outage.booted <= patience:
         return True
@@ -170,6 +180,7 @@ def has_rebooted(outage: Outage, node: Node, facts: Facts) -> bool:
 
 
 def _well_since(outage: Outage, node: Node, facts: Facts) -> datetime:
+    """Returns the time at which the node became healthy again."""
     times = (changed_at(node, name) for name in ("Ready", outage.condition) if name)
     claimed = max(filter(None, times), default=None)
     if claimed is None or claimed < outage.began.replace(microsecond=0):
@@ -182,7 +193,10 @@ def _well_since(outage: Outage, node: Node, facts: Facts) -> datetime:
 
 
 def _our_cure(actors: Actors, node: Node, ended: datetime, rules: Rules) -> Attempt | None:
-    """By the rule that gives a step its credit, if the step was not long before."""
+    """Returns our attempt that cured the node, if one did.
+
+    The rule is the repair's own for crediting a step, but the step must also have been recent.
+    """
     tried = actors.repair.tried if actors.repair else ()
     sent = [each for each in tried if each.boot_id != node.boot_id and each.state != "denied"]
     if not sent or sent[-1].at > ended:
@@ -194,11 +208,12 @@ def _our_cure(actors: Actors, node: Node, ended: datetime, rules: Rules) -> Atte
 
 
 def is_replacing(repair: Repair | None) -> bool:
+    """Says whether the repair is open and its last attempt is a replace."""
     return bool(repair and not repair.closed and repair.last and repair.last.spec.deletes_vm)
 
 
 def removed(outage: Outage, repair: Repair | None, now: datetime) -> Outage:
-    """For a machine that is gone. One that we replaced was out until the new node was Ready."""
+    """Ends the outage of a VM that is gone. If we replaced it, the end is that of the repair."""
     over = replace(outage, incident=repair.id if repair else outage.incident)
     if repair and repair.outcome == Outcome.REPLACED:
         return replace(over, ended=repair.closed, ended_by="nodemend", step=repair.cured_by)
@@ -206,10 +221,10 @@ def removed(outage: Outage, repair: Repair | None, now: datetime) -> Outage:
 
 
 def with_its_cluster(outage: Outage, now: datetime) -> Outage:
-    """Stopping a cluster deletes its machines."""
+    """Ends an outage because its cluster was stopped, which deletes the cluster's VMs."""
     return given_up(outage if outage.ended else removed(outage, None, now), now)
 
 
 def given_up(outage: Outage, now: datetime) -> Outage:
-    """A workload that is still down when its node is done with is counted no further."""
+    """Stops counting the downtime of the outage's workloads, even of those that are still down."""
     return replace(outage, downtimes=outage.downtimes and downtime.given_up(outage.downtimes, now))

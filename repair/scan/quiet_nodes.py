@@ -19,7 +19,7 @@ _MOST_NODES = 500
 def with_quiet_nodes(
     snapshot: Snapshot, histories: Mapping[str, NodeHistory], facts: Facts
 ) -> Snapshot:
-    """Notes the nodes that are not Ready, and those whose Lease is late and has not moved.
+    """Adds the nodes that are not Ready, and those whose Lease is late and has not moved.
 
     A Lease that is late but moves is that of a node whose clock is slow.
     """
@@ -42,4 +42,5 @@ def with_quiet_nodes(
 
 
 def _first(times: Mapping[str, datetime]) -> dict[str, datetime]:
+    """Returns as many of the nodes as the snapshot keeps."""
     return dict(islice(times.items(), _MOST_NODES))

@@ -1,1 +1,1 @@
-"""A running repair, from its evidence to its end."""
+"""These modules carry a running repair from its evidence to its outcome."""

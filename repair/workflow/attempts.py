@@ -1,4 +1,4 @@
-"""Folds what was seen, and what ARM answered, into a repair. Pure."""
+"""Updates a repair with ARM's answers, and with what was seen of its node and its VM. Pure."""
 
 from datetime import datetime
 
@@ -13,10 +13,11 @@ from shared.model.reasons import Hold, Reason
 from shared.model.times import moment, span
 from shared.policy.schema import Rules
 
+#: How many attempts that were put off are kept in the row.
 _MOST_PUT_OFF = 20
-#: Somebody else's call took the place of ours, which says nothing about the step.
+#: ARM's error code when somebody else's call took the place of ours. The step has not failed.
 _PREEMPTED = "OperationPreempted"
-#: For the holds that only a person can end.
+#: The advice for each hold that only a person can end.
 _ADVICE: dict[str, str] = {
     Hold.UNREADABLE: "Run `nodemend doctor`.",
     Hold.POOL_FAILED: "Finish or repeat AKS's failed operation. The replace then goes on.",
@@ -26,7 +27,10 @@ _ADVICE: dict[str, str] = {
 def answered(
     repair: Repair, answer: str | Unavailable | None, rules: Rules, now: datetime
 ) -> Repair:
-    """`answer` is the URL to poll, None if ARM took the call without one, or the error."""
+    """Records ARM's answer to the attempt that has just been sent.
+
+    `answer` is the URL to poll, None if ARM took the call without one, or the error.
+    """
     attempt = repair.attempts[-1]
     if not isinstance(answer, Unavailable):
         number = sum(earlier.step == attempt.step for earlier in repair.tried)
@@ -48,7 +52,10 @@ def answered(
 
 
 def _put_off(repair: Repair, answer: Refused, rules: Rules, now: datetime) -> Repair:
-    """ARM did not try, so this says nothing for a harsher step, and costs no attempt."""
+    """Records a call that ARM did not carry out, and sets the time at which to repeat it.
+
+    The step was never tried, so this costs no attempt and is no reason for a harsher step.
+    """
     attempt = repair.attempts[-1]
     earlier = len(repair.attempts) - len(repair.tried)
     wait = rules.repair.retry_after * 2 ** min(earlier, 4)
@@ -64,7 +71,7 @@ def _put_off(repair: Repair, answer: Refused, rules: Rules, now: datetime) -> Re
 def followed(
     repair: Repair, polled: Operation | None, seen: RepairObservation, rules: Rules
 ) -> Repair:
-    """Brings the attempt in progress up to date, by ARM's word or else by watching the VM."""
+    """Updates the attempt in progress from ARM's poll, or else from the state of the VM."""
     attempt, now, vm = repair.last, seen.now, seen.vm_status.vm
     if not (attempt and attempt.in_progress):
         return repair
@@ -85,12 +92,18 @@ def followed(
 
 
 def _may_be_deleted(attempt: Attempt, vm: Vm | None) -> bool:
-    """AKS can fail after Compute has begun. If the VM goes, its pool must still get another."""
+    """Says whether a replace may still delete the VM, even if AKS reports that it failed.
+
+    AKS can fail after Compute has begun. If the VM goes, its pool must still get another.
+    """
     return attempt.spec.deletes_vm and (vm is None or vm.provisioning == "deleting")
 
 
 def _failed_delete(attempt: Attempt, vm: Vm, pool: Pool | None) -> str | None:
-    """Why one that is no longer polled has failed. Its pool was Succeeded when AKS accepted it."""
+    """Returns the error of a replace that can no longer be polled, if it has failed.
+
+    The pool was Succeeded when AKS accepted the call, so a pool that is Failed now shows a failure.
+    """
     accepted = attempt.spec.deletes_vm and attempt.state == "running"
     if not accepted or _may_be_deleted(attempt, vm):
         return None
@@ -102,7 +115,11 @@ def _failed_delete(attempt: Attempt, vm: Vm, pool: Pool | None) -> str | None:
 def _watched_on_vm(
     repair: Repair, attempt: Attempt, vm: Vm, seen: RepairObservation, rules: Rules
 ) -> Repair:
-    """Any operation shows on a VM, a disk detach too. Only a new boot proves an unknown call."""
+    """Judges an attempt that has no operation to poll, by what the VM and the Node show.
+
+    Any operation shows on a VM, even a disk detach. So if ARM may never have got the call, only a
+    new boot proves that it did.
+    """
     now = seen.now
     changed = vm.busy or vm.changed != attempt.vm_changed
     rebooted = seen.node is not None and seen.node.boot_id not in ("", attempt.boot_id)
@@ -121,6 +138,7 @@ def _watched_on_vm(
 
 
 def _ended(repair: Repair, operation: Operation, rules: Rules, now: datetime) -> Repair:
+    """Records that the attempt's operation has ended, and when to try again if it failed."""
     attempt = replace(repair.attempts[-1], finished=now, operation=None, error=operation.error)
     if operation.state == "succeeded":
         repair = repair.with_last(replace(attempt, state="succeeded"))
@@ -137,9 +155,9 @@ def _ended(repair: Repair, operation: Operation, rules: Rules, now: datetime) ->
 
 
 def watched(repair: Repair, seen: RepairObservation, rules: Rules) -> Repair:
-    """Keeps the time since which the node has been well without a break."""
+    """Updates the time since which the node has been healthy without a break."""
     node = seen.node
-    if seen.node_error:  # from the check before, which may be the last that saw it
+    if seen.node_error:  # the gap starts at the previous check, which may have seen the node
         gap = MonitoringGap(seen.now - 2 * rules.repair.check_every, seen.now)
         repair = replace(
             repair, monitoring_gaps=monitoring_gaps.merged(*repair.monitoring_gaps, gap)
@@ -161,7 +179,10 @@ def watched(repair: Repair, seen: RepairObservation, rules: Rules) -> Repair:
 
 
 def _is_cured(repair: Repair, node: Node, rules: Rules, now: datetime) -> bool:
-    """For a node that is Ready. Taking a rule out of the policy takes its fault away."""
+    """Says whether a node that is Ready has lost the fault that it is being repaired for.
+
+    A fault also ends if its rule is taken out of the policy.
+    """
     if repair.fault.kind == "requested":
         return node.boot_id not in ("", repair.boot_id)
     if repair.fault.kind == "flapping":

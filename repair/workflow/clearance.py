@@ -1,4 +1,4 @@
-"""What stands between a step that is due and its call: guards, approval, and a drain. Pure."""
+"""Decides whether a step that is due may be sent: guards, approval, evidence and a drain. Pure."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,17 +39,19 @@ _UNBLOCK = (
 
 @dataclass(frozen=True, slots=True)
 class GuardFacts:
+    """Holds what the guards need to know before one step."""
+
     cluster: ClusterFacts
     #: The local PersistentVolumes that the step would destroy.
     volumes: Sequence[str]
-    #: For a step that deletes the VM, if its pool was fit to be asked.
+    #: Set before a replace, if the pool is Succeeded.
     replacement: replacing.Replacement | None = None
 
 
 def clear(
     repair: Repair, wanted: Try, seen: RepairObservation, facts: GuardFacts, policy: Policy
 ) -> tuple[Repair, RepairMove]:
-    """The step that was wanted, or whatever holds or ends the repair instead."""
+    """Returns the step that was wanted, or else the move that holds or ends the repair."""
     assert seen.node
     state = situation(
         facts.cluster,
@@ -82,7 +84,10 @@ def clear(
 
 
 def with_evidence(repair: Repair, wanted: Try, now: datetime) -> tuple[Repair, SaveEvidence | Try]:
-    """It is saved before the first step, and again before each that wipes the disk."""
+    """Asks for evidence before the first step, and again before each step that wipes the disk.
+
+    If three tries save nothing, the repair alerts and goes on without it.
+    """
     step = wanted.step
     if not repair.evidence_for or (STEPS[step].wipes_disk and step not in repair.evidence_for):
         asked = replace(repair, evidence_for=(*repair.evidence_for, step), evidence_asked=1)
@@ -98,14 +103,14 @@ def with_evidence(repair: Repair, wanted: Try, now: datetime) -> tuple[Repair, S
 
 
 def drain_options(rules: Rules, step: Step | None) -> EvictionOptions:
-    """Gives the terms of the drain before a step."""
+    """Returns the eviction options for the drain before a step."""
     usual = options_for(rules, why="before the repair", forced=False, deadline=None)
     wipes = step is not None and STEPS[step].wipes_disk
     return replace(usual, spares=spared(rules, step), reboots=True, wipes=wipes)
 
 
 def with_new_drain_time(repair: Repair, now: datetime) -> Repair:
-    """Gives the drain before each attempt its own repair.drain_timeout."""
+    """Restarts the drain's clock, so that each attempt's drain gets a full repair.drain_timeout."""
     progress, last = repair.evictions, repair.last
     if not (progress and last and progress.began <= last.at):
         return repair
@@ -115,9 +120,10 @@ def with_new_drain_time(repair: Repair, now: datetime) -> Repair:
 def drain_options_while_step_waits(
     repair: Repair, seen: RepairObservation, rules: Rules
 ) -> EvictionOptions | None:
-    """Gives the terms for draining a node that has come back while Azure holds our step.
+    """Returns the options to drain a node that has come back while Azure delays our step.
 
-    ARM cannot be told to drop the step, so this is a drain for a reboot that comes regardless.
+    ARM cannot be made to drop the step, so the reboot comes regardless and the drain is forced. The
+    result is None if no such drain is called for.
     """
     last, progress, node, vm = repair.last, repair.evictions, seen.node, seen.vm_status.vm
     if not (node and node.ready and last and last.in_progress) or repair.cancelled:
@@ -137,7 +143,10 @@ def drain_options_while_step_waits(
 def after_detaching(
     repair: Repair, wanted: Try, disks: int, rules: Rules, now: datetime
 ) -> tuple[Repair, Try | CheckAgain]:
-    """A disk that is on a VM when it restarts or goes keeps its pod from starting elsewhere."""
+    """Delays the step until the evicted pods' disks have detached, or repair.detach_timeout ends.
+
+    A disk that is still on a VM when it restarts or goes keeps its pod from starting elsewhere.
+    """
     assert repair.evictions
     if not disks or repair.detach_timed_out:
         return repair, wanted
@@ -156,10 +165,11 @@ def after_detaching(
 def after_evicting(
     before: Repair, repair: Repair, wanted: Try, rules: Rules, now: datetime
 ) -> Try | CheckAgain | End:
+    """Returns the move after a pass of evictions: the step, another pass, or a hand-over."""
     assert repair.evictions
     left = [pod for pod in repair.evictions.left if pod.reason != "spared"]
     stuck_at = (repair.evictions.advanced or repair.evictions.began) + rules.repair.drain_timeout
-    # One check before the repair's own limit, so that the card can still name the pods.
+    # Give up one check before the repair's own limit, so that the card can still name the pods.
     last_check = deadline(repair, rules, now) - 2 * drain_pace(rules)
     in_time = now < min(stuck_at, last_check)
     if not in_time and (blocked := _blocked(left, now)):
@@ -175,13 +185,14 @@ def after_evicting(
 
 
 def drain_pace(rules: Rules) -> timedelta:
+    """Returns the time between two passes of a repair's drain."""
     return min(rules.drain.check_every, rules.repair.check_every)
 
 
 def _blocked(left: Sequence[PodLeft], now: datetime) -> list[str]:
-    """Names the pods that hold the drain, and then those that wait for them.
+    """Names the pods that hold up the drain, and then those that wait for them.
 
-    A pod that is stuck past its grace is often the very fault, and does not count.
+    A pod that is stuck past its grace period is often the very fault, and does not count.
     """
     stopping = [
         f"{pod.pod} (terminating, with grace until {moment(pod.stops_by)})"

@@ -1,4 +1,4 @@
-"""How a repair ends: our cordon lifted, the outcome stored, and a person told what is left."""
+"""Ends a repair: uncordons the node, sets the outcome, and says what a person has left to do."""
 
 from contextlib import suppress
 
@@ -28,10 +28,10 @@ _REASONS = {
 def close(
     services: Services, tx: Transaction, repair: Repair, seen: RepairObservation, end: End
 ) -> Repair:
-    """Gives the closed repair, and leaves what goes with it pending in `tx`."""
+    """Returns the closed repair. Its hand-over and its ledger entry are left pending in `tx`."""
     now, node, handed_over = seen.now, seen.node, end.outcome == Outcome.HANDED_OVER
     repair = cleanup.settle_pods(services, repair)
-    # A node that is still broken stays cordoned; the sweep uncordons it when it is well.
+    # A node that is still broken stays cordoned; the sweep uncordons it when it is healthy.
     if node and not (handed_over and node.unschedulable) and marks.holds(node, repair.id):
         repair = cleanup.uncordon(services, repair, node)
     advice = "Nothing."
@@ -58,7 +58,7 @@ def close(
             at=now,
             message=end.message,
         )
-        with suppress(Unreadable):  # which holds the machine just as well
+        with suppress(Unreadable):  # an unreadable row holds the machine's repairs too
             tx.get(HANDOVERS, repair.key)
             tx.put(HANDOVERS, repair.key, handover)
     reason = _REASONS.get(end.outcome, Reason.REPAIR_ENDED)

@@ -1,4 +1,7 @@
-"""Saves what a repair is about to destroy the traces of. Bounded, and never in its way."""
+"""Saves a node's conditions, events and logs before a step destroys them.
+
+The reads are limited in size and in time, so that they never hold up the repair.
+"""
 
 import re
 from collections.abc import Callable
@@ -32,10 +35,11 @@ type _Read = tuple[list[str], dict[str, Any]]
 
 
 class _BootDiagnosticsOff(Refused):
-    """The VM has no serial log, which is usual on AKS."""
+    """This error means that the VM has no serial log, which is usual on AKS."""
 
 
 def save(services: Services, ticket: Ticket) -> Progress:
+    """Gathers and stores the evidence that the repair asked for, unless it is stored already."""
     tx = services.begin(ticket.cluster_id)
     repair = tx.get(REPAIRS, ticket.key)
     if repair is None or repair.run != ticket.run or not repair.evidence_for:
@@ -51,6 +55,7 @@ def save(services: Services, ticket: Ticket) -> Progress:
 
 
 def summary(evidence: Evidence) -> str:
+    """Returns the timeline's sentence on this evidence: what is missing, and the likely cause."""
     message = f"Saved evidence before the {evidence.before}."
     usual = ("serial_log",) if evidence.boot_diagnostics_off else ()
     missing = [name for name in evidence.missing if name not in usual]
@@ -59,6 +64,7 @@ def summary(evidence: Evidence) -> str:
 
 
 def _store(services: Services, ticket: Ticket, key: str, evidence: Evidence) -> None:
+    """Stores the evidence together with its timeline entry, unless a rerun has done so."""
     tx = services.begin(ticket.cluster_id)
     repair = tx.get(REPAIRS, ticket.key)
     if repair is None or tx.get(EVIDENCE, key) is not None:
@@ -73,6 +79,7 @@ def _store(services: Services, ticket: Ticket, key: str, evidence: Evidence) -> 
 
 
 def gather(services: Services, repair: Repair) -> Evidence:
+    """Reads all sections in parallel, and leaves out any that outlasts repair.evidence_timeout."""
     limit = services.policy.rules(repair.cluster_id, repair.pool).repair.evidence_timeout
     readers = _readers(services, repair)
     pool = Threads(len(readers), thread_name_prefix="evidence")
@@ -109,10 +116,12 @@ def gather(services: Services, repair: Repair) -> Evidence:
 
 
 def _cleaned(line: str) -> str:
+    """Returns the line shortened, printable, and without anything that looks like a secret."""
     return plain(redact(line[: 4 * LINE]), LINE)
 
 
 def _readers(services: Services, repair: Repair) -> dict[str, Callable[[], _Read]]:
+    """Returns the function that reads each section, by the section's name."""
     kube, compute = services.kube(repair.cluster_id), services.compute
 
     def conditions() -> _Read:
@@ -155,10 +164,11 @@ def _readers(services: Services, repair: Repair) -> dict[str, Callable[[], _Read
 
 
 def _serial_log(services: Services, repair: Repair) -> list[str]:
+    """Returns the last lines of the VM's serial log."""
     try:
         text = _COLOURS.sub("", services.compute.serial_log(repair.machine, LOG_BYTES))
     except Unavailable as error:
-        # Not their subclasses, which are a missing right, throttling or a VM that has gone.
+        # Their subclasses mean something else: a missing role, throttling or a deleted VM.
         if type(error) in (Refused, Conflict):
             raise _BootDiagnosticsOff(f"AKS leaves boot diagnostics off. {error}") from error
         raise

@@ -1,4 +1,7 @@
-"""What a running repair does next. Pure."""
+"""Decides what a running repair does next: wait, try a step, or end. Pure.
+
+Start at `next_move`. The guards are asked afterwards, in clearance.py.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -29,51 +32,62 @@ from shared.policy.schema import Rules
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RepairObservation:
-    """One fresh read of the machine under repair."""
+    """Holds one fresh read of the node and the VM that are being repaired."""
 
     now: datetime
     vm_status: VmStatus
-    #: None if it has no Node, or on an error.
+    #: None if the VM has no Node, or if the read failed.
     node: Node | None
     #: When the read began; a slow answer is as old as that.
     asked: datetime | None = None
     node_error: str | None = None
-    #: Read only where the next move needs them.
+    #: These are read only if the next move needs them.
     cluster: Cluster | None = None
+    #: The pool's Ready nodes that are younger than our replace.
     new_nodes: tuple[str, ...] = ()
     gaps: tuple[MonitoringGap, ...] = ()
     #: When ARM allows the next poll of the operation, if it said.
     poll_at: datetime | None = None
 
     def pool(self, name: str) -> Pool | None:
+        """Returns the pool of this name, if the cluster was read and has it."""
         return self.cluster.pools.get(name) if self.cluster else None
 
     def is_fresh(self, now: datetime) -> bool:
+        """Says whether the read is still recent enough to act on."""
         return now - (self.asked or self.now) <= FRESH
 
 
 def deadline(repair: Repair, rules: Rules, now: datetime) -> datetime:
-    """After this no attempt starts. Time on hold moves it."""
+    """Returns the time after which no attempt starts. Time on hold postpones it."""
     return repair.opened + rules.repair.time_limit + time_held(repair, now)
 
 
 def time_held(repair: Repair, now: datetime) -> timedelta:
+    """Returns how long the repair has been on hold in all, the present hold included."""
     return repair.held_for + (now - repair.held_since if repair.held_since else timedelta())
 
 
 def is_gone(repair: Repair, status: VmStatus) -> bool:
-    """Azure reuses instance ids, so another vmId is another machine."""
+    """Says whether the VM that the repair began on no longer exists.
+
+    Azure reuses instance ids, so a VM with another vmId is another machine.
+    """
     return not status.error and (status.vm is None or status.vm.vm_id != repair.vm_id)
 
 
 def must_drain(repair: Repair, node: Node, rules: Rules, now: datetime) -> bool:
-    """Its pods are taken to be serving until it has been down as long as any repaired node."""
+    """Says whether the node may still serve pods, so that it is drained before a step.
+
+    A node that has left Ready counts as serving until it has been down for health.repair_after.
+    """
     down_for = now - (node_health.changed_at(node, "Ready") or now)
     serving = node.ready or down_for < rules.health.repair_after
     return repair.fault.kind in ("condition", "flapping", "requested") and serving
 
 
 def next_move(repair: Repair, seen: RepairObservation, rules: Rules) -> RepairMove:
+    """Returns the repair's next move. The first rule that has an answer decides."""
     move = _after_operation(repair, seen, rules)
     if repair.cancelled:
         return _cancellation(repair, move, seen, rules)
@@ -90,6 +104,7 @@ def next_move(repair: Repair, seen: RepairObservation, rules: Rules) -> RepairMo
 def _after_operation(
     repair: Repair, seen: RepairObservation, rules: Rules
 ) -> CheckAgain | End | None:
+    """Waits for an operation that is in progress, or for the node that replaces a deleted VM."""
     last = repair.last
     if last and last.in_progress:
         if seen.now - last.at >= rules.repair.operation_timeout:
@@ -106,7 +121,11 @@ def _after_operation(
 def _cancellation(
     repair: Repair, sent_already: CheckAgain | End | None, seen: RepairObservation, rules: Rules
 ) -> CheckAgain | End:
-    """What ARM has cannot be called back, and a pool that lost a machine still gets another."""
+    """Ends a cancelled repair, once nothing that it began is left unfinished.
+
+    An operation that ARM has accepted cannot be cancelled, and a pool that has lost a VM must still
+    get another.
+    """
     assert repair.cancelled
     last, saved = repair.last, repair.operator_marks
     if isinstance(sent_already, CheckAgain):
@@ -129,6 +148,7 @@ def _cancellation(
 
 
 def _ending(repair: Repair, seen: RepairObservation, rules: Rules) -> End | None:
+    """Ends the repair if the VM is gone, or if ARM refused the last attempt with a 403."""
     vm = seen.vm_status.vm
     if seen.vm_status.preempted and (is_gone(repair, seen.vm_status) or (vm and vm.stopped)):
         return End(Outcome.EVICTED, "Azure has evicted the spot VM.")
@@ -140,12 +160,13 @@ def _ending(repair: Repair, seen: RepairObservation, rules: Rules) -> End | None
 
 
 def _recovery(repair: Repair, seen: RepairObservation, rules: Rules) -> End | CheckAgain | None:
+    """Ends the repair once the node has stayed healthy long enough, and names what cured it."""
     if not (repair.well_since and seen.node):
         return None
     flapping = repair.fault.kind == "flapping"
     needed = rules.health.flapping.ready_for if flapping else rules.repair.ready_for
     if seen.now < repair.well_since + needed:
-        # Well at every check, and down in between: no attempt is ever made, so the limit is here.
+        # A node that fails only between checks gets no attempt, so its time limit is applied here.
         ends = (deadline(repair, rules, seen.now), repair.last.finished if repair.last else None)
         if repair.well_since > max(filter(None, ends)) + rules.repair.recover_within:
             return hand_over(
@@ -168,6 +189,7 @@ def _recovery(repair: Repair, seen: RepairObservation, rules: Rules) -> End | Ch
 
 
 def _interruption(repair: Repair, seen: RepairObservation, rules: Rules) -> End | None:
+    """Ends the repair if a person, the policy or too long a hold has stopped it."""
     if repair.stopped:
         return hand_over(repair.stopped)
     if rules.mode == "observe":
@@ -185,6 +207,7 @@ def _interruption(repair: Repair, seen: RepairObservation, rules: Rules) -> End 
 
 
 def _wait_after_attempt(repair: Repair, seen: RepairObservation, rules: Rules) -> CheckAgain | None:
+    """Gives the node time to recover from a step, or waits to repeat a failed attempt."""
     last = repair.last
     if last and last.state == "succeeded" and last.finished:
         until = last.finished + rules.repair.recover_within
@@ -198,6 +221,7 @@ def _wait_after_attempt(repair: Repair, seen: RepairObservation, rules: Rules) -
 
 
 def _next_attempt(repair: Repair, seen: RepairObservation, rules: Rules) -> RepairMove:
+    """Returns the step to try now, or the reason why none can be tried."""
     if problem := seen.node_error or seen.vm_status.error:
         message = f"A guard cannot be checked. {problem}"
         return checks.hold(Hold.UNREADABLE, message, seen.vm_status.retry_at)
@@ -236,7 +260,10 @@ def _next_attempt(repair: Repair, seen: RepairObservation, rules: Rules) -> Repa
 def _not_harsher_than_asked(
     repair: Repair, step: Step, node: Node, rules: Rules, now: datetime
 ) -> CheckAgain | End | None:
-    """A request is for one step. The rest of the ladder is for a node that is broken, as ever."""
+    """Keeps a requested repair from going beyond the step that was asked for.
+
+    Later steps are tried only if the node stays down as long as any other that is repaired.
+    """
     asked = repair.fault.first_step
     if not (repair.requested and asked) or step == asked:
         return None
@@ -246,7 +273,7 @@ def _not_harsher_than_asked(
         )
     down_since = node_health.changed_at(node, "Ready")
     lately = not node.ready and down_since and now - down_since < rules.health.repair_after
-    if lately and now < deadline(repair, rules, now):  # each new Node starts that time afresh
+    if lately and now < deadline(repair, rules, now):  # a new Node restarts that wait
         return CheckAgain(
             f"Only the {asked} was asked for; the {step} waits for health.repair_after."
         )
@@ -254,7 +281,10 @@ def _not_harsher_than_asked(
 
 
 def _gap_hold_until(repair: Repair, seen: RepairObservation, rules: Rules) -> datetime | None:
-    """A node gets all of its time to recover in our sight, and its kubelet time to report."""
+    """Returns the time until which a monitoring gap holds the next attempt, if there was one.
+
+    A gap does not count towards the node's time to recover, and its kubelet needs time to report.
+    """
     until, last = (
         monitoring_gaps.reports_due(seen.gaps, rules.health),
         repair.tried[-1] if repair.tried else None,
@@ -267,6 +297,7 @@ def _gap_hold_until(repair: Repair, seen: RepairObservation, rules: Rules) -> da
 
 
 def _next_step(repair: Repair, ladder: tuple[Step, ...], rules: Rules) -> Try | End:
+    """Returns the first step that has attempts left, or hands the node to a person."""
     for step in ladder:
         attempts = [attempt for attempt in repair.tried if attempt.step == step]
         if any(attempt.state == "succeeded" for attempt in attempts):
@@ -291,6 +322,7 @@ def _next_step(repair: Repair, ladder: tuple[Step, ...], rules: Rules) -> Try | 
 def _await_capacity(
     attempt: Attempt, pool: Pool | None, seen: RepairObservation, rules: Rules
 ) -> CheckAgain | End:
+    """Waits for the pool to get a new node after a replace, for up to repair.replace_within."""
     # A neighbour that registers again after a reimage is a new Node too, but no new capacity.
     if seen.new_nodes and attempt.refilled:
         return End(

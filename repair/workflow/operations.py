@@ -1,4 +1,7 @@
-"""The calls that change a machine. Intent is stored first, and no call is ever sent twice."""
+"""Makes the calls that change a VM or its pool.
+
+The intent is stored before each attempt, so that no crash or rerun sends an attempt twice.
+"""
 
 import uuid
 from contextlib import suppress
@@ -28,6 +31,7 @@ def send(
     step: Step,
     rules: Rules,
 ) -> Repair:
+    """Stores the intent to make an attempt, sends it to ARM, and stores the answer."""
     assert seen.node
     assert seen.vm_status.vm
     pool, vm_size = seen.pool(repair.pool), seen.vm_status.vm.size
@@ -62,6 +66,7 @@ def send(
 
 
 def _call(services: Services, repair: Repair, attempt: Attempt) -> str | None:
+    """Sends the attempt, and returns the URL to poll if ARM gave one."""
     if not attempt.spec.deletes_vm:
         return services.compute.start(repair.machine, attempt.step, attempt.request_id)
     name = repair.machine_name
@@ -71,7 +76,10 @@ def _call(services: Services, repair: Repair, attempt: Attempt) -> str | None:
 def _store_answer(
     services: Services, intent: Repair, answer: str | Unavailable | None, rules: Rules
 ) -> Repair:
-    """A rerun of the activity may have written meanwhile, so the row is read again."""
+    """Stores ARM's answer to the attempt.
+
+    A rerun of the activity may have written meanwhile, so the row is read again.
+    """
     tx = services.begin(intent.cluster_id)
     stored = tx.get(REPAIRS, intent.key)
     if stored is None or not _awaits_answer(stored, intent.attempts[-1]):
@@ -82,12 +90,13 @@ def _store_answer(
 
 
 def _awaits_answer(repair: Repair, sent: Attempt) -> bool:
+    """Says whether the stored repair still waits for the answer to this very attempt."""
     last = repair.last
     return last is not None and (last.request_id, last.state) == (sent.request_id, "sending")
 
 
 def close_call(tx: Transaction, before: Repair, after: Repair) -> None:
-    """Once our operation has ended, the next Reboot or Redeploy event is not ours."""
+    """Records that our operation has ended, so that the VM's next event is not taken for ours."""
     last = after.last
     if not (last and before.last and before.last.in_progress) or last.in_progress:
         return
@@ -104,7 +113,10 @@ def close_call(tx: Transaction, before: Repair, after: Repair) -> None:
 
 
 def refill(services: Services, repair: Repair, seen: RepairObservation) -> Repair:
-    """deleteMachines shrinks the pool. Asking for its old size again is safe to repeat."""
+    """Scales the pool back to its old size after a replace, since deleteMachines shrinks it.
+
+    The call asks for a size and not for one more node, so it is safe to repeat.
+    """
     last = repair.last
     if not (last and last.deleted_vm) or last.refilled:
         return repair

@@ -1,4 +1,4 @@
-"""A reimage can register a new Node. What a person had set on the old one is put back on it."""
+"""Restores a person's cordon and keep-disk mark when a reimage registers a new Node."""
 
 from repair.guards.approval import KEEP_DISK
 from repair.workflow.ladder import RepairObservation
@@ -13,14 +13,16 @@ from shared.services import Services
 
 
 def set_by_hand(node: Node) -> OperatorMarks:
+    """Returns the marks on the Node that neither nodemend nor AKS has set."""
     ours = node.mark is not None and node.mark.cordon
-    # AKS lifts its own cordon, but would not lift a copy of it.
+    # AKS removes its own cordon, but would not remove a copy of it.
     of_aks = node.has_taint(REMEDIATOR_TAINT) and marks.OUR_TAINT not in node.taints
     theirs = node.unschedulable and not (ours or of_aks)
     return OperatorMarks(uid=node.uid, cordon=theirs, keep_disk=node.is_flagged(KEEP_DISK))
 
 
 def cordon_advice(repair: Repair, node: Node) -> str | None:
+    """Returns the card's advice about a cordon that a person had set, if there was one."""
     if not (repair.operator_marks and repair.operator_marks.cordon):
         return None
     if repair.operator_marks.uid != node.uid:
@@ -34,6 +36,7 @@ def cordon_advice(repair: Repair, node: Node) -> str | None:
 def carry_over(
     services: Services, repair: Repair, seen: RepairObservation, rules: Rules
 ) -> tuple[Repair, RepairObservation]:
+    """Records a person's marks on the Node, after copying them to it if the Node is a new one."""
     node, saved, vm = seen.node, repair.operator_marks, seen.vm_status.vm
     # A successor VM may have the same name.
     same_vm = vm is not None and vm.vm_id == repair.vm_id and seen.is_fresh(seen.now)

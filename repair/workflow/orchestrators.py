@@ -1,4 +1,4 @@
-"""A repair as the Durable dashboard shows it."""
+"""Holds the repair's orchestrator and its stages, which are what the Durable dashboard shows."""
 
 from durabletask.task import OrchestrationContext, RetryPolicy
 

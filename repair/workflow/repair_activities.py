@@ -1,6 +1,7 @@
-"""A repair's activities: read, decide, act, store. Each may run twice, or be cut off anywhere.
+"""Holds a repair's activities. Each one reads, decides, acts and stores.
 
-All of them decide afresh. One that finds another move due than its own leaves that to the next.
+An activity may run twice or be cut off anywhere, so each decides afresh. If it finds that another
+activity's move is due, it does nothing and names that activity to the run.
 """
 
 from collections.abc import Callable
@@ -41,13 +42,16 @@ from shared.table.transaction import Transaction, retrying
 
 @dataclass(frozen=True, slots=True)
 class _Decision:
-    #: As it is stored by now.
+    """Holds the repair's next move, with the read and the rules that led to it."""
+
+    #: The repair as it is stored now.
     repair: Repair
     move: RepairMove
     seen: RepairObservation
     rules: Rules
 
     def progress(self) -> Progress:
+        """Returns the answer that leaves the move to a later activity."""
         return repair_stages.after(self.repair, self.move, self.seen, self.rules)
 
 
@@ -60,15 +64,20 @@ def check(services: Services, ticket: Ticket) -> Progress:
 
 
 def send_attempt(services: Services, ticket: Ticket) -> Progress:
-    """Not tried again on a conflict: whoever wrote first may have sent the call."""
+    """Sends the attempt that is due.
+
+    A conflict in the table is not retried, since whoever wrote first may have sent the call.
+    """
     return _run(services, ticket, _send)
 
 
 def close(services: Services, ticket: Ticket) -> Progress:
+    """Closes the repair, if a fresh check still says that it has ended."""
     return retrying(lambda: _run(services, ticket, _close), times=3)
 
 
 def _run(services: Services, ticket: Ticket, act: _Act) -> Progress:
+    """Decides the next move of the ticket's repair, and passes it to `act`."""
     tx = services.begin(ticket.cluster_id)
     stored = tx.get(REPAIRS, ticket.key)
     if stored is None or stored.run != ticket.run:
@@ -77,6 +86,7 @@ def _run(services: Services, ticket: Ticket, act: _Act) -> Progress:
 
 
 def _decide(services: Services, tx: Transaction, stored: Repair) -> _Decision:
+    """Reads the operation, the VM and the node, stores what changed, and chooses the next move."""
     rules = services.policy.rules(stored.cluster_id, stored.pool)
     repair, operation, poll_at = repair_reads.poll(
         services, cleanup.count_downtime(services, stored)
@@ -92,7 +102,7 @@ def _decide(services: Services, tx: Transaction, stored: Repair) -> _Decision:
         repair = operations.refill(services, repair, seen)
     operations.close_call(tx, stored, repair)
     repair = journal.record(services, tx, stored, repair)
-    # A new boot may prove its pods off.
+    # A step that has just ended may prove that the node's pods are off.
     if isinstance(move, CheckAgain) and repair.last != stored.last and not repair.cancelled:
         failover.after_operation(services, repair, seen.node)
     return _Decision(repair, move, replace(seen, poll_at=poll_at), rules)
@@ -101,7 +111,10 @@ def _decide(services: Services, tx: Transaction, stored: Repair) -> _Decision:
 def _observe_node_only(
     services: Services, repair: Repair, operation: Operation | None, rules: Rules
 ) -> RepairObservation | None:
-    """While ARM says that the step is running, a read of the VM would only use up ARM's limit."""
+    """Reads just the Node while ARM says that the step is running, or else returns None.
+
+    A read of the VM would show nothing new then, and would use up ARM's limit on reads.
+    """
     if not (operation and operation.state == "running" and repair.last):
         return None
     # A deleted VM goes long before AKS is done, and a plain VM's disk says which steps it has.
@@ -121,6 +134,7 @@ def _observe_node_only(
 def _observe(
     services: Services, repair: Repair, rules: Rules, cluster: Cluster | None = None
 ) -> tuple[Repair, RepairObservation]:
+    """Reads the VM and the Node, and restores a person's marks if the Node is a new one."""
     seen = repair_reads.observe(services, repair, rules, cluster)
     return operator_marks.carry_over(services, repair, seen, rules)
 
@@ -128,7 +142,10 @@ def _observe(
 def _ask_guards(
     services: Services, repair: Repair, seen: RepairObservation, wanted: Try, rules: Rules
 ) -> tuple[Repair, RepairObservation, RepairMove]:
-    """Reading for the guards takes time, so the node is read once more after it."""
+    """Asks the guards whether the step may be sent.
+
+    Their reads take time, so the node is read once more after them.
+    """
     assert seen.node
     facts = repair_reads.guard_facts(services, repair, seen.node, wanted.step, rules)
     repair, seen = _observe(services, repair, rules, facts.cluster.cluster)
@@ -142,7 +159,7 @@ def _ask_guards(
 
 
 def _prepare(services: Services, tx: Transaction, decision: _Decision) -> _Decision:
-    """Evidence comes before a step, and then a drain if the node still runs pods."""
+    """Does what must come before a step: evidence, and then a drain if the node still runs pods."""
     repair, move, seen, rules = decision.repair, decision.move, decision.seen, decision.rules
     store = partial(journal.record, services, tx)
     if isinstance(move, CheckAgain) and (
@@ -180,10 +197,12 @@ def _prepare(services: Services, tx: Transaction, decision: _Decision) -> _Decis
 
 
 def _report(services: Services, tx: Transaction, decision: _Decision) -> Progress:
+    """Does nothing but name the next move to the run."""
     return decision.progress()
 
 
 def _send(services: Services, tx: Transaction, decision: _Decision) -> Progress:
+    """Sends the attempt, if that is the move."""
     move, seen, rules = decision.move, decision.seen, decision.rules
     if not isinstance(move, Try):
         return decision.progress()
@@ -194,6 +213,7 @@ def _send(services: Services, tx: Transaction, decision: _Decision) -> Progress:
 
 
 def _close(services: Services, tx: Transaction, decision: _Decision) -> Progress:
+    """Closes the repair, if that is the move."""
     if not isinstance(decision.move, End):
         return decision.progress()
     closed = endings.close(services, tx, decision.repair, decision.seen, decision.move)

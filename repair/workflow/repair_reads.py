@@ -1,4 +1,4 @@
-"""The reads of a running repair: its operation, its VM, what the guards need, and its node."""
+"""Reads what a running repair needs: its operation, its VM, its node and the guards' facts."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -25,7 +25,11 @@ from shared.storage.pauses import read_pauses
 
 
 def poll(services: Services, repair: Repair) -> tuple[Repair, Operation | None, datetime | None]:
-    """The operation's state if ARM gave it, and when to ask again if ARM said."""
+    """Polls the operation in progress.
+
+    It returns the repair, the operation's state if ARM gave one, and the time of the next poll if
+    ARM throttled this one.
+    """
     attempt = repair.last
     if not (attempt and attempt.in_progress and attempt.operation):
         return repair, None, None
@@ -33,7 +37,7 @@ def poll(services: Services, repair: Repair) -> tuple[Repair, Operation | None, 
         return repair, services.compute.poll(repair.machine, attempt.operation), None
     except Throttled as error:
         return repair, None, services.now() + error.retry_after if error.retry_after else None
-    except Refused as error:  # expired, or not ours to read: the VM itself must tell
+    except Refused as error:  # the URL has expired, or we may not read it
         repair = repair.with_last(replace(attempt, operation=None))
         message = f"ARM will not report on the operation, so nodemend watches the VM. {error}"
         return repair.noted(services.now(), Reason.OPERATION_UNTRACEABLE, message), None, None
@@ -49,7 +53,10 @@ def observe(
     *,
     vm: bool = True,
 ) -> RepairObservation:
-    """The node is read last, so that it is the freshest thing that an attempt goes by."""
+    """Reads the VM, unless `vm` is false, and the Node.
+
+    The Node is read last, so that it is the freshest thing that an attempt goes by.
+    """
     asked = services.now()
     status = VmStatus(at=asked, error="The VM was not read.")
     if vm:
@@ -90,13 +97,16 @@ def observe(
 
 
 def _needs_pool_state(attempt: Attempt) -> bool:
-    """Whether only its pool's state would show that a delete, or the refill, has failed."""
+    """Says whether only the pool's state would show that a replace, or its scaling back, failed."""
     unfollowed = attempt.state == "running" and not attempt.operation
     return attempt.spec.deletes_vm and (unfollowed or attempt.refilled)
 
 
 def _monitoring_gaps(services: Services, repair: Repair, rules: Rules) -> tuple[MonitoringGap, ...]:
-    """The scan's too: it may have seen an outage that this repair slept through."""
+    """Returns the repair's own monitoring gaps together with the scan's.
+
+    The scan may have seen a gap that fell between two of the repair's checks.
+    """
     try:
         snapshot = services.begin(repair.cluster_id).get(SNAPSHOT)
     except Unreadable:
@@ -104,14 +114,14 @@ def _monitoring_gaps(services: Services, repair: Repair, rules: Rules) -> tuple[
     now = services.now()
     lasting = monitoring_gaps.since_last_scan(snapshot, services.policy, now)
     if lasting and now - lasting.start > rules.guards.max_scan_age:
-        lasting = None  # likewise, and they tell a person
+        lasting = None  # the guards hold every attempt for so old a scan, and alert
     return monitoring_gaps.merged(
         *repair.monitoring_gaps, *(snapshot.monitoring_gaps if snapshot else ()), lasting
     )
 
 
 def disks_of_evicted_pods(services: Services, repair: Repair, node: Node) -> int:
-    """How many are still on the node. Those of pods that stay there will not come off."""
+    """Counts the disks that have yet to detach. Those of pods that stay on the node never will."""
     kube = services.kube(repair.cluster_id)
     # A Node stops listing a disk when its detach begins, so only this says when that has ended.
     attached = kube.attachments(node.name)
@@ -126,6 +136,7 @@ def disks_of_evicted_pods(services: Services, repair: Repair, node: Node) -> int
 def guard_facts(
     services: Services, repair: Repair, node: Node, step: Step, rules: Rules
 ) -> GuardFacts:
+    """Reads what the guards need before this step. A read that fails becomes a hold."""
     cluster, kube = repair.cluster_id, services.kube(repair.cluster_id)
     wipes = approval.may_wipe_volumes(step, rules.guards.approval)
     try:
@@ -141,6 +152,7 @@ def guard_facts(
 def cluster_facts(
     services: Services, repair: Repair, node: Node, cluster: Cluster | None = None
 ) -> ClusterFacts:
+    """Reads the cluster's last scan, pauses and other repairs, and AKS's Events on the node."""
     cluster_id = repair.cluster_id
     tx = services.begin(cluster_id)  # its own, so as not to renew the ETag of our incident
     repairs, unread = tx.all(REPAIRS), tx.unreadable(REPAIRS)
@@ -153,12 +165,14 @@ def cluster_facts(
         unread_repairs=caps.open_among(ledger, unread) if ledger else {},
         snapshot=tx.get(SNAPSHOT),
         pauses=read_pauses(services),
-        handovers={},  # only this repair could hand its machine over, or a person has asked for it
+        # No hand-over holds a repair that is running, or one that a person has asked for.
+        handovers={},
         unreadable=(),
     )
 
 
 def _replacement(services: Services, repair: Repair, cluster: Cluster | None) -> Replacement | None:
+    """Reads what a replace needs to know, or returns None if the pool is not Succeeded."""
     pool = cluster.pools.get(repair.pool) if cluster else None
     if pool is None or pool.state != "succeeded":
         return None

@@ -1,4 +1,4 @@
-"""What an activity tells the orchestration: where the repair stands, and what comes next. Pure."""
+"""Builds an activity's answer to the run: where the repair stands, and what comes next. Pure."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -28,7 +28,7 @@ _PERSON = "a person"
 
 
 class RepairStage(StrEnum):
-    """What a repair's history shows beside its steps. The values are function names."""
+    """Names the stages of a repair other than its steps. The values are function names."""
 
     EVIDENCE = "save_evidence"
     HOLD = "repair_on_hold"
@@ -39,11 +39,12 @@ class RepairStage(StrEnum):
 
 
 def stage_of(step: Step) -> str:
+    """Returns the name of a step's sub-orchestration, such as restart_node."""
     return f"{step}_node"
 
 
 def after(repair: Repair, move: RepairMove, seen: RepairObservation, rules: Rules) -> Progress:
-    """For a move that this activity leaves to a later one, or to time."""
+    """Returns the answer for a move that a later activity makes, or that is a wait."""
     progress = _next(repair, move, seen, rules)
     place = progress.about.get("step") or (repair.last.step if repair.last else None)
     status = _status(repair, seen, rules, place) | {"message": progress.message}
@@ -51,6 +52,7 @@ def after(repair: Repair, move: RepairMove, seen: RepairObservation, rules: Rule
 
 
 def finished(repair: Repair, seen: RepairObservation, rules: Rules) -> Progress:
+    """Returns the answer that ends the run of a closed repair."""
     progress = messages.finished(repair)
     step = repair.last.step if repair.last else None
     place = _PERSON if repair.outcome == Outcome.HANDED_OVER else step
@@ -58,6 +60,7 @@ def finished(repair: Repair, seen: RepairObservation, rules: Rules) -> Progress:
 
 
 def _next(repair: Repair, move: RepairMove, seen: RepairObservation, rules: Rules) -> Progress:
+    """Returns the stage that a move belongs to, and the time of the next check if it waits."""
     match move:
         case SaveEvidence(step):
             message = _due(repair, step)
@@ -88,6 +91,7 @@ def _next(repair: Repair, move: RepairMove, seen: RepairObservation, rules: Rule
 
 
 def _due(repair: Repair, step: Step) -> str:
+    """Returns the sentence that says which step is due."""
     climbs = repair.last and repair.last.step != step
     before = f"The {repair.last.step} did not cure it. " if repair.last and climbs else ""
     return f"{before}The {step} is due."
@@ -99,6 +103,7 @@ def _next_check(wait: CheckAgain, seen: RepairObservation, rules: Rules) -> date
 
 
 def _status(repair: Repair, seen: RepairObservation, rules: Rules, place: str | None) -> Payload:
+    """Returns the custom status that the dashboard shows."""
     step = repair.last.step if repair.last else None
     return {
         **messages.status(repair),
@@ -111,5 +116,6 @@ def _status(repair: Repair, seen: RepairObservation, rules: Rules, place: str | 
 
 
 def _ladder(repair: Repair, seen: RepairObservation, rules: Rules, place: str | None) -> Payload:
+    """Returns the steps that this repair can take, and its place among them."""
     steps = steps_for(rules, repair.fault, seen.node, seen.vm_status.vm)
     return {"ladder": [*steps, _PERSON], "place": place or next(iter(steps), _PERSON)}

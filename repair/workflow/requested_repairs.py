@@ -1,4 +1,4 @@
-"""What `nodemend repair` would do now, and the repair that does it."""
+"""Answers `nodemend repair` with a preview, and opens the repair once that is confirmed."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -31,7 +31,9 @@ from shared.table.transaction import Transaction
 
 
 def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Request) -> Proposal:
-    ledger = tx.get(LEDGER) or Ledger()  # first: whatever changes the rows after it changes it too
+    """Returns what the request would do now, with a new repair if it is confirmed and not held."""
+    # The ledger is read first: whatever changes the rows read after it also changes it.
+    ledger = tx.get(LEDGER) or Ledger()
     target = read_target(services, tx, cluster, _node(services, tx, cluster, request.node))
     if isinstance(target, Preview):
         return Proposal(target)
@@ -74,6 +76,7 @@ def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Re
 
 
 def _node(services: Services, tx: Transaction, cluster: ClusterId, name: str) -> Node | None:
+    """Returns the Node of this name, or a stand-in for a VM that has never joined."""
     if node := services.kube(cluster).node(name, lease=True):
         return node
     with suppress(Unreadable):
@@ -86,7 +89,7 @@ def _node(services: Services, tx: Transaction, cluster: ClusterId, name: str) ->
 
 
 def _joining(running: Repair, request: Request, target: Target, now: datetime) -> Proposal:
-    """A repair that is open already may be waiting for a window."""
+    """Attaches the request to the node's open repair, which then passes maintenance windows."""
     preview = replace(target.preview, joins=running.id)
     if running.cancelled or running.stopped or running.vm_id != target.vm.vm_id:
         return Proposal(
@@ -106,7 +109,10 @@ def _joining(running: Repair, request: Request, target: Target, now: datetime) -
 def _new_repair(
     cluster: ClusterId, request: Request, target: Target, stored: NodeHistory | None, now: datetime
 ) -> Repair:
-    """A node that is down keeps its own fault, so that it is left alone if it recovers first."""
+    """Builds the repair for a request.
+
+    A node that is down keeps its own fault, so that it is left alone if it recovers first.
+    """
     node, last_scan = target.node, target.snapshot.at if target.snapshot else None
     history = node_health.observe(
         node, stored, target.rules.health, now=now, last_scan=last_scan, confirmed=True
@@ -134,6 +140,7 @@ def _new_repair(
 
 
 def _refusal(wanted: Step | None, steps: tuple[Step, ...], target: Target) -> str | None:
+    """Says why the request can never be carried out, or returns None if it can."""
     allowed, node = target.rules.repair.ladder, target.node
     if node.problem:
         return f"Its Node cannot be read. {node.problem}"
@@ -151,6 +158,7 @@ def _refusal(wanted: Step | None, steps: tuple[Step, ...], target: Target) -> st
 def _holds(
     services: Services, tx: Transaction, ledger: Ledger, repair: Repair, target: Target
 ) -> tuple[Verdict, ...]:
+    """Returns every guard and cap that holds the repair now."""
     cluster, node = repair.cluster_id, target.node
     facts = repair_reads.cluster_facts(services, repair, node, target.cluster)
     state = situation(
@@ -180,6 +188,7 @@ def _plan(
     drains: bool,
     handed_over: bool,
 ) -> tuple[str, ...]:
+    """Returns the sentences of the preview, which say what the repair will do."""
     node, rules, (first, *later) = target.node, target.rules.guards.approval, steps
     plan = [
         "It is Ready, so it is cordoned and drained first."

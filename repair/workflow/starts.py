@@ -1,4 +1,4 @@
-"""What a repair is opened with, whether a scan or a person starts it."""
+"""Fills in a new repair, whether a scan or a person starts it."""
 
 from contextlib import suppress
 
@@ -14,6 +14,7 @@ from shared.services import Services
 
 
 def started(services: Services, repair: Repair, node: Node, message: str) -> Repair:
+    """Returns the new repair with its workloads and its first timeline entry."""
     advice = f"Nothing yet. To stop it: `nodemend cancel {repair.id}`."
     repair = with_workloads(services, repair, node)
     return repair.noted(repair.opened, Reason.REPAIR_STARTED, message, "info", advice)

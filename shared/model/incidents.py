@@ -1,7 +1,7 @@
-"""Repairs, drains and failovers as they are stored. An open one's row is the claim on its node.
+"""Defines repairs, drains and failovers as they are stored.
 
-Later releases must read these rows. Add a field only with a default, and give a renamed field its
-stored name with `field(name=...)`.
+The row of an open incident is also the claim on its node. Later releases must read these rows, so
+add a field only with a default, and give a renamed field its stored name with `field(name=...)`.
 """
 
 import re
@@ -47,7 +47,7 @@ _RESULTS = {
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Entry:
-    """One line of a timeline. It is also a Kubernetes Event, and with a severity an alert."""
+    """An Entry is one line of a timeline. It is also a Kubernetes Event, and may be an alert."""
 
     time: Time
     #: A Reason, or one of a step's.
@@ -59,7 +59,7 @@ class Entry:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PodLeft:
-    """A pod that is still on the node, and why."""
+    """Names a pod that is still on the node, and says why."""
 
     pod: str
     uid: str
@@ -75,7 +75,7 @@ class PodLeft:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EvictionProgress:
-    """How far the evictions from a node have got."""
+    """Holds how far the evictions from a node have got."""
 
     began: datetime
     node_uid: str
@@ -103,19 +103,21 @@ class EvictionProgress:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Asked:
-    """A person's word on the command line."""
+    """Holds who asked for something on the command line, why, and when."""
 
     by: str
     reason: str
     at: Time
 
     def says(self, deed: str) -> str:
-        """A sentence, such as: ada cancelled it: wrong node."""
+        """Returns a sentence that says who did what and why: `ada cancelled it: wrong node.`"""
         why = f": {self.reason.rstrip('.')}" if self.reason else ""
         return f"{self.by} {deed}{why}."
 
 
 class Incident(Struct, frozen=True, kw_only=True):
+    """An Incident is one repair, drain or failover of one node."""
+
     id: str
     cluster: str
     node: str
@@ -130,9 +132,9 @@ class Incident(Struct, frozen=True, kw_only=True):
     runs: int = 1
     #: When the last one was started, if that was not at `opened`.
     resumed: datetime | None = None
-    #: Why it may only wind down, as after a person terminated its run.
+    #: Why it may start nothing more, as after a person terminated its run.
     stopped: str | None = None
-    #: By `nodemend repair` or `nodemend drain`, and by `nodemend cancel`.
+    #: Who ran `nodemend repair` or `nodemend drain` for it, and who ran `nodemend cancel`.
     requested: Asked | None = None
     cancelled: Asked | None = None
     evictions: EvictionProgress | None = field(default=None, name="emptying")
@@ -147,23 +149,27 @@ class Incident(Struct, frozen=True, kw_only=True):
 
     @property
     def kind(self) -> str:
+        """Returns "repair", "drain" or "failover"."""
         return type(self).__name__.lower()
 
     @property
     def cluster_id(self) -> ClusterId:
+        """Returns the cluster's id, parsed."""
         return ClusterId.parse(self.cluster)
 
     @property
     def key(self) -> str:
+        """Returns the key of the incident's row while it is open."""
         return self.machine.key
 
     @property
     def run(self) -> str:
+        """Returns the instance id of the incident's latest orchestration."""
         return self.id if self.runs == 1 else f"{self.id}-r{self.runs}"
 
     @property
     def has_run(self) -> bool:
-        """A repair that was only observed has none."""
+        """Says whether the incident has an orchestration. A repair that was only observed has none."""
         return self.closed != self.opened or isinstance(self, Drain)
 
     def noted(
@@ -174,6 +180,7 @@ class Incident(Struct, frozen=True, kw_only=True):
         severity: Severity | None = None,
         advice: str = "",
     ) -> Self:
+        """Returns the incident with one more timeline entry. With a severity, that sends an alert."""
         if len(message) > MAX_MESSAGE:
             message = message[: MAX_MESSAGE - 1] + "…"
         entry = Entry(time=now, reason=reason, message=message, severity=severity, advice=advice)
@@ -187,6 +194,8 @@ class Incident(Struct, frozen=True, kw_only=True):
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
+    """An Attempt is one call to Azure for one step of a repair."""
+
     step: Step
     at: datetime
     #: Sent as x-ms-client-request-id, so that the call can be found in Azure's activity log.
@@ -198,6 +207,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     heartbeat: datetime | None = None
     #: Whether some operation has shown on the VM since. It may not be this one.
     vm_operation_seen: bool = field(default=False, name="stirred")
+    #: The URL at which ARM reports on the operation, while it can be polled.
     operation: str | None = None
     error: str = ""
     finished: datetime | None = None
@@ -212,14 +222,17 @@ class Attempt(Struct, frozen=True, kw_only=True):
 
     @property
     def spec(self) -> StepSpec:
+        """Returns what the attempt's step does, from the table of steps."""
         return STEPS[self.step]
 
     @property
     def deleted_vm(self) -> bool:
+        """Says whether this was a replace that has deleted the VM."""
         return self.spec.deletes_vm and self.state == "succeeded"
 
     @property
     def in_progress(self) -> bool:
+        """Says whether the call may still be carried out."""
         return self.state in ("sending", "running")
 
     def __str__(self) -> str:
@@ -229,6 +242,8 @@ class Attempt(Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ApprovalRequest:
+    """Holds the step that waits for a person's approval, and their answer once they give it."""
+
     step: Step
     asked: datetime
     answer: Literal["approved", "denied"] | None = None
@@ -237,7 +252,7 @@ class ApprovalRequest:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class OperatorMarks:
-    """What a person has set on the Node with this UID."""
+    """Holds the marks that a person has set on the Node with this UID."""
 
     uid: str
     cordon: bool
@@ -245,13 +260,16 @@ class OperatorMarks:
 
 
 class Repair(Incident, frozen=True, kw_only=True):
+    """A Repair tries the policy's steps on a broken node's VM, until one cures it."""
+
     fault: Fault
     attempts: tuple[Attempt, ...] = ()
-    #: Since when the node has been well, and its Ready condition's transition time then.
+    #: Since when the node has been healthy, and its Ready condition's transition time then.
     well_since: datetime | None = None
     ready_stamp: datetime | None = None
     old_heartbeat: Heartbeat | None = field(default=None, name="pulse")
     hold: Hold | None = None
+    #: When the present hold began, and how long the earlier holds lasted in all.
     held_since: datetime | None = None
     held_for: timedelta = timedelta()
     #: Whether the repair itself has sent an alert for the hold that it is on now.
@@ -260,34 +278,42 @@ class Repair(Incident, frozen=True, kw_only=True):
     hold_warning_sent: bool = False
     #: Whether disks have outlasted repair.detach_timeout, so that no later step waits for them.
     detach_timed_out: bool = False
+    #: When each limited wait for somebody else began, by its hold's reason.
     waits: dict[str, datetime] = field(default_factory=dict)
     approval: ApprovalRequest | None = field(default=None, name="consent")
     operator_marks: OperatorMarks | None = field(default=None, name="kept")
+    #: The steps before which evidence has been asked for.
     evidence_for: tuple[Step, ...] = ()
     #: How often evidence was asked for since some was last saved.
     evidence_asked: int = 0
-    #: When its own checks could not read the node.
+    #: The times in which its own checks could not read the node.
     monitoring_gaps: tuple[MonitoringGap, ...] = field(default=(), name="blind")
+    #: The likely cause, from the first evidence that showed one.
     clue: str = ""
     cured_by: Step | None = None
     #: What AKS calls the machine, once a `replace` has needed to know.
     machine_name: str = ""
-    #: For a `requested` fault: the boot that is to be ended.
+    #: For a `requested` fault: the node's boot id at the request. Any other boot cures it.
     boot_id: str = ""
 
     @property
     def last(self) -> Attempt | None:
+        """Returns the latest attempt, if there is one."""
         return self.attempts[-1] if self.attempts else None
 
     @property
     def tried(self) -> tuple[Attempt, ...]:
+        """Returns the attempts that count, which are all but those that ARM put off."""
         return tuple(attempt for attempt in self.attempts if attempt.state != "put_off")
 
     def with_last(self, attempt: Attempt) -> Self:
+        """Returns the repair with its latest attempt replaced by this one."""
         return replace(self, attempts=(*self.attempts[:-1], attempt))
 
 
 class Drain(Incident, frozen=True, kw_only=True):
+    """A Drain empties a node for one scheduled event, or at a person's request."""
+
     #: The key of its VmEvent.
     event: str
     event_type: str
@@ -302,6 +328,7 @@ class Drain(Incident, frozen=True, kw_only=True):
 
     @property
     def key(self) -> str:
+        """Returns the key of the open drain's row. A VM has one drain for each event."""
         return f"{self.machine.key}|{self.event}"
 
 
@@ -312,7 +339,7 @@ PodState = Literal["evicting", "deleting", "evicted", "deleted", "refused", "at_
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PodFate:
-    """What has become of one pod of a dead node."""
+    """Holds what has become of one pod of a dead node."""
 
     pod: str
     uid: str
@@ -325,14 +352,14 @@ class PodFate:
 
 
 class Failover(Incident, frozen=True, kw_only=True):
-    """The freeing of a dead node's pods. Scans carry it on, so it has no run."""
+    """A Failover frees the pods of a dead node. Scans carry it on, so it has no run."""
 
     #: Why its pods could not be running, when the out-of-service taint was added.
     proof: str | None = None
     #: The same, stored before the taint is sent. It becomes `proof` when the taint is on the node.
     proving: str | None = None
     pods: tuple[PodFate, ...] = ()
-    #: Whether a person has been told that the taint, or the read of a controller, was refused.
+    #: Whether an alert has said that the taint, or the read of a controller, was refused.
     taint_refused: bool = False
     read_refused: bool = False
     #: Whether observe mode has said what would be done.
@@ -344,17 +371,22 @@ class Failover(Incident, frozen=True, kw_only=True):
 
     @property
     def has_run(self) -> bool:
+        """Returns False, since a failover has no orchestration."""
         return False
 
 
 def incident_id(kind: str, cluster: ClusterId, node: str, now: datetime, salt: str = "") -> str:
-    """Readable in the dashboard, and with a rerun's suffix still within 100 characters."""
+    """Returns an id that is readable in the dashboard.
+
+    It leaves room for a later run's suffix within the 100 characters of an instance id.
+    """
     unique = digest(f"{cluster.key}/{node}/{salt}/{now.isoformat()}", 4)
     name = f"{kind}-{cluster.name[:24]}-{node[-42:]}-{now:%Y%m%d-%H%M%S}-{unique}"
     return re.sub(r"[^a-z0-9.-]", "-", name.lower())
 
 
 def closed_key(incident: Incident) -> str:
+    """Returns the key of a closed incident's row, which sorts the newest first."""
     return f"{newest_first(incident.opened)}|{incident.id}"
 
 

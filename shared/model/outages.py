@@ -1,4 +1,4 @@
-"""A node's time out of service, and its workloads', as they are stored.
+"""Defines a node's outage and its workloads' downtime as they are stored.
 
 Later releases must read these rows: add fields only with defaults, and never rename one.
 """
@@ -14,13 +14,13 @@ from shared.model.times import span
 
 #: other: it came back on a new boot that neither we nor AKS's repair asked for.
 EndedBy = Literal["itself", "aks", "nodemend", "removed", "other"]
-#: For one node. This keeps its rows well under Table Storage's limit.
+#: One node's record follows this many workloads. That keeps its row under Table Storage's limit.
 MOST_DOWNTIMES = 120
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Shortfall:
-    """A time in which the pods under a PodDisruptionBudget had fewer Ready than it insists on."""
+    """A Shortfall is a time in which a PodDisruptionBudget had too few Ready pods."""
 
     #: The budget's name, in its workload's namespace.
     budget: str
@@ -30,12 +30,13 @@ class Shortfall:
     until: datetime | None = None
 
     def seconds(self, now: datetime) -> float:
+        """Returns how long the shortfall lasted, or has lasted so far."""
         return max(((self.until or now) - self.since).total_seconds(), 0)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Downtime:
-    """One workload with a pod on the node, and what the loss of that pod did to it."""
+    """Holds one workload that had a pod on the node, and what the loss of that pod did to it."""
 
     workload: str
     #: A label that its pods have, as KEY=VALUE, to list them by. With no key, all are listed.
@@ -60,10 +61,12 @@ class Downtime:
 
     @property
     def is_down(self) -> bool:
+        """Says whether the workload still has no Ready pod."""
         return self.was_down and not self.until
 
     @property
     def is_short(self) -> bool:
+        """Says whether the workload is still below one of its budgets."""
         return any(not each.until for each in self.shortfalls or ())
 
     @property
@@ -73,19 +76,22 @@ class Downtime:
 
     @property
     def is_followed(self) -> bool:
-        """Says whether another count could change it."""
+        """Says whether another count could change this record."""
         return bool(self.since and (not self.until or self.shortfalls is None or self.is_short))
 
     def seconds(self, now: datetime) -> float:
+        """Returns how long the workload had no Ready pod, or has had none so far."""
         if not (self.since and self.was_down):
             return 0
         return max(((self.until or now) - self.since).total_seconds(), 0)
 
     def describe(self, now: datetime) -> str:
+        """Returns the workload and its downtime as one line of a card."""
         length = span(timedelta(seconds=self.seconds(now)))
         return f"{self.workload}: {'' if self.until else 'still down, after '}{length}"
 
     def describe_shortfalls(self, now: datetime) -> list[str]:
+        """Returns one line of a card for each budget that the workload fell below."""
         return [
             f"{self.workload}: {'' if each.until else 'still below, after '}"
             f"{span(timedelta(seconds=each.seconds(now)))} (budget {each.budget})"
@@ -98,7 +104,10 @@ type Downtimes = tuple[Downtime, ...]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Outage:
-    """While it lasts it is part of its node's history, so it costs no row of its own."""
+    """An Outage is a time in which one node did not work.
+
+    While it lasts it is part of its node's history, so it costs no row of its own.
+    """
 
     node: str
     pool: str = ""
@@ -111,7 +120,7 @@ class Outage:
     condition: str | None = None
     #: A scan's diagnosis, or `evicted` or `platform_event`.
     diagnosis: str | None = None
-    #: Taken out on purpose: by the autoscaler, an upgrade, or a person.
+    #: Whether the autoscaler, an upgrade or a person took the node out on purpose.
     planned: bool = False
     mode: str = "observe"
     #: The boot on which it was last seen to be out, and since when.
@@ -134,6 +143,7 @@ class Outage:
 
     @property
     def cause(self) -> str:
+        """Returns the most exact cause that is known."""
         return self.diagnosis or self.condition or self.fault
 
     @property
@@ -145,20 +155,22 @@ class Outage:
 
     @property
     def workloads_down(self) -> list[Downtime]:
+        """Returns the workloads that still have no Ready pod."""
         return [each for each in self.downtimes or () if each.is_down]
 
     def seconds(self, now: datetime) -> float:
+        """Returns how long the outage lasted, or has lasted so far."""
         return max(((self.ended or now) - self.began).total_seconds(), 0)
 
 
-# Both by their end, the newest first. The few that span two months are kept apart, so that a
+# Both are keyed by their end, newest first. The few that span two months are kept apart, so that a
 # past month can be read without all that came after it.
 OUTAGES = Kind("outage", Outage)
 LONG_OUTAGES = Kind("long-outage", Outage)
 
 
 def place_of(outage: Outage) -> tuple[Kind[Outage], str]:
-    """The kind and the key of one that has ended."""
+    """Returns the kind and the key of the row for an outage that has ended."""
     assert outage.ended
     months = {f"{time.astimezone(UTC):%Y%m}" for time in (outage.began, outage.ended)}
     key = f"{newest_first(outage.ended)}|{digest(outage.node)}|{outage.began:%H%M%S%f}"

@@ -1,4 +1,4 @@
-"""Where an incident stands, for the dashboard, the command line and the cards alike.
+"""Says where an incident stands, for the dashboard, the command line and the cards alike.
 
 A phase is worked out from the stored incident and is not stored itself, so the two cannot differ.
 """
@@ -10,6 +10,8 @@ from shared.model.reasons import Hold
 
 
 class RepairPhase(StrEnum):
+    """Names what a repair is doing, or waiting for."""
+
     PREPARING = "preparing"
     ON_HOLD = "on_hold"
     AWAITING_APPROVAL = "awaiting_approval"
@@ -22,6 +24,8 @@ class RepairPhase(StrEnum):
 
 
 class DrainPhase(StrEnum):
+    """Names what a drain is doing, or waiting for."""
+
     WAITING = "waiting"
     ON_HOLD = "on_hold"
     EVICTING = "evicting"
@@ -30,12 +34,15 @@ class DrainPhase(StrEnum):
 
 
 class FailoverPhase(StrEnum):
+    """Names how far a failover has got."""
+
     REPLACING = "replacing"
     OUT_OF_SERVICE = "out_of_service"
     ENDED = "ended"
 
 
 def phase(incident: Incident) -> RepairPhase | DrainPhase | FailoverPhase:
+    """Returns the phase that the incident is in."""
     if isinstance(incident, Failover):
         open_phase = FailoverPhase.OUT_OF_SERVICE if incident.proof else FailoverPhase.REPLACING
         return FailoverPhase.ENDED if incident.closed else open_phase
@@ -46,7 +53,7 @@ def phase(incident: Incident) -> RepairPhase | DrainPhase | FailoverPhase:
 
 
 def state(incident: Incident) -> str:
-    """The one word that matters most: the outcome, the hold, or else that it is under way."""
+    """Returns the one word that matters most: the outcome, the hold, or that it is under way."""
     if incident.closed:
         return incident.outcome or "closed"
     if isinstance(incident, Repair):

@@ -1,4 +1,4 @@
-"""Which steps a machine or a whole pool gets, and why not the others. Pure."""
+"""Says which steps a VM or a whole pool can get, and why not the others. Pure."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ _DISK_UNKNOWN = "A VM with a managed OS disk is not reimaged."
 
 
 def kind_of(node: Node | None, vm: Vm | None) -> VmKind:
-    """ARM's word for the VM, and the Node's for who runs it."""
+    """Returns the kind of VM. ARM knows its type and disk, and the Node shows who manages it."""
     kind = node.vm_kind if node else VmKind.SCALE_SET
     if vm is None or kind.left_alone:
         return kind
@@ -41,7 +41,7 @@ def is_windows(node: Node | None, vm: Vm | None) -> bool:
 
 
 def why_left_out(ladder: Sequence[Step], kind: VmKind, *, windows: bool) -> list[str]:
-    """A sentence for each step of the ladder that cannot work on such a machine."""
+    """Returns a sentence for each step of the ladder that cannot work on such a VM."""
     if kind.left_alone:
         return [LEFT_ALONE[kind]]
     return [
@@ -52,12 +52,16 @@ def why_left_out(ladder: Sequence[Step], kind: VmKind, *, windows: bool) -> list
 
 
 def under_lockdown(steps: Sequence[Step], cluster: Cluster | None) -> tuple[Step, ...]:
-    """A repair ends at the first step that a lockdown refuses, and does not skip to a delete."""
+    """Returns the steps up to the first that a lockdown of the node resource group refuses.
+
+    A repair ends there. It does not skip ahead to a replace, which would delete the VM.
+    """
     locked = cluster is not None and cluster.locked
     return tuple(takewhile(lambda step: STEPS[step].deletes_vm or not locked, steps))
 
 
 def lockdown_fix(kind: VmKind) -> str:
+    """Returns the sentence that says how to allow repairs under a lockdown."""
     if kind in STEPS["replace"].vm_kinds:
         return "Set the cluster's lockdown to Unrestricted, or set repair.ladder to [replace]."
     return "No step can work on an auto-provisioned node there."
@@ -65,6 +69,8 @@ def lockdown_fix(kind: VmKind) -> str:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PoolSteps:
+    """Holds the steps that one pool's nodes can get, with notes on those that they cannot."""
+
     name: str
     kind: VmKind
     windows: bool
@@ -80,7 +86,7 @@ class PoolSteps:
 def steps_by_pool(
     nodes: Iterable[Node], cluster: Cluster | None, ladder_of: Callable[[str], Sequence[Step]]
 ) -> list[PoolSteps]:
-    """ARM's pools, and those that only their Nodes tell of."""
+    """Returns the steps of each pool that ARM lists, or that only its Nodes' labels show."""
     known = cluster.pools if cluster else {}
     found = {(name, pool.vm_kind, pool.windows) for name, pool in known.items()}
     found |= {(node.pool, node.vm_kind, node.windows) for node in nodes if node.pool not in known}

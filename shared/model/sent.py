@@ -1,4 +1,4 @@
-"""What an incident has done that no cancellation takes back."""
+"""Lists what an incident has already done, which a cancellation cannot take back."""
 
 from shared.model.incidents import Failover, Incident, Repair
 from shared.model.text import counted, listing
@@ -7,6 +7,7 @@ NOTHING = "Nothing had been sent."
 
 
 def already_sent(incident: Incident) -> list[str]:
+    """Returns a phrase for each eviction, attempt or taint that the incident has sent."""
     sent = []
     if (progress := incident.evictions) and progress.committed:
         staying = sum(pod.reason not in ("terminating", "waiting") for pod in progress.left)
@@ -26,11 +27,12 @@ def already_sent(incident: Incident) -> list[str]:
 
 
 def in_words(incident: Incident) -> str:
+    """Returns one sentence on what the incident has already sent."""
     sent = already_sent(incident)
     return f"Already sent: {listing(sent, 12)}." if sent else NOTHING
 
 
 def cancellation(incident: Incident) -> str:
-    """The last entry of an incident that was cancelled."""
+    """Returns the last timeline message of an incident that was cancelled."""
     assert incident.cancelled
     return f"{incident.cancelled.says('cancelled it')} {in_words(incident)}"

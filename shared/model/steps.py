@@ -1,4 +1,4 @@
-"""The steps of a repair. A new one is a row here and a call in an adapter."""
+"""Defines the steps of a repair. A new step is a row here and a call in an adapter."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -10,10 +10,13 @@ Step = Literal["restart", "reimage", "redeploy", "replace"]
 
 
 class VmKind(StrEnum):
-    """A plain VM's OS disk is taken to be ephemeral until ARM says otherwise."""
+    """Says what kind of VM a node has, which decides the steps that can work on it.
+
+    A plain VM's OS disk is taken to be ephemeral until ARM says otherwise.
+    """
 
     SCALE_SET = "scale_set"
-    #: Of a VirtualMachines pool.
+    #: A VM of a VirtualMachines pool.
     PLAIN = "plain"
     PLAIN_MANAGED_DISK = "plain_managed_disk"
     #: A plain VM that Karpenter made.
@@ -26,18 +29,21 @@ class VmKind(StrEnum):
 
     @classmethod
     def of(cls, machine: MachineId | None) -> "VmKind":
+        """Returns the kind that a VM's resource id alone shows."""
         return cls.PLAIN if machine and not machine.scale_set else cls.SCALE_SET
 
     @property
     def left_alone(self) -> bool:
+        """Says whether nodemend never repairs a node of this kind."""
         return self in (VmKind.HOSTED, VmKind.VIRTUAL)
 
     @property
     def auto_provisioned(self) -> bool:
+        """Says whether Karpenter made the VM, so that it belongs to no AKS pool."""
         return self in (VmKind.AUTO_PROVISIONED, VmKind.AUTO_PROVISIONED_MANAGED_DISK)
 
     def with_disk(self, *, managed: bool) -> "VmKind":
-        """A scale set takes the same steps with either disk."""
+        """Returns the kind once the OS disk is known. For a scale set the disk does not matter."""
         kinds = {
             VmKind.PLAIN: VmKind.PLAIN_MANAGED_DISK,
             VmKind.AUTO_PROVISIONED: VmKind.AUTO_PROVISIONED_MANAGED_DISK,
@@ -46,7 +52,7 @@ class VmKind(StrEnum):
 
 
 class AttemptReasons(NamedTuple):
-    """The reasons of an attempt's timeline entries, spelt out so that a search finds them."""
+    """Holds the reasons of an attempt's timeline entries, spelt out so that a search finds them."""
 
     started: str
     unconfirmed: str
@@ -58,7 +64,9 @@ class AttemptReasons(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StepSpec:
-    #: Local data is lost: the OS disk, or the temporary and ephemeral disks.
+    """Says what one step destroys, and on which VMs it works."""
+
+    #: Whether local data is lost: the OS disk, or the temporary and ephemeral disks.
     wipes_disk: bool
     #: The scheduled event that Azure announces on the VM for it.
     raises: str
@@ -71,9 +79,11 @@ class StepSpec:
     reasons: AttemptReasons
 
     def destroys_as_much_as(self, other: "StepSpec") -> bool:
+        """Says whether this step is at least as destructive as the other."""
         return (self.wipes_disk, self.deletes_vm) >= (other.wipes_disk, other.deletes_vm)
 
     def works_on(self, kind: VmKind, *, windows: bool) -> bool:
+        """Says whether the step can be used on such a VM."""
         return kind in self.vm_kinds and (self.on_windows or not windows)
 
 

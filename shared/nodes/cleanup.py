@@ -1,4 +1,4 @@
-"""What is owed to a node and its workloads as an incident goes on, and when it ends."""
+"""Looks after an incident's node and workloads: counts downtime, settles pods, and uncordons."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,7 +19,10 @@ _SECONDS = 3
 
 
 def count_downtime[I: Incident](services: Services, incident: I) -> I:
-    """Brings the record of its workloads up to date. If a read fails, a later check makes up."""
+    """Updates the downtime of the incident's workloads.
+
+    A read that fails is no error, since a later check catches up.
+    """
     with suppress(Unavailable):
         incident = _noting_reboot(services, incident)
         records = {incident.node: incident.downtimes}
@@ -37,7 +40,7 @@ def count_downtime[I: Incident](services: Services, incident: I) -> I:
 
 
 def _noting_reboot[I: Incident](services: Services, incident: I) -> I:
-    """Notes when the pods that stayed were stopped by our step, which Azure may hold for long."""
+    """Notes when our step stopped the pods that stayed. Azure may delay a step for many minutes."""
     step = incident.tried[-1] if isinstance(incident, Repair) and incident.tried else None
     if not step or step.state == "denied" or all(each.since for each in incident.downtimes):
         return incident
@@ -53,7 +56,7 @@ def _noting_reboot[I: Incident](services: Services, incident: I) -> I:
 
 
 def _quiet_nodes(services: Services, incident: Incident) -> Mapping[str, datetime]:
-    """Gives the nodes that the last scan found to be down or silent."""
+    """Returns the nodes that the last scan found to be down or silent."""
     with suppress(Unavailable):
         tx = services.begin(incident.cluster_id)
         if snapshot := within(1, "Table Storage", lambda: tx.get(SNAPSHOT)):
@@ -62,13 +65,17 @@ def _quiet_nodes(services: Services, incident: Incident) -> Mapping[str, datetim
 
 
 def _back_since(incident: Incident) -> datetime | None:
+    """Returns the time since which the incident's node has worked again, if it does."""
     if isinstance(incident, Repair):
         return incident.well_since
     return incident.back_since if isinstance(incident, Failover) else None
 
 
 def settle_pods[I: Incident](services: Services, incident: I) -> I:
-    """Those that it released and did not evict. What fails here is for the sweep."""
+    """Settles the pods that the incident released for a surge and did not evict.
+
+    If that fails here, the sweep does it later.
+    """
     if not (incident.evictions and incident.evictions.released):
         return incident
     kube = services.kube(incident.cluster_id)
@@ -89,7 +96,7 @@ def settle_pods[I: Incident](services: Services, incident: I) -> I:
 
 
 def uncordon[I: Incident](services: Services, incident: I, node: Node) -> I:
-    """Lifts what the incident put on the node. If that is refused, a person is told."""
+    """Removes the incident's cordon and taint from the node, and alerts if that is refused."""
     try:
         released = cordon.release(services.kube(incident.cluster_id), node, incident.id)
     except (Conflict, Gone):

@@ -1,4 +1,4 @@
-"""Keeps the record of which of a node's workloads it left down or below a budget. Pure."""
+"""Records which workloads the loss of a node left down, or below a budget, and how long. Pure."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,7 +23,7 @@ _TO_MAKE_A_POD = timedelta(minutes=2)
 
 @dataclass(frozen=True, slots=True)
 class WorkloadsRead:
-    """What has just been read of the workloads that are being followed."""
+    """Holds what has just been read of the workloads that are being followed."""
 
     known: Workloads
     #: By workload, each of its budgets with all the pods that it covers. One that is missing is
@@ -56,7 +56,7 @@ def stopped(
     but: Iterable[str | None] = (),
     later: Mapping[str, datetime] | None = None,
 ) -> Downtimes:
-    """Notes that the node's pods have stopped serving, but for those of the workloads named.
+    """Notes that the node's pods have stopped serving, except those of the workloads in `but`.
 
     `later` gives the time of each workload whose pods are known to have served beyond `at`.
     """
@@ -87,7 +87,10 @@ def rebooted(known: Downtimes, sent: datetime) -> Downtimes:
 
 
 def without_lost_cover(known: Downtimes, node: str, quiet: Mapping[str, datetime]) -> Downtimes:
-    """While the node is down, asks again about each workload whose cover has gone down too."""
+    """Reopens the record of each workload whose pod on another node has now gone down too.
+
+    That pod was its cover: the reason why the loss of this node did not count as downtime.
+    """
     return tuple(
         replace(each, since=max(each.since, quiet[each.covered_on]), until=None, covered_on="")
         if each.since and node in quiet and each.covered_on in quiet
@@ -97,7 +100,7 @@ def without_lost_cover(known: Downtimes, node: str, quiet: Mapping[str, datetime
 
 
 def given_up(known: Downtimes, now: datetime) -> Downtimes:
-    """Ends whatever still lasts, since it is followed no further."""
+    """Ends every downtime and shortfall that still lasts, since it is followed no further."""
     return tuple(_ended(each, now) if each.is_followed else each for each in known)
 
 
@@ -118,7 +121,7 @@ def counted(
 
 
 def _begun(workload: str, pods: Sequence[Pod]) -> Downtime:
-    """Guesses a label to list the workload's pods by, since a drain has no time to read one."""
+    """Begins a workload's record. It guesses a label to list its pods by, which saves a read."""
     labels, group = pods[0].labels, GROUP_LABELS.get(pods[0].kind, "")
     others = (key for key in sorted(labels) if not key.endswith(_LABELS_THAT_DIFFER))
     key = next((key for key in (group, *_NAMING_LABELS, *others) if labels.get(key)), "")
@@ -132,6 +135,7 @@ def _begun(workload: str, pods: Sequence[Pod]) -> Downtime:
 
 
 def _has_come_back(pod: Pod, last: Downtime) -> bool:
+    """Says whether the pod has become Ready on the node after its workload's last record ended."""
     since = pod.ready_since if pod.serving else None
     return bool(last.since and last.until and since and since > last.since)
 
@@ -139,6 +143,7 @@ def _has_come_back(pod: Pod, last: Downtime) -> bool:
 def _counted(
     record: Downtime, reading: WorkloadsRead, loss: NodeLoss, lost_under: Mapping[Budget, int]
 ) -> Downtime:
+    """Brings the record of one workload up to date."""
     name, known = record.workload, reading.known
     if name in reading.labels:
         record = replace(record, label=reading.labels[name], label_is_sure=True)
@@ -154,6 +159,7 @@ def _counted(
 
 
 def _with_gap(record: Downtime, pods: Sequence[Pod], loss: NodeLoss) -> Downtime:
+    """Records when the workload had no Ready pod, or else the node on which it kept one."""
     if record.was_down:
         return replace(record, until=loss.end(pods, 1, loss.at))
     if gap := loss.gap(pods, 1):
@@ -165,6 +171,7 @@ def _with_gap(record: Downtime, pods: Sequence[Pod], loss: NodeLoss) -> Downtime
 def _shortfalls(
     record: Downtime, reading: WorkloadsRead, loss: NodeLoss, lost_under: Mapping[Budget, int]
 ) -> tuple[Shortfall, ...]:
+    """Returns the times in which each of the workload's budgets had too few Ready pods."""
     budgets, found = reading.budgets[record.workload], list[Shortfall]()
     if record.shortfalls is None:
         for budget, pods in budgets.items():
@@ -189,7 +196,7 @@ def _shortfalls(
 
 
 def _needs(workload: str, budget: Budget, pods: Sequence[Pod], known: Workloads) -> int:
-    """Gives the Ready pods that a budget insists on, or fewer if no more are wanted."""
+    """Returns how many Ready pods a budget requires, or fewer if the workload wants no more."""
     if not (controller := known.controllers.get(workload)):
         return budget.desired
     others = sum(pod.workload != workload and not pod.finished for pod in pods)

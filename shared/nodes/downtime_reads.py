@@ -25,7 +25,7 @@ from shared.workloads.gaps import NodeLoss
 from shared.workloads.known import Workloads
 from shared.workloads.selectors import Selector
 
-#: In one count. If there are more to ask, they take turns.
+#: One count reads this many controllers. If there are more, they take turns.
 MOST_CONTROLLERS = 20
 _SECONDS_FOR_PODS, _SECONDS_FOR_THE_REST = 3, 2
 
@@ -90,7 +90,7 @@ def _read_further(
     budgets: _Budgets,
     now: datetime,
 ) -> WorkloadsRead:
-    """Reads what might show that these workloads are not down or short after all."""
+    """Reads the controllers and pods that might show that these workloads are well after all."""
     unsure = {each.workload for each in affected if not each.label_is_sure}
     thinned = {each.workload for each in affected if _lacks_pods(each, first.known)}
     known = workload_reads.with_named(kube, Workloads(), _in_turn(unsure, thinned - unsure, now))
@@ -127,7 +127,7 @@ def _in_turn(first: Collection[str], then: Collection[str], now: datetime) -> li
 
 
 def _label_of(workload: str, guess: str, known: Workloads) -> str:
-    """Gives a label that the controller's selector requires. "=" stands for the whole namespace."""
+    """Returns a label that the controller's selector requires, or "=" for the whole namespace."""
     controller = known.controllers.get(workload)
     if controller is None or controller.selector is None:
         return guess if workload in known.controllers else "="
@@ -138,11 +138,14 @@ def _label_of(workload: str, guess: str, known: Workloads) -> str:
 
 
 def _requires(selector: Selector | None, label: str) -> bool:
+    """Says whether the selector only selects pods that have this KEY=VALUE label."""
     key, _, value = label.partition("=")
     return selector is not None and selector.required_labels().get(key) == (value,)
 
 
 def _listed(kube: Kube, labels: Mapping[str, str]) -> dict[str, Pod]:
+    """Lists the pods of these workloads, each by its label."""
+
     def selector(label: str) -> Selector | None:
         key, _, value = label.partition("=")
         return Selector({key: value}) if key else None
@@ -152,6 +155,7 @@ def _listed(kube: Kube, labels: Mapping[str, str]) -> dict[str, Pod]:
 
 
 def _reading(labels: Mapping[str, str], pods: Iterable[Pod], budgets: _Budgets) -> WorkloadsRead:
+    """Groups the pods by workload, and finds the budgets that apply to each workload."""
     by_namespace: dict[str, list[Pod]] = defaultdict(list)
     by_workload: dict[str, list[Pod]] = {name: [] for name in labels}
     for pod in pods:
