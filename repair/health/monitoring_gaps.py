@@ -19,7 +19,7 @@ _MOST = 30
 
 
 def longest_gap(policy: Policy) -> timedelta:
-    """Returns the longest time between two scans that is not a gap. One tick may be late or lost."""
+    """Returns the longest time between two scans that is no gap. One scan may be late or lost."""
     return max(2.5 * policy.app.scan_every, MINUTE)
 
 

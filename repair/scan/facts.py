@@ -35,7 +35,7 @@ class Stopped(Exception):
 def gather(
     services: Services, tx: Transaction, cluster_id: ClusterId
 ) -> tuple[Facts, dict[str, NodeHistory]]:
-    """Returns the cluster's facts, and its nodes' histories as they were stored before this scan."""
+    """Returns the cluster's facts, and its nodes' histories as the last scan stored them."""
     before = tx.get(SNAPSHOT)
     cluster, unreadable = None, []
     try:

@@ -97,7 +97,7 @@ class EvictionProgress:
     moved: tuple[str, ...] = ()
     #: The UIDs of the pods for which the timeline says why they were not surged.
     not_surged: tuple[str, ...] = ()
-    #: Whether a person has been told that surge lacks a right.
+    #: Whether an alert has said that surge lacks a permission.
     surge_refused: bool = False
 
 
@@ -169,7 +169,7 @@ class Incident(Struct, frozen=True, kw_only=True):
 
     @property
     def has_run(self) -> bool:
-        """Says whether the incident has an orchestration. A repair that was only observed has none."""
+        """Says whether the incident has an orchestration. An observed repair has none."""
         return self.closed != self.opened or isinstance(self, Drain)
 
     def noted(
@@ -180,7 +180,7 @@ class Incident(Struct, frozen=True, kw_only=True):
         severity: Severity | None = None,
         advice: str = "",
     ) -> Self:
-        """Returns the incident with one more timeline entry. With a severity, that sends an alert."""
+        """Returns the incident with one more timeline entry. One with a severity is an alert."""
         if len(message) > MAX_MESSAGE:
             message = message[: MAX_MESSAGE - 1] + "…"
         entry = Entry(time=now, reason=reason, message=message, severity=severity, advice=advice)
@@ -318,7 +318,7 @@ class Drain(Incident, frozen=True, kw_only=True):
     event: str
     event_type: str
     via: Literal["eventgrid", "condition", "request"]
-    #: For a requested drain: when our cordon is lifted.
+    #: For a requested drain: when the node is uncordoned.
     until: datetime | None = None
     #: For a requested drain: whether `--delete-emptydir-data` was given.
     delete_emptydir_data: bool = False
