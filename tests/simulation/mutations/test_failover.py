@@ -65,7 +65,7 @@ def test_a_bare_pod_beside_a_database_on_a_dead_node(s):
     s.vm.fail("hung", fixed_by="nothing")
 
 
-@mutation(must.NO_STRAYS, remove(taint, "lift"))
+@mutation(must.NO_STRAYS, remove(taint, "untaint"))
 def test_a_node_that_comes_back_after_its_database_was_failed_over(s):
     s.shop.stateful_set("db", on=s.vm)
     s.vm.pool.registers_anew = False
