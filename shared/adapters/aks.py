@@ -1,6 +1,8 @@
 """Managed clusters and their pools, through azure-mgmt-containerservice."""
 
 import base64
+import math
+import threading
 import time
 from collections.abc import Callable
 from functools import cache
@@ -10,6 +12,7 @@ from azure.core import MatchConditions
 from azure.core.credentials import TokenCredential
 from azure.mgmt.containerservice import ContainerServiceClient
 from azure.mgmt.containerservice.models import AgentPoolDeleteMachinesParameter
+from cachetools import TLRUCache
 
 from shared.adapters import agent_pools
 from shared.adapters.azure_common import arm_options, calling_arm, send_once
@@ -36,7 +39,11 @@ class AksAdapter:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._clock = clock
-        self._answers: dict[ClusterId, tuple[float, Cluster]] = {}
+        #: By cluster: until when its last answer may stand in, and that answer.
+        self._answers: TLRUCache[ClusterId, tuple[float, Cluster]] = TLRUCache(
+            math.inf, lambda _, answer, __: math.nextafter(answer[0], math.inf), clock
+        )
+        self._lock = threading.Lock()
         self._settings = settings
         self._credential = credential
         self._client = cache(
@@ -47,15 +54,17 @@ class AksAdapter:
 
     def cluster(self, cluster: ClusterId) -> Cluster:
         """AKS allows one read of a cluster a second, which all of its repairs must share."""
-        asked = self._clock()
+        until = self._clock() + _STANDS_IN_FOR
         try:
             found = self._read(cluster)
         except Throttled:
-            last = self._answers.get(cluster)
-            if last and self._clock() - last[0] <= _STANDS_IN_FOR:
+            with self._lock:
+                last = self._answers.get(cluster)
+            if last:
                 return replace(last[1], stale=True)
             raise
-        self._answers[cluster] = asked, found
+        with self._lock:
+            self._answers[cluster] = until, found
         return found
 
     def _read(self, cluster: ClusterId) -> Cluster:

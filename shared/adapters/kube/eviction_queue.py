@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from heapq import heappop, heappush
 
 from shared.model.models import Eviction, Pod
 
@@ -28,7 +29,7 @@ _UNKNOWN = "?"
 
 
 @dataclass(eq=False, kw_only=True)
-class Job:
+class QueuedEviction:
     """One pod's eviction. Its times are those of a monotonic clock."""
 
     pod: Pod
@@ -50,15 +51,17 @@ class EvictionQueue:
     def __init__(self, parallel: int, read_budgets: Callable[[str], object]) -> None:
         """`read_budgets` starts to read a namespace's budgets, and returns at once."""
         self._parallel, self._read_budgets = parallel, read_budgets
-        self._jobs: dict[tuple[str, bool], Job] = {}
+        self._jobs: dict[tuple[str, bool], QueuedEviction] = {}
         #: The nearest deadline is first.
-        self.waiting: list[Job] = []
-        self._in_flight: set[Job] = set()
+        self.waiting: list[QueuedEviction] = []
+        self._in_flight: set[QueuedEviction] = set()
         #: When the reading of each namespace's budgets began, until it ends.
         self._reading: dict[str, float] = {}
         self._throttled_at = self._throttled_until = -math.inf
+        #: A heap of the times at which a pause after a 429, or a wait for budgets, ends.
+        self._pause_ends: list[float] = []
 
-    def add(self, job: Job) -> Job:
+    def add(self, job: QueuedEviction) -> QueuedEviction:
         """Returns the job that will answer. A pod that two callers ask for is sent once."""
         queued = self._jobs.setdefault((job.pod.uid, job.dry_run), job)
         if queued is job:
@@ -66,10 +69,10 @@ class EvictionQueue:
         queued.expires = max(queued.expires, job.expires)
         return queued
 
-    def start(self, now: float) -> list[Job]:
+    def start(self, now: float) -> list[QueuedEviction]:
         """Returns the jobs that are to be sent now, and counts them as in flight."""
         busy = Counter((job.pod.namespace, job.budget) for job in self._in_flight)
-        started: list[Job] = []
+        started: list[QueuedEviction] = []
         for job in self.waiting:
             if len(self._in_flight) >= self._parallel:
                 break
@@ -84,7 +87,7 @@ class EvictionQueue:
             self.waiting.remove(job)
         return started
 
-    def finish(self, job: Job, answer: Eviction | Exception, now: float) -> None:
+    def finish(self, job: QueuedEviction, answer: Eviction | Exception, now: float) -> None:
         """Gives the job its answer, or queues it again if the API server throttled it."""
         self._in_flight.remove(job)
         if isinstance(answer, Exception) or answer.outcome != "throttled":
@@ -96,6 +99,20 @@ class EvictionQueue:
         pause = min(answer.retry_after, (job.deadline - now) / 2)
         job.not_before = now + max(_SHORT_PAUSE, pause)
         self._wait(job)
+        for end in (now + _SHORT_PAUSE, job.not_before, self._throttled_until):
+            heappush(self._pause_ends, end)
+        self.expire(now)
+
+    def next_pause_end(self, now: float) -> float:
+        """Returns the next time at which `start` may find more to send, with no answer between."""
+        while self._pause_ends and self._pause_ends[0] <= now:
+            heappop(self._pause_ends)
+        return self._pause_ends[0] if self._pause_ends else math.inf
+
+    def expire_if_paused(self, now: float) -> None:
+        """Answers at once the new jobs whose callers would not outwait a Retry-After."""
+        if now < max(self._throttled_until, self._throttled_at + _SHORT_PAUSE):
+            self.expire(now)
 
     def expire(self, now: float) -> None:
         """Answers the jobs that cannot be sent before their callers stop waiting."""
@@ -115,25 +132,26 @@ class EvictionQueue:
             if job.pod.namespace == namespace and job.budget == _UNKNOWN:
                 job.budget = budget_of(job.pod)
 
-    def _must_take_turns(self, job: Job, now: float) -> bool:
+    def _must_take_turns(self, job: QueuedEviction, now: float) -> bool:
         if job.dry_run or job.budget is None:  # neither writes to a budget
             return False
         if job.budget != _UNKNOWN:
             return True
         if (namespace := job.pod.namespace) not in self._reading:
             self._reading[namespace] = now
+            heappush(self._pause_ends, now + _READ_WAIT)
             self._read_budgets(namespace)
         return now < self._reading[namespace] + _READ_WAIT
 
-    def _ready_at(self, job: Job) -> float:
+    def _ready_at(self, job: QueuedEviction) -> float:
         """A 429 pauses every pod, but only one without a deadline for all of its Retry-After."""
         obeyed = self._throttled_until if job.deadline == math.inf else -math.inf
         return max(job.not_before, self._throttled_at + _SHORT_PAUSE, obeyed)
 
-    def _wait(self, job: Job) -> None:
+    def _wait(self, job: QueuedEviction) -> None:
         insort(self.waiting, job, key=lambda each: each.deadline)
 
-    def _answer(self, job: Job, answer: Eviction | Exception) -> None:
+    def _answer(self, job: QueuedEviction, answer: Eviction | Exception) -> None:
         del self._jobs[job.pod.uid, job.dry_run]
         if isinstance(answer, Exception):
             job.answer.set_exception(answer)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import UTC, datetime
 
-from shared.adapters.kube.eviction_queue import THROTTLED, EvictionQueue, Job
+from shared.adapters.kube.eviction_queue import THROTTLED, EvictionQueue, QueuedEviction
 from shared.adapters.kube.http import Api, KubeHttp, Refusal
 from shared.adapters.kube.pagination import pages
 from shared.adapters.kube.workload_manifests import BudgetManifest
@@ -20,8 +20,6 @@ from shared.workloads.budgets import Budget
 # The API server retries conflicts on a budget for up to 11 s. If we hang up before that, it may
 # still charge the pod to the budget, but no longer deletes it.
 _TIMEOUT = 12.0
-#: How often, in seconds, the queue is checked for pauses that have ended and jobs that expired.
-_TICK = 0.1
 _OTHER_UID = re.compile(r"UID in (the )?precondition")
 
 
@@ -37,7 +35,8 @@ class Evictor:
         readers = ThreadPoolExecutor(4, thread_name_prefix="budgets")
         self._lock = threading.Lock()
         self._queue = EvictionQueue(parallel, lambda name: readers.submit(self._read_budgets, name))
-        self._next_tick = 0.0
+        #: When the timer next goes off, by the monotonic clock.
+        self._wake_at = math.inf
 
     def evict(
         self,
@@ -53,31 +52,36 @@ class Evictor:
         # A pod whose deadline has passed has probably gone with its VM, so it waits for the rest.
         due, end = now + left if left > 0 else math.inf, now + within
         jobs = (
-            Job(pod=pod, grace=grace, dry_run=dry_run, deadline=due, expires=end)
+            QueuedEviction(pod=pod, grace=grace, dry_run=dry_run, deadline=due, expires=end)
             for pod, grace in pods
         )
         with self._lock:
             futures = [self._queue.add(job).answer for job in jobs]
+            self._queue.expire_if_paused(now)
             self._send_next()
-        while now < end and wait(futures, timeout=min(_TICK, end - now)).not_done:
-            now = time.monotonic()
-            self._tick(now, last=now >= end)
+        if wait(futures, timeout=end - time.monotonic()).not_done:
+            with self._lock:
+                self._queue.expire(max(end, time.monotonic()))
         unanswered = Eviction("error", "the API server did not answer in time")
         return [future.result() if future.done() else unanswered for future in futures]
 
-    def _tick(self, now: float, *, last: bool) -> None:
-        """Every caller that waits does this, so that the queue needs no thread of its own."""
-        with self._lock:
-            if last or now >= self._next_tick:
-                self._next_tick = now + _TICK
-                self._queue.expire(now)
-                self._send_next()
-
     def _send_next(self) -> None:
-        for job in self._queue.start(time.monotonic()):
+        """Sends what may be sent now, and sets the timer for the next pause that ends."""
+        now = time.monotonic()
+        for job in self._queue.start(now):
             self._senders.submit(self._serve, job)
+        if (wake_at := self._queue.next_pause_end(now)) < self._wake_at:
+            self._wake_at = wake_at
+            timer = threading.Timer(wake_at - now, self._wake)
+            timer.daemon = True
+            timer.start()
 
-    def _serve(self, job: Job) -> None:
+    def _wake(self) -> None:
+        with self._lock:
+            self._wake_at = math.inf
+            self._send_next()
+
+    def _serve(self, job: QueuedEviction) -> None:
         answer: Eviction | Exception
         try:
             answer = self._send(job.pod, job.grace, job.dry_run)

@@ -1,13 +1,13 @@
 """All of a cluster's Nodes. Those of a large one are kept, and then only changes are read."""
 
+import math
 import threading
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
-from weakref import WeakSet
 
 import msgspec
+from cachetools import TLRUCache, TTLCache
 
 from shared.adapters.kube.http import Api, KubeHttp, Status, parsing
 from shared.adapters.kube.manifests import ListPage, NodeManifest, decode
@@ -25,6 +25,8 @@ _KEEP_FOR = 300
 _NAMES_FOR = 5
 #: It sends a bookmark 2 s before a watch ends, so this one gets its own within about a second.
 _TO_CATCH_UP = 3
+
+type _Names = dict[MachineId, str] | Unavailable
 
 
 class _Change(msgspec.Struct):
@@ -73,37 +75,46 @@ def changes(http: KubeHttp, version: str, seconds: int) -> Iterator[tuple[str, N
 
 
 class KnownNodes:
-    _all: ClassVar[WeakSet["KnownNodes"]] = WeakSet()
+    """KnownNodes keeps one cluster's last listing if it is large, and brings that up to date."""
+
+    #: The kept listings of all clusters. Its size is their number of Nodes.
+    _kept: ClassVar[TTLCache["KnownNodes", Listing]] = TTLCache(
+        math.inf, _KEEP_FOR, getsizeof=lambda listing: len(listing.nodes)
+    )
     _sharing = threading.Lock()
 
     def __init__(self, http: KubeHttp) -> None:
         self._http = http
-        self._kept: Listing | None = None
-        self._kept_at = 0.0
         self._naming = threading.Lock()
-        self._names: dict[MachineId, str] | Unavailable = {}
-        self._named_at = -float("inf")
+        #: Its one entry is the Nodes' names by machine, or the error that their listing met.
+        self._names: TLRUCache[None, _Names] = TLRUCache(1, _names_expire)
 
     def now(self, *, sure: bool = True) -> Listing:
-        """Just what a list would give. Unless `sure`, as late as a watch may be."""
-        listing = (self._kept and self._caught_up(self._kept, sure)) or list_nodes(self._http)
+        """Returns just what a list would. If not `sure`, it may lag as much as a watch can."""
+        with self._sharing:
+            kept = self._kept.get(self)
+        listing = (kept and self._caught_up(kept, sure)) or list_nodes(self._http)
         self._keep(listing)
         return listing
 
     def name_of(self, machine: MachineId) -> str | None:
-        """As of a few seconds ago, so that the VMs of one event share one listing, or its error."""
+        """Returns the name of the machine's Node, as of a few seconds ago.
+
+        The VMs of one scheduled event thus share one listing, or its error.
+        """
         with self._naming:
-            fresh_for = 0.1 if isinstance(self._names, Unavailable) else _NAMES_FOR
-            if time.monotonic() - self._named_at > fresh_for:
-                try:
-                    nodes = self.now(sure=False).nodes.values()
-                    self._names = {node.machine: node.name for node in nodes if node.machine}
-                except Unavailable as error:
-                    self._names = error
-                self._named_at = time.monotonic()
-            if isinstance(self._names, Unavailable):
-                raise self._names
-            return self._names.get(machine)
+            if (names := self._names.get(None)) is None:
+                names = self._names[None] = self._list_names()
+        if isinstance(names, Unavailable):
+            raise names
+        return names.get(machine)
+
+    def _list_names(self) -> _Names:
+        try:
+            nodes = self.now(sure=False).nodes.values()
+        except Unavailable as error:
+            return error
+        return {node.machine: node.name for node in nodes if node.machine}
 
     def _caught_up(self, kept: Listing, sure: bool) -> Listing | None:
         """To be `sure`, the watch must pass the present version: its silence proves nothing."""
@@ -128,13 +139,16 @@ class KnownNodes:
         return None
 
     def _keep(self, listing: Listing) -> None:
-        """First come, first kept: clusters that are scanned in turn would oust each other."""
+        """Keeps a large listing if there is room.
+
+        It drops no other to make room: clusters that are scanned in turn would oust each other.
+        """
         with self._sharing:
-            self._kept, self._kept_at = None, time.monotonic()
-            for other in self._all:
-                if self._kept_at - other._kept_at > _KEEP_FOR:
-                    other._kept = None
-            room = MOST_KEPT - sum(len(other._kept.nodes) for other in self._all if other._kept)
-            if KEEP_FROM <= len(listing.nodes) <= room:
-                self._kept = listing
-                self._all.add(self)
+            self._kept.pop(self, None)
+            if KEEP_FROM <= len(listing.nodes) <= MOST_KEPT - self._kept.currsize:
+                self._kept[self] = listing
+
+
+def _names_expire(_: None, names: _Names, now: float) -> float:
+    """Returns when the names are to be listed again, which after an error is almost at once."""
+    return now + (0.1 if isinstance(names, Unavailable) else _NAMES_FOR)

@@ -18,7 +18,7 @@ VMS = f"{GROUP}/providers/Microsoft.Compute/virtualMachines"
 @pytest.fixture(autouse=True)
 def small_is_large(monkeypatch):
     monkeypatch.setattr(nodes, "KEEP_FROM", 2)
-    monkeypatch.setattr(nodes.KnownNodes, "_all", type(nodes.KnownNodes._all)())
+    nodes.KnownNodes._kept.clear()
 
 
 def node(name, version):
