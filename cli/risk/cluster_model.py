@@ -119,13 +119,13 @@ class _Reader:
         for pod in found.pods.values():
             # A dump that has been cut down may lack the hash label by which the app knows these.
             owner = self._owners.get(pod.workload or "", "")
-            if names.parts(owner)[0] in names.HASH_LABELS:
+            if names.parts(owner).kind in names.HASH_LABELS:
                 found.pods[pod.uid] = replace(pod, workload=owner)
         named = {pod.workload for pod in found.pods.values()}
         found.replicas = {
             name: controller.replicas
             for name, controller in found.controllers.items()
-            if names.parts(name)[0] != "Job" and (name in named or name not in self._owners)
+            if names.parts(name).kind != "Job" and (name in named or name not in self._owners)
         }
         for pod in found.pods.values():
             if pod.owner and pod.kind in ("Job", "CronJob"):

@@ -105,7 +105,7 @@ class NodeAtRisk:
         """Judges a pod that will start again elsewhere."""
         if is_batch(pod):
             return Fate("ok", (words.JOB,))
-        if self.known.cover(pod):
+        if self.known.serving_peers(pod):
             return OK
         return Fate("down", (self.why_alone[pod.workload or ""],))
 

@@ -144,7 +144,7 @@ def _selectors_by_node(
     """Gives each node, by namespace and name, the selectors that could concern one of its pods."""
     found: dict[str, dict[str, dict[str, Selector]]] = defaultdict(lambda: defaultdict(dict))
     for name, selector in cluster.selectors.items():
-        namespace = names.parts(name)[1]
+        namespace = names.parts(name).namespace
         required = (Requirement(k, "In", v) for k, v in selector.required_labels().items())
         for pod in by_label.matching(namespace, Selector({}, tuple(required))):
             found[pod.node][namespace][name] = selector

@@ -1,5 +1,6 @@
 """What nodemend knows about a cluster and its machines at one moment."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -224,14 +225,14 @@ class Pod:
     #: Our mark. It stays on a pod that was given back, until its ReplicaSet has adopted it.
     released: Released | None = None
     #: Whether it is released and has not been given back.
-    let_go: bool = False
+    orphaned: bool = False
     #: Those of its annotations that tell Argo CD what to do with it.
     argo_cd: Mapping[str, str] = field(default_factory=dict)
+    #: The kind of its workload, such as Deployment, or Pod if it has none.
+    kind: str = field(init=False, compare=False, repr=False)
 
-    @property
-    def kind(self) -> str:
-        """Of its workload."""
-        return (self.workload or "Pod").partition(" ")[0]
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "kind", sys.intern((self.workload or "Pod").partition(" ")[0]))
 
     @property
     def serving(self) -> bool:

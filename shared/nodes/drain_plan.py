@@ -73,7 +73,7 @@ class Planner:
         """Says, from the pod alone, whether what is done with it depends on its workload."""
         if pod.terminating:
             return False
-        if not self.options.forced or pod.let_go:
+        if not self.options.forced or pod.orphaned:
             return True
         may_wait = pod.critical or is_working(pod) or pod.is_protected(self.now)
         return self.has_time(pod) and (may_wait or self._turns_on_its_workload(pod))
@@ -149,13 +149,13 @@ class Planner:
     def _waits_for_a_read(self, pod: Pod) -> bool:
         if not self.options.forced:
             return True
-        if pod.let_go:
+        if pod.orphaned:
             return self.has_time(pod)
         return self._turns_on_its_workload(pod) and self.is_patient(pod)
 
     def _surged(self, pod: Pod, known: Workloads | None, releasing: int) -> PodAction:
         """Gives the next step of the pod's surge, which in the end is its eviction."""
-        if pod.let_go:
+        if pod.orphaned:
             return self._while_released(pod, known)
         if not self.options.surge or pod.released:
             return PodAction(pod, Do.EVICT)

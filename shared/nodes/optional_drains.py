@@ -173,7 +173,7 @@ def _costly(plan: Plan, known: Workloads, refused: Collection[str]) -> list[Pod]
     }
     # Of a workload whose Ready pods are all here, any but one can go: best one that would stay.
     return costly + [
-        max(pods, key=lambda pod: (pod.uid in refused, pod.let_go, pod.name))
+        max(pods, key=lambda pod: (pod.uid in refused, pod.orphaned, pod.name))
         for workload, pods in last_ones.items()
         if workload not in still_serving
     ]

@@ -1,6 +1,6 @@
 """Folds one pass of a drain into its incident: its progress, and its timeline. Pure."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from itertools import batched
 
@@ -141,7 +141,7 @@ def passed[I: Incident](
 def surged[I: Incident](
     incident: I,
     plan: Plan,
-    failed: Container[str],
+    failed: Collection[str],
     refusal: Unavailable | str | None,
     now: datetime,
 ) -> I:
@@ -158,7 +158,9 @@ def surged[I: Incident](
             advice = _ADMIT
         incident = incident.noted(now, Reason.REPLACEMENT_REFUSED, message, "warning", advice)
     progress = replace(progress, surge_refused=progress.surge_refused or bool(refusal))
-    return not_surged(replace(incident, evictions=progress), plan, now)
+    incident = replace(incident, evictions=progress)
+    # The pass noted `not_surged` before it acted. Since then only a failed patch changes the plan.
+    return not_surged(incident, plan, now) if failed else incident
 
 
 def not_surged[I: Incident](incident: I, plan: Plan, now: datetime) -> I:
@@ -172,7 +174,7 @@ def not_surged[I: Incident](incident: I, plan: Plan, now: datetime) -> I:
         named = [
             PodLeft(pod=each.pod.label, uid="", reason="queued", detail=each.not_surged or "")
             for each in new
-            if each.pod.let_go == was_released
+            if each.pod.orphaned == was_released
         ]
         if named and was_released:
             message = (

@@ -81,7 +81,7 @@ def workloads(
     known = workload_reads.read(kube, about)
     if planner.options.surge and (releasing := planner.to_release(pods, known)):
         known = workload_reads.with_selectors(kube, known, releasing)
-    coming = (each for pod in pods if pod.let_go for each in surge.replacements(pod, known))
+    coming = (each for pod in pods if pod.orphaned for each in surge.replacements(pod, known))
     if pending := list({each.uid: each for each in coming if each.unschedulable}.values()):
         known = workload_reads.with_scale_ups(kube, known, pending)
         unanswered = len(known.scale_ups) < len(pending)

@@ -69,11 +69,11 @@ def settle(services: Services, cluster: ClusterId, pods: Sequence[Pod]) -> dict[
 
 def _settle(services: Services, kube: Kube, pod: Pod, known: Workloads) -> str:
     # A ReplicaSet with a pod too many drops the newest, which would be the healthy replacement.
-    serving = {each.uid for each in known.cover(pod)}
+    serving = {each.uid for each in known.serving_peers(pod)}
     replaced = any(each.uid in serving for each in surge.replacements(pod, known))
-    if pod.let_go and replaced and _is_evicted(kube, pod):
+    if pod.orphaned and replaced and _is_evicted(kube, pod):
         return "evicted"
-    if pod.let_go and surge.can_be_given_back(pod, known):
+    if pod.orphaned and surge.can_be_given_back(pod, known):
         _give_back(kube, pod)
         pod = _when_adopted(services, kube, pod)
         if not _is_adopted(pod):
@@ -99,7 +99,7 @@ def _is_evicted(kube: Kube, pod: Pod) -> bool:
 
 
 def _is_adopted(pod: Pod) -> bool:
-    return pod.owner is not None and not pod.let_go
+    return pod.owner is not None and not pod.orphaned
 
 
 def _when_adopted(services: Services, kube: Kube, pod: Pod) -> Pod:

@@ -32,7 +32,9 @@ def read(kube: Kube, pods: Sequence[Pod]) -> Workloads:
     ]
     known = with_volumes(kube, with_controllers(kube, Workloads(), pods), pods)
     selected = _peer_selectors(known, [pod for pod in pods if serves(pod)])
-    wanted = [(names.parts(workload)[1], selector) for workload, selector in selected.items()]
+    wanted = [
+        (names.parts(workload).namespace, selector) for workload, selector in selected.items()
+    ]
     listed = pods_selected(kube, [*wanted, *((each.namespace, each.selector) for each in budgets)])
     # The listing is from the server's cache, which may know less of these pods than we do.
     listed |= {pod.uid: pod for pod in pods}
@@ -107,7 +109,7 @@ def with_named(kube: Kube, known: Workloads, wanted: Iterable[str]) -> Workloads
         except Forbidden as error:
             return error
 
-    readable = sorted(name for name in wanted if names.parts(name)[0] in READABLE)
+    readable = sorted(name for name in wanted if names.parts(name).kind in READABLE)
     answers = dict(zip(readable, _each(read_one, readable), strict=True))
     return replace(
         known,
@@ -163,7 +165,7 @@ def _budgets_by_pod(
     replicas = {
         name: each.replicas
         for name, each in known.controllers.items()
-        if each and names.parts(name)[0] != "Job"
+        if each and names.parts(name).kind != "Job"
     }
     by_pod: dict[str, list[Budget]] = {}
     for budget in budgets:

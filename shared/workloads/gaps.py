@@ -102,4 +102,4 @@ def is_unwanted(workload: str, known: Workloads) -> bool:
 
 def may_be_unwanted(workload: str, known: Workloads) -> bool:
     """Says whether a workload whose controller nodemend may not read has no pod at all."""
-    return names.parts(workload)[0] not in READABLE and not known.pods.get(workload)
+    return names.parts(workload).kind not in READABLE and not known.pods.get(workload)

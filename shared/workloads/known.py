@@ -42,10 +42,10 @@ class Workloads:
         return [
             other
             for other in self.pods.get(pod.workload or "", ())
-            if other.uid != pod.uid and not (other.terminating or other.finished or other.let_go)
+            if other.uid != pod.uid and not (other.terminating or other.finished or other.orphaned)
         ]
 
-    def cover(self, pod: Pod) -> list[Pod]:
+    def serving_peers(self, pod: Pod) -> list[Pod]:
         """Gives the peers that go on serving when this pod's node has gone."""
         return [
             peer
@@ -55,7 +55,7 @@ class Workloads:
 
     def is_last(self, pod: Pod) -> bool:
         """Says whether the loss of its node leaves its workload no Ready pod to rely on."""
-        return pod.serving and pod.workload in self.pods and not self.cover(pod)
+        return pod.serving and pod.workload in self.pods and not self.serving_peers(pod)
 
     def leaves_in_turn(self, pod: Pod, on_its_node: int) -> bool:
         """Says whether a budget keeps some of a workload's pods until others have been replaced.

@@ -8,6 +8,7 @@ several, and their pods cannot stand in for each other.
 import re
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from shared.model.models import TEMPLATE_HASH
 
@@ -18,20 +19,29 @@ _SCHEDULED_JOB = re.compile(r"(.+)-([0-9]{8})")
 _LONGEST_JOB = timedelta(days=30)
 
 
+class NameParts(NamedTuple):
+    """Holds the three parts of the name of a workload, or of any other object in a namespace."""
+
+    kind: str
+    namespace: str
+    own_name: str
+
+
 def name(kind: str, namespace: str, own_name: str) -> str:
+    """Returns KIND NAMESPACE/NAME, the key by which rows, annotations and JSON know a workload."""
     return f"{kind} {namespace}/{own_name}"
 
 
-def parts(workload: str) -> tuple[str, str, str]:
-    """Splits a name into its kind, its namespace and its own name."""
+def parts(workload: str) -> NameParts:
+    """Splits a name, for where there is no pod at hand. A Pod has its `kind` and `namespace`."""
     kind, _, rest = workload.partition(" ")
     namespace, _, own_name = rest.partition("/")
-    return kind, namespace, own_name
+    return NameParts(kind, namespace, own_name)
 
 
-def top_controller(owner: str, labels: Mapping[str, str], created: datetime | None) -> str:
-    """Gives the workload of a pod that this owner controls."""
-    kind, namespace, own_name = parts(owner)
+def top_controller(owner: NameParts, labels: Mapping[str, str], created: datetime | None) -> str:
+    """Returns the workload of a pod that this owner controls."""
+    kind, namespace, own_name = owner
     if kind == "ReplicaSet":
         for top, label in HASH_LABELS.items():
             if suffix := labels.get(label):
@@ -40,7 +50,7 @@ def top_controller(owner: str, labels: Mapping[str, str], created: datetime | No
         age = created.timestamp() - 60 * int(match[2])
         if 0 <= age <= _LONGEST_JOB.total_seconds():
             return name("CronJob", namespace, match[1])
-    return owner
+    return name(*owner)
 
 
 def replica_set(workload: str, template_hash: str) -> str:

@@ -51,7 +51,7 @@ def why_not_released(pod: Pod, known: Workloads) -> str | None:
         if budget.selector and not budget.selector.matches(after):
             return f"it would slip out of its budget {budget.name}, which selects on its hash label"
     for name, selector in known.selectors.get(pod.namespace, {}).items():
-        if names.parts(name)[0] in ADOPTING:
+        if names.parts(name).kind in ADOPTING:
             if selector.matches(after):
                 return f"{name} would adopt it, and could delete it"
         elif selector.matches(pod.labels) and not selector.matches(after):
@@ -64,7 +64,7 @@ def room_for_more(pod: Pod, known: Workloads) -> int:
     controller, own = known.controller(pod), known.pods.get(pod.workload or "", ())
     assert controller
     # Those of another node are not counted: each node's drain has its own deadline to meet.
-    released = sum(each.let_go and each.serving and each.node == pod.node for each in own)
+    released = sum(each.orphaned and each.serving and each.node == pod.node for each in own)
     return controller.max_surge - released
 
 
@@ -73,7 +73,7 @@ def is_replaced(pod: Pod, known: Workloads, now: datetime) -> bool:
     controller = known.controller(pod)
     if not pod.ready or is_unwanted(pod, known):
         return True
-    cover, min_ready = known.cover(pod), controller.min_ready if controller else timedelta()
+    cover, min_ready = known.serving_peers(pod), controller.min_ready if controller else timedelta()
     if not cover or any(now < (each.ready_since or now) + min_ready for each in cover if min_ready):
         return False
     refused = any(budget.allowed < 1 for budget in known.budgets.get(pod.uid, ()))

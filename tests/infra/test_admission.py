@@ -133,12 +133,12 @@ def is_refused(server, pod, patch):
 
 
 @pytest.mark.parametrize(("kind", "label"), [("Deployment", HASH), ("Rollout", ROLLOUT_HASH)])
-@pytest.mark.parametrize("let_go", [False, True])
+@pytest.mark.parametrize("orphaned", [False, True])
 @pytest.mark.parametrize(
     "own", [{}, {"team": "shop", SYNC: "Delete=false", COMPARE: ""}, OURS], ids=len
 )
 def test_a_pod_comes_through_the_three_patches_as_it_was_and_each_may_be_repeated(
-    server, kind, label, let_go, own
+    server, kind, label, orphaned, own
 ):
     labels = {"app": "web", label: RECORD["hash"]}
     pod = server.pod(labels=labels, annotations=own, finalizers=["example.com/keep"])
@@ -153,7 +153,7 @@ def test_a_pod_comes_through_the_three_patches_as_it_was_and_each_may_be_repeate
 
     released = send_twice(metadata({label: None, MARK: "true"}, {MARK: record} | extended))
     assert released == ({"app": "web", MARK: "true"}, own | extended | {MARK: record})
-    if let_go:
+    if orphaned:
         server.box.kube.patch(pod, {"metadata": {"ownerReferences": None}})
     assert send_twice(metadata({label: RECORD["hash"]})) == (labels | {MARK: "true"}, released[1])
     server.box.kube.patch(pod, {"metadata": {"ownerReferences": owners}})

@@ -75,7 +75,7 @@ class Acts:
             self._after_patch(site.kube.patches[-1])
         elif name == "kube.patch_pod":
             pod = self._shop.pods.find(effect.args[0])
-            if pod.model.let_go:
+            if pod.model.orphaned:
                 self._show("release", pod)
         elif name in _CALLS:
             for call in (each for each in site.arm.calls if each.request_id in effect.args):

@@ -166,12 +166,12 @@ class Pods:
         annotations = {**model.argo_cd, RELEASED: model.released, **annotations}
         mark = annotations.pop(RELEASED)
         mark = msgspec.json.decode(mark, type=Released) if isinstance(mark, str) else mark
-        let_go = HASH_LABELS[model.kind] not in labels
-        pod.was_released |= let_go
-        deed = "releases" if let_go else "gives back" if mark else "unmarks"
+        orphaned = HASH_LABELS[model.kind] not in labels
+        pod.was_released |= orphaned
+        deed = "releases" if orphaned else "gives back" if mark else "unmarks"
         self._clock.note(pod.node, f"nodemend {deed} {pod.label}")
         argo_cd = {key: value for key, value in annotations.items() if value}
-        self.edit(pod, labels=labels, released=mark, let_go=let_go, argo_cd=argo_cd)
+        self.edit(pod, labels=labels, released=mark, orphaned=orphaned, argo_cd=argo_cd)
 
     def judge(self, pod, *, dry_run=True):
         """Gives the answer to its eviction. A webhook answers before any budget is asked."""

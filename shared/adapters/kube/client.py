@@ -11,7 +11,7 @@ from kubernetes.client import CustomObjectsApi
 from shared.adapters.kube import nodes
 from shared.adapters.kube.access import Access
 from shared.adapters.kube.evictions import Evictor, delete_options
-from shared.adapters.kube.http import TIMEOUT, Api, KubeHttp, Refusal, Request, parsing
+from shared.adapters.kube.http import TIMEOUT, Api, ApiMethod, KubeHttp, Refusal, parsing
 from shared.adapters.kube.manifests import (
     FIELD_MANAGER,
     EventManifest,
@@ -51,7 +51,7 @@ def _read_rollout(api: Api, name: str, namespace: str, **options: Any) -> object
 
 
 #: How to read one controller of each kind, and how to list each kind that selects pods.
-_READ: dict[str, Request] = {
+_READ: dict[str, ApiMethod] = {
     "Deployment": Api.read_namespaced_deployment,
     "Rollout": _read_rollout,
     "StatefulSet": Api.read_namespaced_stateful_set,
@@ -59,7 +59,7 @@ _READ: dict[str, Request] = {
     "ReplicationController": Api.read_namespaced_replication_controller,
     "Job": Api.read_namespaced_job,
 }
-_LIST: dict[str, Request] = {
+_LIST: dict[str, ApiMethod] = {
     "Service": Api.list_namespaced_service,
     "ReplicaSet": Api.list_namespaced_replica_set,
     "ReplicationController": Api.list_namespaced_replication_controller,
@@ -299,7 +299,7 @@ class KubeAdapter:
         }
         self.http.call(Api.create_namespaced_event, "default", body, timeout=TIMEOUT / 5)
 
-    def _get[T: Wire](self, model: type[T], request: Request, *args: str) -> T | None:
+    def _get[T: Wire](self, model: type[T], request: ApiMethod, *args: str) -> T | None:
         try:
             with parsing():
                 return decode(self.http.call(request, *args), model)
@@ -307,7 +307,7 @@ class KubeAdapter:
             return None
 
     def _items[T: Wire](
-        self, model: type[T], request: Request, *args: str, **query: object
+        self, model: type[T], request: ApiMethod, *args: str, **query: object
     ) -> Iterator[T]:
         for page in pages(self.http, model, request, *args, **query):
             yield from page.items or ()

@@ -31,7 +31,7 @@ _DENIAL = re.compile(
 _SAFEGUARDS = re.compile("restrictednodeedits|labell?ing individual nodes|deployment-safeguards")
 
 #: A method of `Api`.
-type Request = Callable[..., Any]
+type ApiMethod = Callable[..., Any]
 
 
 class Api(
@@ -130,7 +130,7 @@ class KubeHttp:
         self._lock = threading.Lock()
         self._api: Api | None = None
 
-    def attempt(self, request: Request, *args: object, **options: Any) -> bytes | Refusal:
+    def attempt(self, request: ApiMethod, *args: object, **options: Any) -> bytes | Refusal:
         if not self._free.acquire(timeout=options.get("timeout", TIMEOUT)):
             raise Unavailable("The API server has not answered the calls before this one.")
         try:
@@ -140,23 +140,23 @@ class KubeHttp:
         finally:
             self._free.release()
 
-    def call(self, request: Request, *args: object, **options: Any) -> bytes:
+    def call(self, request: ApiMethod, *args: object, **options: Any) -> bytes:
         if isinstance(answer := self.attempt(request, *args, **options), Refusal):
             raise answer.error()
         return answer
 
-    def read[T](self, model: type[T], request: Request, *args: object, **options: Any) -> T:
+    def read[T](self, model: type[T], request: ApiMethod, *args: object, **options: Any) -> T:
         with parsing():
             return msgspec.json.decode(self.call(request, *args, **options), type=model)
 
-    def lines(self, request: Request, *args: object, **options: Any) -> Iterator[bytes]:
+    def lines(self, request: ApiMethod, *args: object, **options: Any) -> Iterator[bytes]:
         if isinstance(answer := self.send(request, *args, **options), Refusal):
             raise answer.error()
         with closing(answer), _reading():
             yield from answer
 
     def send(
-        self, request: Request, *args: object, timeout: float = TIMEOUT, **options: object
+        self, request: ApiMethod, *args: object, timeout: float = TIMEOUT, **options: object
     ) -> urllib3.BaseHTTPResponse | Refusal:
         """Only a 401 is tried again, with a fresh credential."""
         options |= {"_preload_content": False, "_request_timeout": (min(5, timeout), timeout)}
@@ -167,7 +167,7 @@ class KubeHttp:
         return answer
 
     def _send(
-        self, request: Request, args: tuple[object, ...], options: dict[str, object]
+        self, request: ApiMethod, args: tuple[object, ...], options: dict[str, object]
     ) -> urllib3.BaseHTTPResponse | Refusal:
         api = self.connect()
         server = api.api_client.configuration.host

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from shared.adapters.kube.http import KubeHttp, Request, parsing
+from shared.adapters.kube.http import ApiMethod, KubeHttp, parsing
 from shared.adapters.kube.manifests import ListPage, Wire, decode_page
 
 PAGE = 500
 
 
 def pages[T: Wire](
-    http: KubeHttp, model: type[T], request: Request, *args: str, **query: object
+    http: KubeHttp, model: type[T], request: ApiMethod, *args: str, **query: object
 ) -> Iterator[ListPage[T]]:
     """An empty value is left out of the query."""
     query = {"limit": PAGE} | {name: value for name, value in query.items() if value}

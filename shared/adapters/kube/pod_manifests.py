@@ -109,8 +109,11 @@ class PodManifest(Wire):
             self.metadata.annotations or {},
         )
         controller = next((each for each in meta.owner_references if each.controller), None)
-        owner = names.name(controller.kind, meta.namespace, controller.name) if controller else None
-        workload = owner and names.top_controller(owner, labels, meta.creation_timestamp)
+        owner = workload = None
+        if controller:
+            parts = names.NameParts(controller.kind, meta.namespace, controller.name)
+            owner = names.name(*parts)
+            workload = names.top_controller(parts, labels, meta.creation_timestamp)
         released = self._released()
         conditions = {each.type: each for each in self.status.conditions or ()}
         ready, scheduled = conditions.get("Ready"), conditions.get("PodScheduled")
@@ -159,8 +162,8 @@ class PodManifest(Wire):
             else None,
             nominated=bool(self.status.nominated_node_name),
             released=released,
-            let_go=released is not None
-            and names.HASH_LABELS[names.parts(released.workload)[0]] not in labels,
+            orphaned=released is not None
+            and names.HASH_LABELS[names.parts(released.workload).kind] not in labels,
             argo_cd={key: annotations[key] for key in ARGO_CD_OPTIONS if key in annotations},
         )
 
