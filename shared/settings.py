@@ -1,4 +1,4 @@
-"""App settings: where things are. What to do is in the policy."""
+"""Holds the app settings, which say where things are. The policy says what to do."""
 
 import re
 from pathlib import Path
@@ -21,10 +21,13 @@ _FORMS = {
 
 
 def setting_of(kind: RouteKind, channel: str) -> str:
+    """Returns the name of the app setting that holds a channel's URL or key."""
     return f"NODEMEND_{kind}__{channel}".upper()
 
 
 class Settings(BaseSettings):
+    """Settings holds the environment's NODEMEND_ variables, and two of Azure's own."""
+
     model_config = SettingsConfigDict(
         env_prefix="NODEMEND_",
         env_nested_delimiter="__",
@@ -34,26 +37,26 @@ class Settings(BaseSettings):
         frozen=True,
     )
 
-    #: ARM ids of the managed clusters, separated by commas.
+    #: Lists the ARM ids of the managed clusters, separated by commas.
     clusters: Annotated[tuple[ClusterId, ...], NoDecode] = ()
     #: Replaces the policy's top-level `mode`.
     mode: Literal["observe", "enforce"] | None = None
     policy_file: Path = APP_ROOT / "policy.yaml"
     tables_endpoint: str = ""
     arm_endpoint: str = "https://management.azure.com"
-    #: The CA for ARM, Table Storage and all that takes alerts, where it is not a public one.
+    #: Names the CA for ARM, Table Storage and all that takes alerts, where it is not a public one.
     ca_bundle: Path | None = None
-    #: A cluster without Entra ID hands out an admin credential.
+    #: Allows clusters without Entra ID, which hand out only an admin credential.
     allow_admin_credential: bool = False
     conditions: Literal["watch", "poll"] = "watch"
-    #: Workflows URLs by channel: NODEMEND_TEAMS__DEFAULT, NODEMEND_TEAMS__ONCALL and so on.
+    #: Holds Workflows URLs by channel: NODEMEND_TEAMS__DEFAULT, NODEMEND_TEAMS__ONCALL and so on.
     teams: dict[str, SecretStr] = {}
-    #: Integration keys by channel: NODEMEND_PAGERDUTY__DEFAULT and so on.
+    #: Holds integration keys by channel: NODEMEND_PAGERDUTY__DEFAULT and so on.
     pagerduty: dict[str, SecretStr] = {}
     pagerduty_endpoint: str = "https://events.pagerduty.com/v2/enqueue"
-    #: URLs by channel: NODEMEND_WEBHOOK__DEFAULT and so on.
+    #: Holds URLs by channel: NODEMEND_WEBHOOK__DEFAULT and so on.
     webhook: dict[str, SecretStr] = {}
-    #: An Event Grid topic that gets every alert.
+    #: Names an Event Grid topic that gets every alert.
     events_endpoint: str | None = None
     dashboard_url: str | None = None
     client_id: str | None = Field(None, validation_alias="AZURE_CLIENT_ID")
@@ -64,15 +67,17 @@ class Settings(BaseSettings):
     @field_validator("clusters", mode="before")
     @classmethod
     def _split(cls, value: object) -> object:
+        """Reads the clusters' ARM ids from one text, and keeps each once."""
         if not isinstance(value, str):
             return value
         return tuple(dict.fromkeys(map(ClusterId.parse, value.replace(",", " ").split())))
 
     def channels(self, kind: RouteKind) -> dict[str, SecretStr]:
+        """Returns the secret of each channel of this kind, by the channel's name."""
         return {"teams": self.teams, "pagerduty": self.pagerduty, "webhook": self.webhook}[kind]
 
     def secret(self, kind: RouteKind, channel: str) -> str:
-        """A channel's URL or key. Raises Forbidden if it cannot be one."""
+        """Returns a channel's URL or key. Raises Forbidden if the setting cannot be one."""
         secret, (form, what) = self.channels(kind)[channel].get_secret_value().strip(), _FORMS[kind]
         # A Key Vault reference that the platform could not resolve is left as it was written.
         if not form.fullmatch(secret):

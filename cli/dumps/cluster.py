@@ -1,4 +1,4 @@
-"""A cluster's nodes, workloads and volumes, from a dump or from the current kubeconfig."""
+"""Reads a cluster's nodes, workloads and volumes, from a dump or the current kubeconfig."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from cli.dumps.objects import Object, is_namesake, objects_in
 from cli.errors import Unusable
 from shared.model.text import counted, listing, plain
 
-#: Each kind, with kubectl's word for it.
+#: Maps each kind that is read to kubectl's word for it.
 KINDS = {
     "Node": "nodes",
     "Pod": "pods",
@@ -26,10 +26,10 @@ _EXPECTED = f"Expected the output of `{COMMAND}`."
 
 
 class Dump:
-    """Gives each object once, with its kind, and keeps none: together they may be gigabytes."""
+    """A Dump yields each object once, with its kind, and keeps none: they may be gigabytes."""
 
     def __init__(self, file: str | None) -> None:
-        #: "-" is standard input, and None the current kubeconfig's cluster.
+        #: "-" stands for standard input, and None for the current kubeconfig's cluster.
         self.file = file
         self.counts: Counter[str] = Counter()
         self._listed: set[str] = set()
@@ -47,7 +47,10 @@ class Dump:
 
     @property
     def lacking(self) -> list[str]:
-        """Once it has been read. kubectl's List does not show whether a kind was asked for."""
+        """Returns the kinds that the dump lacks, once it has been read.
+
+        kubectl's List does not show whether a kind was asked for, so a kind with no object counts.
+        """
         return [kind for kind in KINDS if kind not in self.counts and kind not in self._listed]
 
     def _documents(self) -> Iterator[Any]:

@@ -14,7 +14,7 @@ from cli.dumps import yaml_documents
 from cli.dumps.json_documents import InvalidJson, JsonReader
 from cli.errors import Unusable
 
-#: The limit for a list of Nodes, and those for a whole cluster.
+#: The first limit is for a dump of Nodes, and the other two for that of a whole cluster.
 MAX_BYTES = 512 * 1024**2
 MAX_STREAMED_BYTES = 8 * 1024**3
 MAX_STREAMED_YAML = 128 * 1024**2
@@ -23,7 +23,7 @@ _PIECE = 64 * 1024
 _JSON = re.compile(r"\s*[{\[]")
 _TABLE = re.compile(r"\s*(NAME(SPACE)?\s+[A-Z]{3}|\S+\s+(Not)?Ready(,\w+)?\s|node/\S+\s)")
 _DESCRIBED = re.compile(r"\s*Name: +\S+\s+Roles:")
-#: What kubectl says on stderr before its output, which `2>&1` saves with it.
+#: kubectl writes such lines to stderr before its output, and `2>&1` saves them with it.
 _NOISE = re.compile(r"\A((Warning: |[IWE]\d{4} \d\d:).*\n)++")
 
 

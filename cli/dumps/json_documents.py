@@ -11,7 +11,7 @@ from cli.dumps.objects import NUMBER
 from cli.errors import Unusable
 from shared.model.text import plain
 
-#: The most characters that one object may have. etcd stores 1.5 MiB at most.
+#: One object may have this many characters. etcd stores 1.5 MiB at most.
 MAX_OBJECT = 8 * 1024**2
 
 _OPTIONS = {"multiple_values": True, "use_float": True}
@@ -32,7 +32,7 @@ class JsonReader:
         self._events: Iterator[tuple[str, Any]] = ijson.basic_parse(
             ijson.from_iter(self._fed(pieces)), **_OPTIONS
         )
-        #: How many lines have gone to the parser, and how many characters since the last object.
+        #: These count the lines that the parser has had, and the characters since the last object.
         self.lines, self._object_size = 0, 0
         self._ended = False
 
@@ -99,12 +99,14 @@ class JsonReader:
         return head
 
     def _items(self, depth: int) -> Iterator[Any]:
+        """Yields each item of the array that has just begun."""
         for event, value in iter(self._events.__next__, ("end_array", None)):
             yield _built(self._events, event, depth) if event in _STARTS else value
             self._object_size = 0
 
 
 def _list_of_one(kind: object, item: Any, number: int) -> dict[Any, Any]:
+    """Wraps an item in a list that has its own list's kind, and its number there."""
     return {"kind": kind or "List", "items": [item], NUMBER: number}
 
 

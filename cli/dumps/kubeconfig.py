@@ -15,14 +15,14 @@ from cli.errors import Unusable
 from shared.model.errors import Forbidden, Gone, Unavailable
 
 PAGE = 500
-#: Seconds to connect, and to wait for each page.
+#: These are the seconds to wait for a connection, and for each page.
 TIMEOUT = (5, 30)
 _ROLLOUTS = ("argoproj.io", "v1alpha1", "rollouts")
 _OR_A_FILE = "Or give a FILE, from `{}`."
 
 
 def read() -> tuple[list[Any], list[str]]:
-    """The pages of both lists, and what the user should know about them."""
+    """Returns the pages of the Nodes and of their Leases, and any notes for the user."""
     instead = _OR_A_FILE.format("kubectl get nodes -o json")
     api = _connect(instead)
     documents = list(_pages("nodes", api, client.CoreV1Api(api).list_node, instead))
@@ -35,7 +35,10 @@ def read() -> tuple[list[Any], list[str]]:
 
 
 def read_cluster(command: str) -> Iterator[Any]:
-    """Gives the pages of each kind that `risk` reads, but for lesser ones that cannot be listed."""
+    """Yields the pages of each kind that `risk` reads.
+
+    Only Nodes and pods are required. Another kind that cannot be listed is left out.
+    """
     instead = _OR_A_FILE.format(command)
     api = _connect(instead)
     core, apps, policy = client.CoreV1Api(api), client.AppsV1Api(api), client.PolicyV1Api(api)
@@ -58,6 +61,7 @@ def read_cluster(command: str) -> Iterator[Any]:
 
 
 def _connect(instead: str) -> Any:
+    """Returns a client for the current kubeconfig. `instead` says what to do if there is none."""
     logging.getLogger("urllib3").setLevel(logging.ERROR)
     settings = client.Configuration()
     try:
@@ -74,6 +78,7 @@ def _connect(instead: str) -> Any:
 
 
 def _pages(what: str, api: Any, call: Callable[..., Any], instead: str) -> Iterator[Any]:
+    """Yields each page of one list, as plain JSON values."""
     server, token = api.configuration.host, None
     while True:
         try:

@@ -27,6 +27,7 @@ _STATUSES = ("True", "False", "Unknown")
 
 
 def nodes_in(documents: Iterable[Any]) -> list[Node]:
+    """Returns the Nodes in these documents, each with the time of its Lease."""
     manifests: dict[str, NodeManifest] = {}
     renewed: dict[str, datetime] = {}
     kinds: Counter[str] = Counter()
@@ -49,7 +50,7 @@ def nodes_in(documents: Iterable[Any]) -> list[Node]:
 
 
 def newest_heartbeat(nodes: Iterable[Node]) -> datetime | None:
-    """About when the snapshot was taken."""
+    """Returns the latest heartbeat of any node, which is about when the dump was made."""
     times = (
         time
         for node in nodes
@@ -59,6 +60,7 @@ def newest_heartbeat(nodes: Iterable[Node]) -> datetime | None:
 
 
 def node_of(manifest: NodeManifest, renewed: datetime | None) -> Node:
+    """Returns the Node, and refuses one whose conditions have been misspelt by hand."""
     name = plain(manifest.metadata.name)
     try:
         node = manifest.model(renewed)

@@ -1,4 +1,4 @@
-"""The Kubernetes objects in what kubectl printed, each with its kind."""
+"""Finds the Kubernetes objects in what kubectl printed, each with its kind."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -25,7 +25,10 @@ type Object = dict[str, Any]
 
 
 def objects_in(documents: Iterable[Any], expected: str) -> Iterator[tuple[str, Object]]:
-    """`expected` is a sentence that says what to give instead."""
+    """Yields each object of these documents with its kind, and unpacks lists.
+
+    `expected` ends each refusal. It is a sentence that says what to give instead.
+    """
     empty = True
     for document in documents:
         if document is not None:
@@ -66,6 +69,7 @@ def _items(document: dict[Any, Any], kind: str, expected: str) -> Iterator[tuple
 
 
 def _kind(item: Object, default: str, what: str, expected: str) -> str:
+    """Returns the object's own kind, else its list's, else Node if it looks like one."""
     kind = item.get("kind") or default
     if not kind and (field(item, "spec", "providerID") or field(item, "status", "nodeInfo")):
         kind = "Node"
@@ -83,7 +87,10 @@ def is_namesake(kind: str, item: Object) -> bool:
 
 
 def check_spelling(word: str, where: str) -> None:
-    """In a file edited by hand, `node` would be passed over and `ready` would mean not Ready."""
+    """Refuses a known kind or condition that is spelt in another way.
+
+    In a file edited by hand, `node` would be skipped and `ready` would mean not Ready.
+    """
     if (meant := _meant(word)) != word:
         raise Unusable(f"{where} {word[:60]!r}, which Kubernetes spells {meant!r}.")
 
@@ -96,11 +103,13 @@ def check_ascii(word: str, where: str) -> None:
 
 @lru_cache(256)
 def _meant(word: str) -> str:
+    """Returns the known word that differs from this one only by case and punctuation, if any."""
     letters = re.sub(r"\W", "", word[:60])
     return MEANINGFUL.get(letters.lower(), word)
 
 
 def _is_cut_short(node: Object) -> bool:
+    """Says whether a Node lacks both its Ready condition and the nodeInfo that follows it."""
     conditions = field(node, "status", "conditions") or []
     if field(node, "status", "nodeInfo") or not isinstance(conditions, list):
         return False
@@ -108,6 +117,7 @@ def _is_cut_short(node: Object) -> bool:
 
 
 def decode[T](item: Object, model: type[T], what: str) -> T:
+    """Returns the object as this model, or raises Unusable with `what` and the wrong field."""
     try:  # by way of JSON, so that a file is read exactly as the API server's answer is
         return msgspec.json.decode(msgspec.json.encode(item), type=model)
     except msgspec.DecodeError as error:
@@ -118,11 +128,13 @@ def decode[T](item: Object, model: type[T], what: str) -> T:
 
 
 def name_of(item: Object) -> str:
+    """Returns the object's name as printable text, which is empty if it has none."""
     name = field(item, "metadata", "name")
     return plain(name) if isinstance(name, str) else ""
 
 
 def field(value: Any, *path: str) -> Any:
+    """Returns the value at this path of keys, or None if any of them is missing."""
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value

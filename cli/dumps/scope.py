@@ -1,4 +1,4 @@
-"""Which of a policy's overrides apply to a dump, which does not name its cluster."""
+"""Decides which of a policy's overrides apply to a dump, which does not name its cluster."""
 
 from cli.errors import Unusable
 from shared.model.text import listing
@@ -6,7 +6,10 @@ from shared.policy.schema import Policy
 
 
 def scope_of(policy: Policy, cluster: str | None) -> tuple[str | None, list[str]]:
-    """The policy's entry for the cluster. Either may go by name or by ARM id."""
+    """Returns the policy's entry for the cluster, and any notes for the user.
+
+    Both the entry and `cluster` may be a name or an ARM id.
+    """
     entries = [name for name, pool in policy.scopes if name and pool is None]
     if cluster is None:
         unused = f"The overrides for {listing(entries)} are not applied without --cluster."

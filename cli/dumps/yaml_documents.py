@@ -40,6 +40,7 @@ def read(text: str, *, numbers: bool) -> list[Any]:
 
 
 def _check_depth(document: Any) -> None:
+    """Refuses a document that nests too deep once its aliases are expanded."""
     level = [document] if isinstance(document, dict | list) else []
     for _ in range(MAX_DEPTH):
         level = [
@@ -55,6 +56,8 @@ def _check_depth(document: Any) -> None:
 
 @dataclass(slots=True)
 class _Open:
+    """An _Open is a mapping or a sequence whose end has not come yet."""
+
     value: Any
     anchor: str | None = None
     values_before: int = 0
@@ -71,12 +74,13 @@ class _Builder:
     def __init__(self, *, numbers: bool) -> None:
         self._numbers = numbers
         self.documents: list[Any] = []
-        #: Each anchor's value, and how many values an alias to it stands for.
+        #: Holds each anchor's value, and how many values an alias to it stands for.
         self.anchors: dict[str | None, tuple[Any, int]] = {}
         self._open = [_Open(self.documents)]
         self._values = 0
 
     def take(self, event: Any) -> None:
+        """Adds one of the parser's events to the documents."""
         kind = type(event)
         if kind is yaml.ScalarEvent:
             value = self._scalar(event)
@@ -107,6 +111,7 @@ class _Builder:
         return _WORDS.get(event.value, event.value)
 
     def _close(self, event: Any) -> None:
+        """Ends the innermost mapping or sequence, and applies its merge key `<<`."""
         done = self._open.pop()
         if type(done.value) is dict and "<<" in done.value:
             merged = done.value.pop("<<")
@@ -119,6 +124,7 @@ class _Builder:
             self.anchors[done.anchor] = (done.value, self._values - done.values_before)
 
     def _add(self, value: Any, count: int, event: Any) -> None:
+        """Puts a value, which counts for `count` values, into the innermost mapping or sequence."""
         self._values += count + (len(value) // 64 if type(value) is str else 0)
         if self._values > MAX_VALUES:
             raise Unusable(_TOO_MANY)
@@ -136,7 +142,10 @@ class _Builder:
 
 
 def _tagged(event: Any, kind: Any, content: Any) -> Any:
-    """Refuses what its tag does not allow. As without a tag, numbers and times stay text."""
+    """Returns a value that has a tag, and refuses one that its tag does not allow.
+
+    Numbers and times stay text, as they do without a tag.
+    """
     value = StrictLoader("").construct_object(kind(event.tag, content, event.start_mark))
     return value if isinstance(value, bool | None) else content
 

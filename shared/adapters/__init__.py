@@ -1,1 +1,4 @@
-"""The only code that imports an Azure or HTTP client. It returns our models and errors."""
+"""The adapters are the only code that imports an Azure, Kubernetes or HTTP client.
+
+They return nodemend's own models, and raise its own errors.
+"""

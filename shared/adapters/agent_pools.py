@@ -1,4 +1,4 @@
-"""An agent pool's properties, as AKS writes them and as it takes them back."""
+"""Reads an agent pool's properties as AKS writes them, and edits them as AKS takes them back."""
 
 from collections.abc import Mapping, MutableMapping
 from typing import Any
@@ -7,15 +7,17 @@ from shared.model.models import Pool, Scale
 from shared.model.steps import VmKind
 from shared.model.text import plain, redact
 
-#: The pool that AKS keeps auto-provisioned machines in.
-_KARPENTERS = "aksmanagedap"
+#: AKS keeps auto-provisioned machines in the pool of this name.
+_KARPENTER_POOL = "aksmanagedap"
 
 
 def is_stopped(properties: Mapping[str, Any]) -> bool:
+    """Says whether the pool or the cluster with these properties is stopped."""
     return (properties.get("powerState") or {}).get("code") == "Stopped"
 
 
 def read(properties: Mapping[str, Any]) -> Pool:
+    """Returns the pool that these properties describe."""
     count, autoscaled = properties.get("count") or 0, bool(properties.get("enableAutoScaling"))
     sizes = _sizes(properties) if properties.get("type") == "VirtualMachines" else None
     if sizes:
@@ -38,7 +40,7 @@ def read(properties: Mapping[str, Any]) -> Pool:
 
 
 def resize(properties: MutableMapping[str, Any], vm_size: str, count: int) -> None:
-    """Makes what was read into a request that changes the count and nothing else."""
+    """Turns the properties that were read into a request that changes only the count."""
     properties.pop("nodeImageVersion", None)  # to send it is to ask for a rollback
     if properties.get("type") != "VirtualMachines":
         properties["count"] = count
@@ -48,18 +50,20 @@ def resize(properties: MutableMapping[str, Any], vm_size: str, count: int) -> No
 
 
 def _kind(properties: Mapping[str, Any]) -> VmKind:
-    if properties.get("name") == _KARPENTERS:
+    if properties.get("name") == _KARPENTER_POOL:
         return VmKind.AUTO_PROVISIONED
     plain_vms = properties.get("type") in ("VirtualMachines", "AvailabilitySet")
     return VmKind.PLAIN if plain_vms else VmKind.SCALE_SET
 
 
 def _profiles(properties: Mapping[str, Any], how: str) -> list[Any]:
+    """Returns a VirtualMachines pool's scale profiles of one type, `manual` or `autoscale`."""
     scale = (properties.get("virtualMachinesProfile") or {}).get("scale") or {}
     return [profile for profile in scale.get(how) or () if profile.get("size")]
 
 
 def _sizes(properties: Mapping[str, Any]) -> dict[str, Scale]:
+    """Returns how many VMs a VirtualMachines pool wants and has, by VM size in lower case."""
     statuses = properties.get("virtualMachineNodesStatus") or ()
     present = {(each.get("size") or "").lower(): each.get("count") or 0 for each in statuses}
     sizes = {}

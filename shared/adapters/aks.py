@@ -1,4 +1,4 @@
-"""Managed clusters and their pools, through azure-mgmt-containerservice."""
+"""Reads and scales managed clusters and their pools, through azure-mgmt-containerservice."""
 
 import base64
 import math
@@ -27,11 +27,13 @@ from shared.settings import Settings
 _POOLS = "Microsoft.ContainerService/managedClusters/agentPools"
 _TO_SCALE = (f"{_POOLS}/read", f"{_POOLS}/write")
 _TO_JOIN = ("Microsoft.Network/virtualNetworks/subnets/join/action",)
-#: In seconds: how old an answer may be that stands in for a throttled read.
+#: An answer stands in for a throttled read until it is this many seconds old.
 _STANDS_IN_FOR = 10
 
 
 class AksAdapter:
+    """An AksAdapter makes the calls of the `Aks` protocol against ARM."""
+
     def __init__(
         self,
         settings: Settings,
@@ -39,7 +41,7 @@ class AksAdapter:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._clock = clock
-        #: By cluster: until when its last answer may stand in, and that answer.
+        #: Holds each cluster's last answer, after the last time at which that may stand in.
         self._answers: TLRUCache[ClusterId, tuple[float, Cluster]] = TLRUCache(
             math.inf, lambda _, answer, __: math.nextafter(answer[0], math.inf), clock
         )
@@ -53,7 +55,10 @@ class AksAdapter:
         )
 
     def cluster(self, cluster: ClusterId) -> Cluster:
-        """AKS allows one read of a cluster a second, which all of its repairs must share."""
+        """Returns the cluster with its pools, or a recent answer marked stale if AKS throttles.
+
+        AKS allows one read of a cluster a second, which all of the cluster's repairs must share.
+        """
         until = self._clock() + _STANDS_IN_FOR
         try:
             found = self._read(cluster)
@@ -86,6 +91,7 @@ class AksAdapter:
         )
 
     def access(self, cluster: ClusterId) -> Access:
+        """Returns the address of the cluster's API server, its CA, and a source of tokens."""
         entra = self.cluster(cluster).entra
         if not entra and not self._settings.allow_admin_credential:
             raise Forbidden(
@@ -108,7 +114,7 @@ class AksAdapter:
             raise Unavailable(f"ARM gave no usable kubeconfig for {cluster.name}.") from None
 
     def machine_name(self, cluster: ClusterId, pool: str, machine: MachineId) -> str | None:
-        """What deleteMachines calls the VM, or None if the pool does not have it."""
+        """Returns the name that deleteMachines takes for the VM, or None if the pool lacks it."""
         with calling_arm(f"list the machines of pool {pool}"):
             machines = self._client(cluster.subscription).machines
             for found in machines.list(cluster.group, cluster.name, pool):
@@ -118,7 +124,7 @@ class AksAdapter:
         return None
 
     def lacks_to_grow(self, cluster: ClusterId, pool: Pool) -> list[str]:
-        """The actions that `grow` would be refused."""
+        """Returns the ARM actions that `grow` needs for this pool, and nodemend lacks."""
         arm, lacking = Arm(self._settings, self._credential), []
         subnets = {subnet: _TO_JOIN for subnet in (pool.subnet, pool.pod_subnet) if subnet}
         for scope, actions in {str(cluster): _TO_SCALE, **subnets}.items():
@@ -132,7 +138,7 @@ class AksAdapter:
     def delete_machine(
         self, cluster: ClusterId, pool: str, name: str, request_id: str
     ) -> str | None:
-        """Sends the call, once. Gives the URL to poll, if ARM names one."""
+        """Asks AKS, once, to delete the machine. Returns the URL to poll, if ARM names one."""
         begin = self._client(cluster.subscription).agent_pools.begin_delete_machines
         machines = AgentPoolDeleteMachinesParameter(machine_names=[name])
         with calling_arm(f"delete machine {name}"):
@@ -143,7 +149,7 @@ class AksAdapter:
     def grow(self, cluster: ClusterId, name: str, size: int, vm_size: str = "") -> None:
         """Raises a pool to `size`, or in a VirtualMachines pool its VMs of `vm_size`.
 
-        It never lowers one, which would delete healthy nodes.
+        It never lowers a count, which would delete healthy nodes.
         """
         pools = self._client(cluster.subscription).agent_pools
         with calling_arm(f"scale pool {name}"):
@@ -155,7 +161,7 @@ class AksAdapter:
             if scale.autoscaled or not scale.is_below(size):
                 return
             if pool.state != "succeeded":
-                raise Conflict(f"Pool {name} is {pool.state}, so it is not written to.")
+                raise Conflict(f"Pool {name} is {pool.state}, so nodemend does not scale it now.")
             agent_pools.resize(properties, vm_size, max(size, scale.wanted, scale.present))
             etag = properties.get("eTag")
             pools.begin_create_or_update(

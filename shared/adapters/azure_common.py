@@ -1,4 +1,4 @@
-"""What the Azure SDK clients have in common: tokens, timeouts and errors."""
+"""Holds what the Azure SDK clients have in common: tokens, timeouts and errors."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,6 +24,7 @@ _GONE = (
 
 
 def managed_identity(settings: Settings) -> TokenCredential:
+    """Returns the credential of the app's managed identity."""
     # Not DefaultAzureCredential: every change must be made by the one identity.
     from azure.identity import ManagedIdentityCredential
 
@@ -31,12 +32,16 @@ def managed_identity(settings: Settings) -> TokenCredential:
 
 
 def call_options(settings: Settings) -> dict[str, Any]:
+    """Returns the timeouts and the CA for one call through an Azure SDK."""
     verify = str(settings.ca_bundle) if settings.ca_bundle else True
     return {"connection_timeout": 5, "read_timeout": 20, "connection_verify": verify}
 
 
 def client_options(settings: Settings, *, retries: int = 0) -> dict[str, Any]:
-    """By default the SDK retries nothing: it would repeat a POST that wipes a machine."""
+    """Returns the transport and the retry options for an Azure SDK client.
+
+    By default nothing is retried, since the SDK would repeat a POST that wipes a machine.
+    """
     session = requests.Session()
     session.mount("https://", requests.adapters.HTTPAdapter(pool_maxsize=64))
     transport = RequestsTransport(session=session, **call_options(settings))
@@ -44,11 +49,12 @@ def client_options(settings: Settings, *, retries: int = 0) -> dict[str, Any]:
 
 
 def arm_options(settings: Settings) -> dict[str, Any]:
+    """Returns the options for an SDK client that talks to ARM."""
     return {"base_url": settings.arm_endpoint.rstrip("/"), **client_options(settings)}
 
 
 def send_once(begin: Callable[..., Any], *arguments: object, request_id: str) -> str | None:
-    """Starts a long-running operation. Gives the URL to poll, if ARM names one."""
+    """Starts a long-running operation. Returns the URL to poll, if ARM names one."""
     headers = begin(
         *arguments,
         polling=False,
@@ -61,6 +67,7 @@ def send_once(begin: Callable[..., Any], *arguments: object, request_id: str) ->
 
 @contextmanager
 def calling_arm(what: str) -> Iterator[None]:
+    """Turns the SDK's errors into nodemend's own. `what` completes "Could not ..."."""
     try:
         yield
     except HttpResponseError as error:
@@ -70,11 +77,12 @@ def calling_arm(what: str) -> Iterator[None]:
 
 
 def _translate(what: str, error: HttpResponseError) -> Unavailable:
+    """Returns the error that says whether the request had an effect, and how to fix it."""
     status = error.status_code
     code = (error.error and error.error.code) or str(status)
     text = (error.error and error.error.message) or str(error.message)
     if isinstance(error, ClientAuthenticationError):
-        return NotSent(f"No valid token to {what}: {text}")
+        return NotSent(f"Could not {what}, because nodemend has no valid token: {text}")
     message = f"Could not {what}: {code}: {text}"
     if code in _LOCKED or (status == 403 and "deny assignment" in text.lower()):
         return Forbidden(

@@ -1,4 +1,4 @@
-"""Scale set VMs and plain VMs, through azure-mgmt-compute."""
+"""Reads and repairs scale set VMs and plain VMs, through azure-mgmt-compute."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -25,6 +25,8 @@ POOL_TAG = "aks-managed-poolName"
 
 
 class ComputeAdapter:
+    """A ComputeAdapter makes the calls of the `Compute` protocol against ARM."""
+
     def __init__(self, settings: Settings, credential: TokenCredential) -> None:
         self._settings = settings
         self._client = cache(
@@ -34,7 +36,7 @@ class ComputeAdapter:
         )
 
     def vm(self, machine: MachineId) -> Vm | None:
-        """The VM with its instance view, or None if it is gone."""
+        """Returns the VM with its instance view, or None if the VM is gone."""
         operations, address = self._operations(machine)
         try:
             with calling_arm(f"read VM {machine.label}"):
@@ -43,9 +45,10 @@ class ComputeAdapter:
             return None
 
     def pool_vms(self, cluster: Cluster, but: Mapping[str, int] | None = None) -> Iterator[Vm]:
-        """Every VM of the cluster's pools, without the costly instance view.
+        """Yields every VM of the cluster's pools, without the costly instance view.
 
-        `but` leaves out each scale set that has so many VMs, by its name in lower case.
+        `but` maps a scale set's name, in lower case, to a number of VMs. A scale set that has just
+        that many is not listed.
         """
         client, group = self._client(cluster.subscription), cluster.node_group
         with calling_arm(f"list the VMs of {group}"):
@@ -65,7 +68,7 @@ class ComputeAdapter:
                         yield vm
 
     def start(self, machine: MachineId, step: Step, request_id: str) -> str | None:
-        """Sends the call, once. Gives the URL to poll, if ARM names one."""
+        """Sends the step's call to ARM, once. Returns the URL to poll, if ARM names one."""
         operations, address = self._operations(machine)
         begin = {
             "restart": operations.begin_restart,
@@ -76,6 +79,7 @@ class ComputeAdapter:
             return send_once(begin, *address, request_id=request_id)
 
     def poll(self, machine: MachineId, url: str) -> Operation:
+        """Returns the state of the operation at this URL."""
         # The URL comes from a table row, and the request carries our token.
         if _origin(url) != _origin(self._settings.arm_endpoint):
             raise Refused("The operation's URL does not belong to ARM.")
@@ -93,7 +97,7 @@ class ComputeAdapter:
         return Operation("succeeded" if status == "succeeded" else "running")
 
     def serial_log(self, machine: MachineId, limit: int) -> str:
-        """The last `limit` bytes of the serial console."""
+        """Returns the last `limit` bytes of the VM's serial console."""
         operations, address = self._operations(machine)
         with calling_arm(f"get the boot diagnostics of VM {machine.label}"):
             links = operations.retrieve_boot_diagnostics_data(
@@ -115,6 +119,7 @@ class ComputeAdapter:
         return str(tail.content[-limit:], "utf-8", errors="replace")
 
     def _operations(self, machine: MachineId) -> tuple[Any, tuple[str, ...]]:
+        """Returns the SDK's operations for this kind of VM, and the arguments that name the VM."""
         client = self._client(machine.subscription)
         if machine.scale_set:
             address = (machine.group, machine.scale_set, machine.name)
@@ -128,7 +133,7 @@ def _origin(url: str) -> tuple[str, str | None, int]:
 
 
 def _vm(machine: MachineId, found: Mapping[str, Any], pool: str = "") -> Vm:
-    """Reads the SDK's model as the mapping that it also is: both kinds of VM then look alike."""
+    """Builds a Vm from the SDK's model, read as a mapping so that both kinds of VM look alike."""
     properties = found.get("properties") or {}
     view = properties.get("instanceView") or {}
     statuses = view.get("statuses") or []

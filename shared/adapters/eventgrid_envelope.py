@@ -1,4 +1,4 @@
-"""The envelope of Azure's resource notifications, in either Event Grid schema."""
+"""Unwraps Azure's resource notifications, in either Event Grid schema."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -24,7 +24,9 @@ class _Data(msgspec.Struct, rename="camel"):
 
 @dataclass(frozen=True, slots=True)
 class Notification:
-    #: In lower case, as is `resource_type`.
+    """A Notification is what one Event Grid event says about one Azure resource."""
+
+    #: This and `resource_type` are in lower case.
     event_type: str
     time: datetime | None
     resource_id: str
@@ -32,10 +34,12 @@ class Notification:
     properties: dict[str, Any]
 
     def read[T](self, model: type[T]) -> T:
+        """Returns the resource's properties as this model. Raises NotForUs if they do not fit."""
         return _convert(self.properties, model)
 
 
 def unwrap(event: func.EventGridEvent | func.CloudEvent) -> Notification:
+    """Returns the notification in an event. Raises NotForUs if the event is malformed."""
     time: object
     if isinstance(event, func.CloudEvent):
         event_type, time = event.type, event.time
@@ -63,6 +67,7 @@ def unwrap(event: func.EventGridEvent | func.CloudEvent) -> Notification:
 
 
 def ignore(event: func.EventGridEvent | func.CloudEvent, why: Exception) -> None:
+    """Logs that an event is ignored, and why."""
     telemetry.log("event_ignored", None, id=plain(str(event.id), 80), why=plain(str(why)))
 
 

@@ -8,7 +8,10 @@ from shared.settings import Settings
 
 
 def export_metrics(settings: Settings, credential: TokenCredential) -> None:
-    """Only metrics: tracing HTTP clients would record the Teams URLs."""
+    """Starts the export of metrics.
+
+    It exports no traces, since tracing the HTTP clients would record the channels' secret URLs.
+    """
     # The exporter's usage statistics would probe the VM metadata address.
     os.environ.setdefault("APPLICATIONINSIGHTS_STATSBEAT_DISABLED_ALL", "true")
     os.environ.setdefault("APPLICATIONINSIGHTS_CONTROLPLANE_DISABLED", "true")

@@ -11,10 +11,13 @@ _BAD_KEY = re.compile(rb"routing[ _]key", re.I)
 
 
 class PagerDuty:
+    """A PagerDuty adapter posts events to the channels that have an integration key."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings, self._poster = settings, Poster(settings, "PagerDuty")
 
     def post(self, channel: str, message: bytes) -> None:
+        """Posts one event with the channel's key. Raises Forbidden if PagerDuty refuses the key."""
         event = json.loads(message) | {"routing_key": self._settings.secret("pagerduty", channel)}
         response = self._poster.post(self._settings.pagerduty_endpoint, json.dumps(event).encode())
         bad_key = response.status in (401, 403, 404) or (

@@ -20,7 +20,7 @@ type Resource = dict[str, Any]
 
 
 class Arm:
-    """Plain reads, for the few resource types that would each need an SDK of their own."""
+    """An Arm client makes plain GETs, for resource types that would each need their own SDK."""
 
     def __init__(self, settings: Settings, credential: TokenCredential) -> None:
         self._endpoint = settings.arm_endpoint.rstrip("/")
@@ -31,9 +31,11 @@ class Arm:
         )
 
     def get(self, path: str, version: str) -> Resource:
+        """Returns the resource at this path, in this API version."""
         return self._read(f"{self._endpoint}{path}?api-version={version}", path)
 
     def each(self, path: str, version: str) -> Iterator[Resource]:
+        """Yields every resource of a collection, page by page."""
         page = self.get(path, version)
         yield from page.get("value") or ()
         while link := page.get("nextLink"):
@@ -41,7 +43,10 @@ class Arm:
             yield from page.get("value") or ()
 
     def missing_actions(self, scope: str, actions: Sequence[str]) -> list[str]:
-        """ARM's answer leaves deny assignments out."""
+        """Returns those of the actions that none of the caller's roles allows on the scope.
+
+        ARM's answer leaves deny assignments out, so an action may still be refused.
+        """
         path = f"{scope}/providers/Microsoft.Authorization/permissions"
         roles = list(self.each(path, "2022-04-01"))
         return [action for action in actions if not any(allows(role, action) for role in roles)]
@@ -49,7 +54,7 @@ class Arm:
     def _read(self, url: str, path: str) -> Resource:
         # The request carries our token. ARM writes the default port into some of its links.
         if not url.startswith((f"{self._endpoint}/", f"{self._endpoint}:443/")):
-            raise Unavailable(f"{path} leads away from ARM.")
+            raise Unavailable(f"nodemend did not follow a link for {path}: it leads away from ARM.")
         with calling_arm(f"read {'/'.join(path.split('/')[-2:])}"):
             response = self._client.send_request(HttpRequest("GET", url))
             response.raise_for_status()
@@ -60,7 +65,10 @@ class Arm:
 
 
 def allows(role: Resource, action: str) -> bool:
-    """notActions only narrow their own role; another may still allow the action."""
+    """Says whether one role allows the action.
+
+    A role's notActions narrow only that role, so another may still allow the action.
+    """
 
     def listed(key: str) -> bool:
         return any(fnmatchcase(action.lower(), pattern.lower()) for pattern in role.get(key) or ())

@@ -1,4 +1,7 @@
-"""What Teams, PagerDuty and webhooks share. URLs and keys are secrets, so no error quotes one."""
+"""Posts over HTTPS for the adapters of Teams, PagerDuty and webhooks.
+
+Their URLs and keys are secrets, so no error quotes one.
+"""
 
 import logging
 from datetime import timedelta
@@ -8,13 +11,15 @@ import urllib3
 from shared.model.errors import Forbidden, Refused, Throttled, Unavailable
 from shared.settings import Settings
 
-# It logs each request's path and query at DEBUG, and the whole URL in some warnings.
+# urllib3 logs each request's path and query at DEBUG, and the whole URL in some warnings.
 logging.getLogger("urllib3").setLevel(logging.ERROR)
 
 _LONGEST_WAIT = 3600  # seconds
 
 
 class Poster:
+    """A Poster sends messages to one kind of receiver, and turns its answers into errors."""
+
     def __init__(self, settings: Settings, receiver: str) -> None:
         self._receiver = receiver
         authority = str(settings.ca_bundle) if settings.ca_bundle else None
@@ -23,6 +28,7 @@ class Poster:
     def post(
         self, url: str, message: bytes, content_type: str = "application/json"
     ) -> urllib3.BaseHTTPResponse:
+        """Posts the message once. Raises Unavailable if no answer comes."""
         try:
             headers = {"Content-Type": content_type}
             return self._pool.request("POST", url, body=message, headers=headers)
@@ -31,7 +37,11 @@ class Poster:
             raise Unavailable(f"{self._receiver} did not answer ({cause}).") from None
 
     def check(self, response: urllib3.BaseHTTPResponse, fix: str | None) -> None:
-        """With a `fix`, the answer was about the channel, and the message is worth keeping."""
+        """Raises the error that the response stands for, unless the response is a success.
+
+        A `fix` means that the channel is at fault. The error is then Forbidden, and the message is
+        kept for another try.
+        """
         answer = f"{self._receiver} answered {response.status}."
         if fix:
             raise Forbidden(f"{answer} {fix}")

@@ -1,4 +1,4 @@
-"""What the app asks of each service. The adapters beside this file and tests/world both offer it.
+"""Defines what the app asks of each service. The adapters and tests/world both offer these calls.
 
 A call that fails raises one of the errors in shared/model/errors.py.
 """
@@ -18,21 +18,34 @@ from shared.workloads.storage import Volume
 
 
 class Kube(Protocol):
-    def connect(self) -> None: ...
+    """Kube stands for the API server of one cluster."""
 
-    def may(self, verb: str, group: str, resource: str) -> bool: ...
+    def connect(self) -> None:
+        """Opens a connection ahead of time, so that the first real call is quick."""
 
-    def nodes(self, *, leases: bool = False, pool: str | None = None) -> list[Node]: ...
+    def may(self, verb: str, group: str, resource: str) -> bool:
+        """Says whether nodemend may use this verb on this resource, in every namespace."""
 
-    def node(self, name: str, *, lease: bool = False) -> Node | None: ...
+    def nodes(self, *, leases: bool = False, pool: str | None = None) -> list[Node]:
+        """Returns the Nodes of the cluster or of one pool, with their Leases' times if asked."""
 
-    def name_of(self, machine: MachineId) -> str | None: ...
+    def node(self, name: str, *, lease: bool = False) -> Node | None:
+        """Returns the Node, with its Lease's time if asked, or None if there is no such Node."""
 
-    def nodes_and_version(self) -> tuple[list[Node], str]: ...
+    def name_of(self, machine: MachineId) -> str | None:
+        """Returns the name of the machine's Node, as of a few seconds ago."""
 
-    def latest_version(self) -> str: ...
+    def nodes_and_version(self) -> tuple[list[Node], str]:
+        """Returns all Nodes, and the resourceVersion from which a watch would go on."""
 
-    def watch_nodes(self, version: str, seconds: int) -> Iterator[tuple[Node | None, str]]: ...
+    def latest_version(self) -> str:
+        """Returns the present resourceVersion of the list of Nodes."""
+
+    def watch_nodes(self, version: str, seconds: int) -> Iterator[tuple[Node | None, str]]:
+        """Yields each Node that changes, with the version to resume from.
+
+        A deletion or a bookmark has None for its Node. Raises Gone if `version` is too old.
+        """
 
     def patch_node(
         self,
@@ -41,84 +54,119 @@ class Kube(Protocol):
         spec: Mapping[str, Any],
         *,
         labels: Mapping[str, str | None] | None = None,
-    ) -> Node: ...
+    ) -> Node:
+        """Patches the Node and returns it. Raises Conflict if it has changed since it was read."""
 
-    def pods(self, node: str, *, cached: bool = False) -> list[Pod]: ...
+    def pods(self, node: str, *, cached: bool = False) -> list[Pod]:
+        """Returns the node's pods. With `cached` the list is cheaper, but may lag."""
 
     def evict(
         self, pods: Sequence[tuple[Pod, int]], within: float, deadline: datetime | None = None
-    ) -> list[Eviction]: ...
+    ) -> list[Eviction]:
+        """Evicts each pod with its grace period, and answers within so many seconds."""
 
-    def delete_pod(self, pod: Pod, grace: int) -> None: ...
+    def delete_pod(self, pod: Pod, grace: int) -> None:
+        """Deletes the pod with this grace period, without asking its budget."""
 
-    def would_evict(self, pods: Sequence[Pod], within: float) -> list[Eviction]: ...
+    def would_evict(self, pods: Sequence[Pod], within: float) -> list[Eviction]:
+        """Returns the answers to a dry run of each pod's eviction."""
 
-    def pods_by_label(
-        self, namespace: str | None, key: str, values: Sequence[str]
-    ) -> list[Pod]: ...
+    def pods_by_label(self, namespace: str | None, key: str, values: Sequence[str]) -> list[Pod]:
+        """Returns the pods whose label `key` has one of the values.
+
+        A namespace of None stands for all namespaces, and an empty key for all pods.
+        """
 
     def patch_pod(
         self, pod: Pod, labels: Mapping[str, str | None], annotations: Mapping[str, str | None]
-    ) -> None: ...
+    ) -> None:
+        """Patches the pod's metadata. Raises Conflict if it has changed since it was read."""
 
-    def controller(self, name: str) -> Controller | None: ...
+    def controller(self, name: str) -> Controller | None:
+        """Returns the controller KIND NAMESPACE/NAME, or None if it is gone."""
 
-    def selectors(self, namespace: str, kind: str) -> dict[str, Selector]: ...
+    def selectors(self, namespace: str, kind: str) -> dict[str, Selector]:
+        """Returns the selector of each Service, or each controller of one kind, by its name."""
 
-    def budgets(self, namespace: str) -> list[Budget]: ...
+    def budgets(self, namespace: str) -> list[Budget]:
+        """Returns the namespace's PodDisruptionBudgets."""
 
-    def beyond_quota(self, pods: Sequence[Pod]) -> dict[str, str]: ...
+    def beyond_quota(self, pods: Sequence[Pod]) -> dict[str, str]:
+        """Returns, by a pod's UID, the quota that has no room for a second copy of that pod."""
 
-    def cordoned_nodes(self) -> set[str]: ...
+    def cordoned_nodes(self) -> set[str]:
+        """Returns the names of the nodes that are cordoned, by anybody."""
 
-    def scale_up(self, pod: Pod) -> bool | None: ...
+    def scale_up(self, pod: Pod) -> bool | None:
+        """Says whether an autoscaler adds a node for a Pending pod, or None if none has said."""
 
-    def bound_volumes(self) -> list[Volume]: ...
+    def bound_volumes(self) -> list[Volume]:
+        """Returns the PersistentVolumes that are bound to a claim."""
 
-    def attachments(self, node: str) -> set[str]: ...
+    def attachments(self, node: str) -> set[str]:
+        """Returns the names of the PersistentVolumes that are attached to the node."""
 
-    def local_volumes(self, node: Node) -> list[str]: ...
+    def local_volumes(self, node: Node) -> list[str]:
+        """Returns the names of the PersistentVolumes that are on the node's own disks."""
 
     def events(
         self, *, node: str = "", source: str = "", besides: str = "", reason: str = ""
-    ) -> list[NodeEvent]: ...
+    ) -> list[NodeEvent]:
+        """Returns the Events about nodes, oldest first, from one source or all `besides` one."""
 
-    def post_event(self, event: NodeEvent, *, warning: bool) -> None: ...
+    def post_event(self, event: NodeEvent, *, warning: bool) -> None:
+        """Posts an Event about a node, for `kubectl describe node` to show."""
 
 
 class Compute(Protocol):
-    def vm(self, machine: MachineId, /) -> Vm | None: ...
+    """Compute stands for the part of ARM that has the VMs."""
 
-    def pool_vms(
-        self, cluster: Cluster, but: Mapping[str, int] | None = None, /
-    ) -> Iterator[Vm]: ...
+    def vm(self, machine: MachineId, /) -> Vm | None:
+        """Returns the VM with its instance view, or None if the VM is gone."""
 
-    def start(self, machine: MachineId, step: Step, request_id: str, /) -> str | None: ...
+    def pool_vms(self, cluster: Cluster, but: Mapping[str, int] | None = None, /) -> Iterator[Vm]:
+        """Yields the VMs of the cluster's pools, but for scale sets of the sizes in `but`."""
 
-    def poll(self, machine: MachineId, url: str, /) -> Operation: ...
+    def start(self, machine: MachineId, step: Step, request_id: str, /) -> str | None:
+        """Sends the step's call, once. Returns the URL to poll, if ARM names one."""
 
-    def serial_log(self, machine: MachineId, limit: int, /) -> str: ...
+    def poll(self, machine: MachineId, url: str, /) -> Operation:
+        """Returns the state of the operation at this URL."""
+
+    def serial_log(self, machine: MachineId, limit: int, /) -> str:
+        """Returns the last `limit` bytes of the VM's serial console."""
 
 
 class Aks(Protocol):
-    def cluster(self, cluster: ClusterId, /) -> Cluster: ...
+    """Aks stands for the part of ARM that has the managed clusters and their pools."""
 
-    def machine_name(self, cluster: ClusterId, pool: str, machine: MachineId, /) -> str | None: ...
+    def cluster(self, cluster: ClusterId, /) -> Cluster:
+        """Returns the cluster with its pools."""
 
-    def lacks_to_grow(self, cluster: ClusterId, pool: Pool, /) -> list[str]: ...
+    def machine_name(self, cluster: ClusterId, pool: str, machine: MachineId, /) -> str | None:
+        """Returns the name that deleteMachines takes for the VM, or None if the pool lacks it."""
+
+    def lacks_to_grow(self, cluster: ClusterId, pool: Pool, /) -> list[str]:
+        """Returns the ARM actions that `grow` needs and that nodemend may not take."""
 
     def delete_machine(
         self, cluster: ClusterId, pool: str, name: str, request_id: str, /
-    ) -> str | None: ...
+    ) -> str | None:
+        """Asks AKS, once, to delete the machine. Returns the URL to poll, if ARM names one."""
 
-    def grow(self, cluster: ClusterId, name: str, size: int, vm_size: str = "", /) -> None: ...
+    def grow(self, cluster: ClusterId, name: str, size: int, vm_size: str = "", /) -> None:
+        """Raises the pool's count to `size`, and never lowers it."""
 
 
 class Channels(Protocol):
-    """Of Teams, of PagerDuty or of webhooks. Only the adapter knows a channel's secret."""
+    """Channels stands for all the channels of one kind: Teams, PagerDuty or webhooks."""
 
-    def post(self, channel: str, message: bytes) -> None: ...
+    def post(self, channel: str, message: bytes) -> None:
+        """Posts the message to the channel of this name. Only the adapter knows its secret."""
 
 
 class Topic(Protocol):
-    def publish(self, alerts: Sequence[Alert]) -> None: ...
+    """Topic stands for the Event Grid topic that gets every alert."""
+
+    def publish(self, alerts: Sequence[Alert]) -> None:
+        """Publishes the alerts in one request."""

@@ -1,4 +1,4 @@
-"""Table Storage. Each row is a JSON body and a format version."""
+"""Reads and writes rows in Table Storage. Each row is a JSON body and a format version."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -24,6 +24,8 @@ type _Operation = tuple[str, dict[str, Any], dict[str, Any]]
 
 
 class AzureTable:
+    """An AzureTable makes the calls of the `Table` protocol against Table Storage."""
+
     def __init__(self, settings: Settings, credential: TokenCredential) -> None:
         if not settings.tables_endpoint:
             raise Unavailable("NODEMEND_TABLES_ENDPOINT is not set.")
@@ -33,6 +35,7 @@ class AzureTable:
         self._client = TableClient(endpoint, TABLE, credential=credential, **options)
 
     def get(self, partition: str, key: str) -> Row | None:
+        """Returns the row, or None if there is none."""
         try:
             with _calling():
                 return _row(self._client.get_entity(partition, key))
@@ -46,6 +49,7 @@ class AzureTable:
         written_before: datetime | None = None,
         written_after: datetime | None = None,
     ) -> Iterator[Row]:
+        """Yields the rows whose keys have this prefix, and that were written in the given time."""
         where, after = _RANGE, prefix[:-1] + chr(ord(prefix[-1]) + 1)
         values: dict[str, Any] = {"partition": partition, "first": prefix, "after": after}
         if written_before:
@@ -60,6 +64,7 @@ class AzureTable:
     def between(
         self, partition: str, first: str, after: str, *, page: int = PAGE, bodies: bool = True
     ) -> Iterator[Row]:
+        """Yields the rows from the key `first` up to, but not including, the key `after`."""
         values = {"partition": partition, "first": first, "after": after}
         with _calling():
             entities = self._client.query_entities(
@@ -71,6 +76,10 @@ class AzureTable:
             yield from map(_row, entities)
 
     def commit(self, partition: str, changes: Sequence[Change]) -> Sequence[str | None]:
+        """Makes all of the changes or none, and returns each row's new ETag.
+
+        Raises Conflict if another writer has changed or deleted one of the rows.
+        """
         try:
             with _calling():
                 operations = [_operation(partition, change) for change in changes]
@@ -89,6 +98,7 @@ class AzureTable:
 
 
 def _operation(partition: str, change: Change) -> _Operation:
+    """Returns the conditional write for a change, with its body cut into properties."""
     entity: dict[str, Any] = {"PartitionKey": partition, "RowKey": change.key}
     unchanged = {"etag": change.etag, "match_condition": MatchConditions.IfNotModified}
     if change.body is None:
@@ -102,7 +112,10 @@ def _operation(partition: str, change: Change) -> _Operation:
 
 
 def _row(entity: TableEntity) -> Row:
-    """A property that was edited into another type makes only this row unreadable."""
+    """Joins an entity's properties into a row.
+
+    A property that somebody has edited into another type makes only this row unreadable.
+    """
     body = "".join(str(entity[name]) for name in sorted(entity) if name.startswith("body"))
     version = entity.get("format", FORMAT)
     known = isinstance(version, int)
@@ -113,6 +126,7 @@ def _row(entity: TableEntity) -> Row:
 
 @contextmanager
 def _calling() -> Iterator[None]:
+    """Turns the SDK's errors into nodemend's own."""
     try:
         yield
     except HttpResponseError as error:

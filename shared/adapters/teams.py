@@ -5,16 +5,19 @@ import re
 from shared.adapters.posting import Poster
 from shared.settings import Settings, setting_of
 
-# Error codes that come with a 400, though no card is at fault.
+# These error codes come with a 400, though no card is at fault.
 _SWITCHED_OFF = b"WorkflowTriggerIsNotEnabled"
 _UNUSABLE = re.compile(rb"WorkflowTriggerIsSuspended|InvalidApiVersion|MissingApiVersion")
 
 
 class Teams:
+    """A Teams adapter posts cards to the channels that have a Workflows URL."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings, self._poster = settings, Poster(settings, "Teams")
 
     def post(self, channel: str, message: bytes) -> None:
+        """Posts one card. Raises Forbidden, with the fix, if the workflow is off or gone."""
         response = self._poster.post(self._settings.secret("teams", channel), message)
         fix = None
         if response.status == 400 and _SWITCHED_OFF in response.data:

@@ -7,15 +7,18 @@ _CONTENT_TYPE = "application/cloudevents+json; charset=utf-8"
 
 
 class Webhook:
+    """A Webhook adapter posts CloudEvents to the channels that have a URL."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings, self._poster = settings, Poster(settings, "The webhook")
 
     def post(self, channel: str, message: bytes) -> None:
+        """Posts one event. Raises Forbidden, with the fix, if the URL or its receiver is wrong."""
         url = self._settings.secret("webhook", channel)
         response = self._poster.post(url, message, _CONTENT_TYPE)
         fix = None
         if response.status == 415:
-            fix = "It must take application/cloudevents+json."
+            fix = "The receiver must accept application/cloudevents+json."
         elif response.status in (401, 403, 404, 405, 410) or 300 <= response.status < 400:
             fix = f"Check the URL in {setting_of('webhook', channel)}."
         self._poster.check(response, fix)

@@ -1,1 +1,1 @@
-"""policy.yaml: its keys, its units and its reader."""
+"""This package defines the keys and the units of policy.yaml, and reads the file."""

@@ -10,12 +10,15 @@ from functools import reduce
 from typing import Any
 
 Document = dict[str, Any]
-#: A cluster and a pool, each a name or a pattern in lower case. None stands for any.
+#: A Scope is a cluster and a pool, each a name or a pattern in lower case. None stands for any.
 Scope = tuple[str | None, str | None]
 
 
 def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> Document:
-    """Mappings merge key by key; a list or a scalar replaces the one below."""
+    """Returns the override laid over the base.
+
+    Mappings merge key by key. A list or a scalar replaces the one below it.
+    """
     merged = dict(base)
     for key, value in override.items():
         below = merged.get(key)
@@ -28,11 +31,13 @@ def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> Document:
 
 @dataclass(frozen=True)
 class Layers:
+    """Layers holds a policy's top level and its overrides, as they were written."""
+
     base: Document
     overrides: Mapping[Scope, Document]
 
     def applying(self, cluster: str | None, pool: str | None) -> tuple[Scope, ...]:
-        """Weakest first. `cluster` is a name or an ARM id."""
+        """Returns the scopes whose overrides apply, weakest first. `cluster` is a name or an id."""
         clusters = _matching({name for name, _ in self.overrides if name}, cluster)
         pools = _matching({name for _, name in self.overrides if name}, pool)
         order: list[Scope] = [(name, None) for name in clusters]
@@ -40,11 +45,15 @@ class Layers:
         return tuple(scope for scope in order if scope in self.overrides)
 
     def merged(self, scopes: Iterable[Scope]) -> Document:
+        """Returns the top level with the overrides of these scopes laid over it in turn."""
         return reduce(merge, (self.overrides[scope] for scope in scopes), self.base)
 
 
 def _matching(written: set[str], given: str | None) -> list[str]:
-    """The patterns, vaguest first, so that their order in the file cannot matter. Then the name."""
+    """Returns the written names that match: the patterns, vaguest first, then the exact name.
+
+    The order of the patterns in the file thus cannot matter.
+    """
     if not given:
         return []
     name = given.lower().rpartition("/")[2]

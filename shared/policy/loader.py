@@ -29,7 +29,10 @@ class PolicyError(Exception):
 
 
 def load_policy(*paths: Path, mode: Mode | None = None) -> Policy:
-    """The policy in these files, each laid over the one before. With none, the defaults."""
+    """Returns the policy in these files, each laid over the one before and over the defaults.
+
+    Raises PolicyError with one line for each mistake. `mode` replaces the top-level mode.
+    """
     document = read_layers(*paths)
     try:
         return parse_policy(document, mode=mode)
@@ -39,11 +42,12 @@ def load_policy(*paths: Path, mode: Mode | None = None) -> Policy:
 
 
 def read_layers(*paths: Path) -> Document:
+    """Returns the files' documents, each laid over the one before, without validating them."""
     return reduce(merge, map(_read, paths), {})
 
 
 def defaults(model: type[BaseModel]) -> Document:
-    """A section's defaults, as a policy file would spell them."""
+    """Returns a section's defaults, as a policy file would spell them."""
 
     def as_written(value: object) -> Any:
         if isinstance(value, BaseModel | dict):
@@ -56,6 +60,7 @@ def defaults(model: type[BaseModel]) -> Document:
 
 
 def parse_policy(document: Mapping[str, Any], *, mode: Mode | None = None) -> Policy:
+    """Validates a document for each cluster and pool that it names, and returns the policy."""
     top = dict(document)
     app = _validate(App, merge(defaults(App), _mapping(top.pop("app", None), ("app",))), ("app",))
     pools = _named(top.pop("pools", None), ("pools",))
@@ -72,7 +77,7 @@ def parse_policy(document: Mapping[str, Any], *, mode: Mode | None = None) -> Po
         overrides |= {(cluster, pool): each for pool, each in own_pools.items()}
         named += [(cluster, pool) for pool in (None, *(pools | own_pools))]
     layers = Layers(base, overrides)
-    # Those with the fewest layers first, so that a mistake is reported where it was written.
+    # Scopes with the fewest layers go first, so that a mistake is reported where it was written.
     checked = {
         (cluster, pool): _validate(
             Rules,
@@ -102,12 +107,14 @@ def _read(path: Path) -> Document:
 
 
 def _mapping(value: object, path: KeyPath) -> Document:
+    """Returns the value as a mapping with text keys. An empty value counts as an empty mapping."""
     if value is not None and not isinstance(value, dict):
         raise PolicyError(f"{_dotted(path) or 'the policy'}: expected lines of `key: value`")
     return {str(key): item for key, item in (value or {}).items()}
 
 
 def _named(value: object, path: KeyPath) -> dict[str, Document]:
+    """Returns the overrides under `pools` or `clusters`, by their names in lower case."""
     named: dict[str, Document] = {}
     for name, override in _mapping(value, path).items():
         if path[-1] == "pools" and not _POOL_NAME.fullmatch(name):
@@ -128,6 +135,7 @@ def _named(value: object, path: KeyPath) -> dict[str, Document]:
 def _validate[M: BaseModel](
     model: type[M], document: Document, path: KeyPath, *, also: tuple[str, ...] = ()
 ) -> M:
+    """Returns the validated section. `also` names more keys to suggest for a misspelt one."""
     try:
         return model.model_validate(document)
     except ValidationError as error:
@@ -140,6 +148,7 @@ def _validate[M: BaseModel](
 def _describe(
     model: type[BaseModel], detail: ErrorDetails, path: KeyPath, also: tuple[str, ...]
 ) -> str:
+    """Words one of pydantic's errors with the key's path, the value and what is allowed."""
     where, location = _dotted((*path, *detail["loc"])), detail["loc"]
     problem = detail["msg"].removeprefix("Value error, ").replace("Input should be", "allowed:")
     if detail["type"] == "extra_forbidden":
@@ -162,6 +171,7 @@ def _describe(
 
 
 def _keys_at(model: Any, location: KeyPath) -> list[str]:
+    """Returns the keys that are allowed at this place in the model."""
     for part in location:
         if isinstance(model, type) and issubclass(model, BaseModel):
             model = model.model_fields[str(part)].annotation
@@ -171,5 +181,6 @@ def _keys_at(model: Any, location: KeyPath) -> list[str]:
 
 
 def _dotted(path: KeyPath) -> str:
+    """Spells a path as in `guards.windows[0].start`."""
     parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
     return plain("".join(parts).removeprefix("."))

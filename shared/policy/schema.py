@@ -1,4 +1,7 @@
-"""Every number that nodemend acts on. policy.yaml spells out and explains these defaults."""
+"""Defines every key of the policy. policy.yaml spells out and explains the same defaults.
+
+The classes' docstrings are also the descriptions in `nodemend policy schema`.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -38,10 +41,14 @@ _RUNNING = "running"
 
 
 class PolicySection(BaseModel):
+    """A PolicySection is one heading of policy.yaml. It refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 class ConditionRule(PolicySection):
+    """Says what to do when a node condition has had this status for this long."""
+
     action: Response = "alert"
     status: Literal["True", "False"] = "True"
     after: Duration = 5 * MINUTE
@@ -50,10 +57,13 @@ class ConditionRule(PolicySection):
     @field_validator("status", mode="before")
     @classmethod
     def _unquoted(cls, value: object) -> object:
+        """Takes YAML's true and false for a condition's "True" and "False"."""
         return str(value) if isinstance(value, bool) else value
 
 
 class Flapping(PolicySection):
+    """Says when a node that keeps leaving Ready counts as flapping, and what to do then."""
+
     action: Response = "alert"
     drops: Annotated[Count, Field(ge=2, le=100)] = 4
     window: Period = HOUR
@@ -61,6 +71,8 @@ class Flapping(PolicySection):
 
 
 class Health(PolicySection):
+    """Says when a node counts as unhealthy, and when its repair is due."""
+
     checks: Annotated[Count, Field(ge=2)] = 2
     window: Period = 10 * MINUTE
     silent_after: Period = 10 * MINUTE
@@ -90,6 +102,7 @@ class Health(PolicySection):
     @field_validator("conditions")
     @classmethod
     def _named_well(cls, rules: dict[str, ConditionRule]) -> dict[str, ConditionRule]:
+        """Refuses a rule for Ready, and two names that differ only by case."""
         if "Ready" in rules:
             raise ValueError("Ready has rules of its own; allowed: any other node condition")
         spelt: dict[str, str] = {}
@@ -100,6 +113,8 @@ class Health(PolicySection):
 
 
 class RepairPolicy(PolicySection):
+    """Says which steps a repair tries, how often, and how long it waits for each."""
+
     ladder: Annotated[tuple[Step, ...], Field(min_length=1)] = ("restart", "reimage", "redeploy")
     attempts: Annotated[Count, Field(le=10)] = 3
     retry_after: Period = 30 * SECOND
@@ -117,6 +132,7 @@ class RepairPolicy(PolicySection):
     @field_validator("ladder")
     @classmethod
     def _each_once(cls, ladder: tuple[Step, ...]) -> tuple[Step, ...]:
+        """Refuses a ladder that has a step twice."""
         if len(set(ladder)) < len(ladder):
             raise ValueError(
                 "each step may appear once; repair.attempts sets how often it is tried"
@@ -125,13 +141,15 @@ class RepairPolicy(PolicySection):
 
 
 class Window(PolicySection):
+    """A window is a weekly time in which repairs may make attempts."""
+
     days: Annotated[tuple[Day, ...], Field(min_length=1)] = get_args(Day)
     start: TimeOfDay
     end: TimeOfDay
     time_zone: TimeZone
 
     def is_open(self, now: datetime) -> bool:
-        """A window that runs past midnight belongs to the day on which it opens."""
+        """Says whether the window is open. One that runs past midnight belongs to its first day."""
         local = now.astimezone(ZoneInfo(self.time_zone))
         today, yesterday = (get_args(Day)[local.weekday() - back] for back in (0, 1))
         if self.start < self.end:
@@ -141,14 +159,17 @@ class Window(PolicySection):
         return yesterday in self.days and local.time() < self.end
 
     def next_opening(self, now: datetime) -> datetime:
+        """Returns the next time after `now` at which the window opens."""
         zone = ZoneInfo(self.time_zone)
         days = (now.astimezone(zone).date() + timedelta(days=ahead) for ahead in range(8))
-        chosen = (day for day in days if get_args(Day)[day.weekday()] in self.days)
-        starts = (datetime.combine(day, self.start, zone).astimezone(UTC) for day in chosen)
+        open_days = (day for day in days if get_args(Day)[day.weekday()] in self.days)
+        starts = (datetime.combine(day, self.start, zone).astimezone(UTC) for day in open_days)
         return next(start for start in starts if start > now)
 
 
 class Freeze(PolicySection):
+    """A freeze is a period in which no repair makes an attempt."""
+
     start: LocalStart
     end: LocalEnd
     time_zone: TimeZone
@@ -162,25 +183,33 @@ class Freeze(PolicySection):
 
     @property
     def until(self) -> datetime:
+        """Returns the end of the freeze, in UTC."""
         return self.end.replace(tzinfo=ZoneInfo(self.time_zone)).astimezone(UTC)
 
     def covers(self, now: datetime) -> bool:
+        """Says whether this time is within the freeze."""
         return self.start.replace(tzinfo=ZoneInfo(self.time_zone)) <= now < self.until
 
 
 class Rate(PolicySection):
-    # Bounded because the repairs that count are kept in one table row.
+    """A rate is the most repairs that may start within a length of time."""
+
+    # This is bounded because the repairs that count are kept in one table row.
     repairs: Annotated[Count, Field(le=1000)]
     per: Period
 
 
 class Approval(PolicySection):
+    """Says which steps wait for a person's approval, and for how long."""
+
     steps: tuple[Step, ...] = ()
     local_data: bool = True
     timeout: Period = HOUR
 
 
 class Guards(PolicySection):
+    """Sets the limits that can put a repair on hold."""
+
     exempt_taints: tuple[str, ...] = (
         "node.cloudprovider.kubernetes.io/shutdown",
         "ToBeDeletedByClusterAutoscaler",
@@ -207,6 +236,8 @@ class Guards(PolicySection):
 
 
 class Events(PolicySection):
+    """Says which types of scheduled event get a drain."""
+
     freeze: EventAction = "ignore"
     reboot: EventAction = "ignore"
     redeploy: EventAction = "drain"
@@ -215,6 +246,8 @@ class Events(PolicySection):
 
 
 class DrainPolicy(PolicySection):
+    """Says when a node is drained, and how its pods are evicted."""
+
     events: Events = Field(default_factory=Events)
     lead_time: Duration = 15 * MINUTE
     min_grace: Period = 30 * SECOND
@@ -234,23 +267,29 @@ class DrainPolicy(PolicySection):
 
 
 class WorkloadsPolicy(PolicySection):
+    """Switches surge and failover on. Each also needs a right from the deployment."""
+
     surge: bool = False
     failover: bool = False
     failover_after: Duration = MINUTE
 
 
 class Route(PolicySection):
+    """A route sends the alerts of one severity and above to one channel."""
+
     channel: Annotated[str, Field(pattern=r"^[a-z][a-z0-9]*$")]
     kind: RouteKind = "teams"
     severity: Severity = "info"
 
 
 class Alerts(PolicySection):
+    """Says where alerts go."""
+
     routes: tuple[Route, ...] = Field(default_factory=lambda: (Route(channel="default"),))
 
 
 class Rules(PolicySection):
-    """What applies to one cluster or one pool."""
+    """Holds the rules that apply to one cluster or one pool."""
 
     mode: Mode = "observe"
     health: Health = Field(default_factory=Health)
@@ -273,6 +312,8 @@ class Rules(PolicySection):
 
 
 class TeamsPolicy(PolicySection):
+    """Sets how fast alerts are posted, and when several become one digest."""
+
     posts: Annotated[Count, Field(le=1000)] = 20
     per: Period = 5 * MINUTE
     digest_over: Count = 5
@@ -282,7 +323,7 @@ class TeamsPolicy(PolicySection):
 
 
 class App(PolicySection):
-    """What is set once for the whole app."""
+    """Holds the keys that are set once for the whole app, and have no overrides."""
 
     scan_every: TimerPeriod = 30 * SECOND
     inventory_every: TimerPeriod = 5 * MINUTE
@@ -297,39 +338,41 @@ class App(PolicySection):
 
 @dataclass(frozen=True)
 class Policy:
+    """A Policy is a validated policy.yaml, which has the rules for any cluster and pool."""
+
     app: App
     layers: Layers = field(compare=False)
-    #: The rules of each cluster and pool that the file names, or gives a pattern for.
+    #: Holds the rules of each cluster and pool that the file names, or gives a pattern for.
     scopes: Mapping[Scope, Rules]
 
-    # A scan asks once or twice for every node.
-    _chosen: dict[object, Rules] = field(
-        default_factory=dict, compare=False, repr=False, init=False
-    )
+    # Rules are cached, since a scan asks for them once or twice for every node.
+    _cache: dict[object, Rules] = field(default_factory=dict, compare=False, repr=False, init=False)
 
     def rules(self, cluster: ClusterId | str | None = None, pool: str | None = None) -> Rules:
-        if (rules := self._chosen.get((cluster, pool))) is None:
-            rules = self._chosen[cluster, pool] = self._choose(cluster, pool)
+        """Returns the rules for a pool of a cluster, with every matching override applied."""
+        if (rules := self._cache.get((cluster, pool))) is None:
+            rules = self._cache[cluster, pool] = self._choose(cluster, pool)
         return rules
 
     def _choose(self, cluster: ClusterId | str | None, pool: str | None) -> Rules:
+        """Builds the rules for a pool. Pools that match the same overrides share one object."""
         applying = self.layers.applying(str(cluster or ""), pool)
         if not applying:
             return self.scopes[None, None]
-        if applying not in self._chosen:
+        if applying not in self._cache:
             document = self.layers.merged(applying)
-            self._chosen[applying] = Rules.model_validate(document, context=_RUNNING)
-        return self._chosen[applying]
+            self._cache[applying] = Rules.model_validate(document, context=_RUNNING)
+        return self._cache[applying]
 
     def enforcing(self) -> Self:
-        """The same, in enforce mode everywhere."""
+        """Returns the same policy, but in enforce mode everywhere."""
         mode = {"mode": "enforce"}
         overrides = {scope: each | mode for scope, each in self.layers.overrides.items()}
         scopes = {scope: each.model_copy(update=mode) for scope, each in self.scopes.items()}
         return replace(self, layers=Layers(self.layers.base | mode, overrides), scopes=scopes)
 
     def unmatched(self, pools: Mapping[ClusterId, Iterable[str]]) -> list[str]:
-        """The paths of the overrides that apply to none of these clusters and their pools."""
+        """Returns the paths of the overrides that apply to none of these clusters and pools."""
         used = {
             scope
             for cluster, its_pools in pools.items()
@@ -339,9 +382,10 @@ class Policy:
         return [".".join(scope_path(*each)) for each in self.layers.overrides if each not in used]
 
     def all_rules(self) -> Iterator[Rules]:
+        """Yields the rules of the top level, and of each cluster and pool that the file names."""
         return iter(self.scopes.values())
 
 
 def scope_path(cluster: str | None, pool: str | None) -> tuple[str, ...]:
-    """Where its override stands in policy.yaml."""
+    """Returns the keys under which the override for this cluster and pool stands in policy.yaml."""
     return (*(("clusters", cluster) if cluster else ()), *(("pools", pool) if pool else ()))

@@ -1,4 +1,4 @@
-"""The kinds of value that a policy is written in."""
+"""Defines the kinds of value that a policy is written in, such as durations and shares."""
 
 import math
 import re
@@ -10,13 +10,14 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import durationpy
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
-# Stricter than durationpy, which reads the slip "5mm" as five months.
+# This is stricter than durationpy, which reads the slip "5mm" as five months.
 _DURATION = r"^([0-9]{1,8}(\.[0-9]+)?(ms|s|m|h|d))+$"
 _SHARE = r"^((100|[0-9]{1,2})%|[0-9]{1,5})$"
 _LONGEST = timedelta(days=3650)
 
 
 def parse_duration(text: object) -> timedelta:
+    """Reads a duration such as 1h30m. Raises ValueError, with an example, for anything else."""
     if not isinstance(text, str) or not re.fullmatch(_DURATION, squeezed := text.replace(" ", "")):
         raise ValueError("a duration needs a unit (ms, s, m, h or d), as in 30s, 5m or 1h30m")
     duration: timedelta = durationpy.from_str(squeezed)
@@ -26,15 +27,16 @@ def parse_duration(text: object) -> timedelta:
 
 
 def share_of(share: str, total: int) -> int:
-    """Rounds up, so that a small pool is not stranded: 20% of 3 nodes is 1."""
+    """Returns how many nodes a share is. It rounds up, so that 20% of a pool of 3 is still 1."""
     return math.ceil(int(share[:-1]) * total / 100) if share.endswith("%") else int(share)
 
 
-#: For a timer that has nothing to do.
+#: This is the schedule for a timer that has nothing to do.
 DAILY = "30 0 0 * * *"
 
 
 def ncrontab(every: timedelta) -> str:
+    """Returns the timer schedule for this period. Raises ValueError if there is none."""
     seconds = every.total_seconds()
     if seconds.is_integer() and seconds < 60 and 60 % seconds == 0:
         return f"*/{seconds:.0f} * * * * *"
@@ -50,6 +52,7 @@ def _positive(duration: timedelta) -> timedelta:
 
 
 def _schedulable(every: timedelta) -> timedelta:
+    """Refuses a period that no timer schedule can express."""
     ncrontab(every)
     return every
 
@@ -77,7 +80,7 @@ def _local_time(value: object) -> datetime:
 
 
 def _local_end(value: object) -> datetime:
-    """A date alone means all of that day."""
+    """Reads the end of a freeze. A date with no time includes all of that day."""
     return _local_time(value) + timedelta(days=":" not in str(value))
 
 
@@ -99,7 +102,7 @@ TimerPeriod = Annotated[Period, AfterValidator(_schedulable)]
 Share = Annotated[
     str, BeforeValidator(_share), WithJsonSchema({"type": ["string", "integer"], "pattern": _SHARE})
 ]
-# Read as text first, or `true` would pass for 1.
+# A count is read as text first, or `true` would pass for 1.
 Count = Annotated[int, Field(ge=1), BeforeValidator(str)]
 TimeOfDay = Annotated[time, BeforeValidator(_time_of_day), WithJsonSchema({"type": "string"})]
 LocalStart = Annotated[datetime, BeforeValidator(_local_time), WithJsonSchema({"type": "string"})]

@@ -1,1 +1,1 @@
-"""The Kubernetes API server."""
+"""This package talks to a cluster's API server, and turns its JSON into nodemend's models."""

@@ -1,4 +1,4 @@
-"""The Kubernetes calls that nodemend makes. infra/clusterrole.yaml allows just these."""
+"""Makes nodemend's calls to Kubernetes. infra/clusterrole.yaml allows just these."""
 
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -50,7 +50,7 @@ def _read_rollout(api: Api, name: str, namespace: str, **options: Any) -> object
     return CustomObjectsApi(api.api_client).get_namespaced_custom_object(*place, **options)
 
 
-#: How to read one controller of each kind, and how to list each kind that selects pods.
+#: These tables say how to read a controller of each kind, and how to list what selects pods.
 _READ: dict[str, ApiMethod] = {
     "Deployment": Api.read_namespaced_deployment,
     "Rollout": _read_rollout,
@@ -66,7 +66,7 @@ _LIST: dict[str, ApiMethod] = {
     "DaemonSet": Api.list_namespaced_daemon_set,
     "Job": Api.list_namespaced_job,
 }
-#: The Events by which the cluster autoscaler and Karpenter say whether a pod gets a new node.
+#: By these Events the cluster autoscaler and Karpenter say whether a pod gets a new node.
 _SCALE_UPS = {"TriggeredScaleUp": True, "Nominated": True, "NotTriggerScaleUp": False}
 
 
@@ -79,21 +79,26 @@ class _Review(msgspec.Struct):
 
 
 class KubeAdapter:
+    """A KubeAdapter makes the calls of the `Kube` protocol against one API server."""
+
     def __init__(self, access: Callable[[], Access], parallel_evictions: int) -> None:
         self.http = KubeHttp(access, parallel_evictions + 24)
         self._evictor = Evictor(self.http, parallel_evictions)
         self._known = nodes.KnownNodes(self.http)
 
     def connect(self) -> None:
+        """Opens a connection ahead of time, by asking for the server's version."""
         self.http.attempt(Api.get_code, timeout=1)
 
     def may(self, verb: str, group: str, resource: str) -> bool:
+        """Says whether nodemend may use this verb, by a SelfSubjectAccessReview."""
         name, _, subresource = resource.partition("/")
         attributes = {"verb": verb, "group": group, "resource": name, "subresource": subresource}
         body = {"spec": {"resourceAttributes": attributes}}
         return self.http.read(_Review, Api.create_self_subject_access_review, body).status.allowed
 
     def nodes(self, *, leases: bool = False, pool: str | None = None) -> list[Node]:
+        """Returns the Nodes of the cluster or of one pool. Leases are listed at the same time."""
         with Threads(1) as aside:
             renewals = aside.submit(self._renewals if leases else dict)
             found = nodes.list_nodes(self.http, f"{POOL_LABEL}={pool}") if pool else None
@@ -104,27 +109,34 @@ class KubeAdapter:
         ]
 
     def _renewals(self) -> dict[str, datetime | None]:
+        """Returns when each node's Lease was last renewed."""
         listed = self._items(LeaseManifest, Api.list_namespaced_lease, _LEASES, limit=10 * PAGE)
         return {lease.metadata.name: lease.spec.renew_time for lease in listed}
 
     def node(self, name: str, *, lease: bool = False) -> Node | None:
+        """Returns the Node, with its Lease's time if asked, or None if there is no such Node."""
         held = self._get(LeaseManifest, Api.read_namespaced_lease, name, _LEASES) if lease else None
         found = self._get(NodeManifest, Api.read_node, name)
         return found.model(held.spec.renew_time if held else None) if found else None
 
     def name_of(self, machine: MachineId) -> str | None:
-        """Of its Node, as of a few seconds ago."""
+        """Returns the name of the machine's Node, as of a few seconds ago."""
         return self._known.name_of(machine)
 
     def nodes_and_version(self) -> tuple[list[Node], str]:
+        """Lists all Nodes afresh, and returns them with the list's resourceVersion."""
         listing = nodes.list_nodes(self.http)
         return list(listing.nodes.values()), listing.version
 
     def latest_version(self) -> str:
+        """Returns the present resourceVersion, by listing a single Node."""
         return nodes.latest(self.http)[0]
 
     def watch_nodes(self, version: str, seconds: int) -> Iterator[tuple[Node | None, str]]:
-        """Each changed node, with the version to resume from. Raises Gone if that is too old."""
+        """Yields each Node that changes, with the version to resume from.
+
+        A deletion or a bookmark has None for its Node. Raises Gone if `version` is too old.
+        """
         for kind, node in nodes.changes(self.http, version, seconds):
             present = kind in ("ADDED", "MODIFIED")
             yield node.model() if present else None, node.metadata.resource_version
@@ -137,7 +149,7 @@ class KubeAdapter:
         *,
         labels: Mapping[str, str | None] | None = None,
     ) -> Node:
-        """Raises Conflict if the node is no longer as it was read."""
+        """Patches the Node and returns it. Raises Conflict if it has changed since it was read."""
         metadata = {"uid": node.uid, "resourceVersion": node.version, "annotations": annotations}
         metadata |= {"labels": labels} if labels else {}
         body = msgspec.to_builtins({"metadata": metadata, "spec": spec})
@@ -149,7 +161,11 @@ class KubeAdapter:
         return patched.model()
 
     def pods(self, node: str, *, cached: bool = False) -> list[Pod]:
-        """`cached` may lag, but uses an index. Otherwise the server may read all pods from etcd."""
+        """Returns the node's pods.
+
+        A `cached` list may lag, but uses an index. Without it the server may read all pods from
+        etcd.
+        """
         found = self._items(
             PodManifest,
             Api.list_pod_for_all_namespaces,
@@ -161,24 +177,28 @@ class KubeAdapter:
     def evict(
         self, pods: Sequence[tuple[Pod, int]], within: float, deadline: datetime | None = None
     ) -> list[Eviction]:
-        """Evicts each pod with its grace, in parallel, and returns within that many seconds.
+        """Evicts each pod with its grace period, in parallel, and answers within so many seconds.
 
-        Of all that wait their turn, those with the nearest deadline are sent first.
+        Of all the cluster's evictions that wait, those with the nearest deadline are sent first.
         """
         return self._evictor.evict(pods, within, deadline)
 
     def would_evict(self, pods: Sequence[Pod], within: float) -> list[Eviction]:
-        """The answers to a dry run, which budgets and webhooks judge as they would an eviction."""
+        """Returns the answers to a dry run, which budgets and webhooks judge like an eviction."""
         return self._evictor.evict([(pod, pod.grace or 1) for pod in pods], within, dry_run=True)
 
     def delete_pod(self, pod: Pod, grace: int) -> None:
+        """Deletes the pod. It is no error if the pod is gone, or another now has its name."""
         options = delete_options(pod, grace)
         answer = self.http.attempt(Api.delete_namespaced_pod, pod.name, pod.namespace, body=options)
         if isinstance(answer, Refusal) and answer.code not in (404, 409):
             raise answer.error()
 
     def pods_by_label(self, namespace: str | None, key: str, values: Sequence[str]) -> list[Pod]:
-        """From the server's cache. None is every namespace."""
+        """Returns, from the server's cache, the pods whose label `key` has one of the values.
+
+        A namespace of None stands for all namespaces, and an empty key for all pods.
+        """
         selector = f"{key} in ({','.join(values)})" if key else ""
         query = {"label_selector": selector, "resource_version": "0"}
         if namespace:
@@ -190,7 +210,7 @@ class KubeAdapter:
     def patch_pod(
         self, pod: Pod, labels: Mapping[str, str | None], annotations: Mapping[str, str | None]
     ) -> None:
-        """Raises Conflict if the pod is no longer as it was read."""
+        """Patches the pod's metadata. Raises Conflict if it has changed since it was read."""
         metadata = {
             "uid": pod.uid,
             "resourceVersion": pod.version,
@@ -211,7 +231,7 @@ class KubeAdapter:
             return Controller(replicas=1, one_at_a_time=plain(f"its spec is not valid: {error}"))
 
     def selectors(self, namespace: str, kind: str) -> dict[str, Selector]:
-        """Gives the selector of each Service, or of each controller of one kind, by its name."""
+        """Returns the selector of each Service, or each controller of one kind, by its name."""
         found = self._items(SelectingManifest, _LIST[kind], namespace, resource_version="0")
         return {
             names.name(kind, namespace, each.metadata.name): selector
@@ -220,13 +240,14 @@ class KubeAdapter:
         }
 
     def budgets(self, namespace: str) -> list[Budget]:
+        """Returns the namespace's PodDisruptionBudgets."""
         request = Api.list_namespaced_pod_disruption_budget
         return [each.model() for each in self._items(BudgetManifest, request, namespace)]
 
     def beyond_quota(self, pods: Sequence[Pod]) -> dict[str, str]:
-        """Gives, by UID, the quota that has no room for a second copy of a pod.
+        """Returns, by a pod's UID, the quota that has no room for a second copy of that pod.
 
-        The pods are of one namespace and one node.
+        The pods must be of one namespace and one node.
         """
         namespace, on_node = pods[0].namespace, f"spec.nodeName={pods[0].node}"
         limits = self._items(QuotaManifest, Api.list_namespaced_resource_quota, namespace)
@@ -239,11 +260,12 @@ class KubeAdapter:
         return quotas.without_room(free, usage)
 
     def cordoned_nodes(self) -> set[str]:
+        """Returns the names of the nodes that are cordoned, by anybody."""
         query = {"field_selector": "spec.unschedulable=true"}
         return {node.metadata.name for node in self._items(NodeManifest, Api.list_node, **query)}
 
     def scale_up(self, pod: Pod) -> bool | None:
-        """Says whether an autoscaler adds a node for a Pending pod. None: none has said."""
+        """Says whether an autoscaler adds a node for a Pending pod, or None if none has said."""
         about = f"involvedObject.uid={pod.uid}"
         request = Api.list_namespaced_event
         found = self._items(EventManifest, request, pod.namespace, field_selector=about)
@@ -252,38 +274,41 @@ class KubeAdapter:
         return _SCALE_UPS[latest.reason] if latest else None
 
     def bound_volumes(self) -> list[Volume]:
+        """Returns, from the server's cache, the PersistentVolumes that are bound to a claim."""
         found = self._items(VolumeManifest, Api.list_persistent_volume, resource_version="0")
         return [volume for each in found if (volume := each.model())]
 
     def attachments(self, node: str) -> set[str]:
-        """The PersistentVolumes that are attached to the node, or are still being detached."""
+        """Returns the PersistentVolumes that are attached to the node, or still detaching."""
         found = self._items(AttachmentManifest, Api.list_volume_attachment, resource_version="0")
         return {
             each.spec.source.persistent_volume_name for each in found if each.spec.node_name == node
         }
 
     def local_volumes(self, node: Node) -> list[str]:
+        """Returns the names of the PersistentVolumes that are on the node's own disks."""
         found = self._items(VolumeManifest, Api.list_persistent_volume)
         return [volume.metadata.name for volume in found if volume.lives_on(node)]
 
     def events(
         self, *, node: str = "", source: str = "", besides: str = "", reason: str = ""
     ) -> list[NodeEvent]:
-        """Events about nodes, oldest first: from one source, or from all besides one."""
+        """Returns the Events about nodes, oldest first, from one source or all `besides` one."""
         terms = {
             "involvedObject.name=": node,
             "source=": source,
             "source!=": besides,
             "reason=": reason,
         }
-        chosen = (term + value for term, value in terms.items() if value)
-        selector = ",".join(("involvedObject.kind=Node", *chosen))
+        given = (term + value for term, value in terms.items() if value)
+        selector = ",".join(("involvedObject.kind=Node", *given))
         found = self._items(
             EventManifest, Api.list_event_for_all_namespaces, field_selector=selector
         )
         return sorted((event.model() for event in found), key=lambda event: event.time)
 
     def post_event(self, event: NodeEvent, *, warning: bool) -> None:
+        """Posts an Event about a node in the namespace `default`, with a short timeout."""
         stamp = _stamp(event.time)
         body = {
             "metadata": {"name": f"nodemend.{int(event.time.timestamp() * 1e6):x}.{uuid.uuid4()}"},
@@ -300,6 +325,7 @@ class KubeAdapter:
         self.http.call(Api.create_namespaced_event, "default", body, timeout=TIMEOUT / 5)
 
     def _get[T: Wire](self, model: type[T], request: ApiMethod, *args: str) -> T | None:
+        """Reads one object, or returns None if it does not exist."""
         try:
             with parsing():
                 return decode(self.http.call(request, *args), model)
@@ -309,6 +335,7 @@ class KubeAdapter:
     def _items[T: Wire](
         self, model: type[T], request: ApiMethod, *args: str, **query: object
     ) -> Iterator[T]:
+        """Yields every object of a list, page by page."""
         for page in pages(self.http, model, request, *args, **query):
             yield from page.items or ()
 

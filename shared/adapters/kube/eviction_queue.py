@@ -19,28 +19,29 @@ from heapq import heappop, heappush
 from shared.model.models import Eviction, Pod
 
 THROTTLED = "the API server is throttling requests"
-#: Fewer would be slower, because the disruption controller's own writes conflict with each too.
+#: At most this many evictions are in flight for one budget. Fewer would be slower, because the
+#: disruption controller's own writes conflict with each too.
 PER_BUDGET = 4
 #: If a namespace's budgets have not been read after this many seconds, its pods go without them.
 _READ_WAIT = 0.5
-#: The shortest pause after a 429, and the longest for the other pods that have a deadline.
+#: After a 429, the pod waits at least this long, and other pods with a deadline at most this long.
 _SHORT_PAUSE = 1.0
 _UNKNOWN = "?"
 
 
 @dataclass(eq=False, kw_only=True)
 class QueuedEviction:
-    """One pod's eviction. Its times are those of a monotonic clock."""
+    """A QueuedEviction is one pod's eviction. Its times are those of a monotonic clock."""
 
     pod: Pod
     grace: int
     dry_run: bool
-    #: When its VM goes. It is infinite if there is no such time, or if that time has passed.
+    #: The pod's VM goes at this time. It is infinite if there is no such time, or that has passed.
     deadline: float
-    #: It is not sent after its callers have stopped waiting: the drain may be cancelled by then.
+    #: Its callers stop waiting at this time. It is not sent later: the drain may be cancelled.
     expires: float
     not_before: float = -math.inf
-    #: The name of its PodDisruptionBudget, or None if it has none.
+    #: This is the name of the pod's PodDisruptionBudget, or None if it has none.
     budget: str | None = _UNKNOWN
     answer: Future[Eviction] = field(default_factory=Future)
 
@@ -49,16 +50,16 @@ class EvictionQueue:
     """Holds the evictions that wait or are in flight. Its caller must hold a lock."""
 
     def __init__(self, parallel: int, read_budgets: Callable[[str], object]) -> None:
-        """`read_budgets` starts to read a namespace's budgets, and returns at once."""
+        """Takes a `read_budgets` that starts to read a namespace's budgets and returns at once."""
         self._parallel, self._read_budgets = parallel, read_budgets
         self._jobs: dict[tuple[str, bool], QueuedEviction] = {}
-        #: The nearest deadline is first.
+        #: The job with the nearest deadline is first.
         self.waiting: list[QueuedEviction] = []
         self._in_flight: set[QueuedEviction] = set()
-        #: When the reading of each namespace's budgets began, until it ends.
+        #: Holds, for each namespace whose budgets are being read, when that read began.
         self._reading: dict[str, float] = {}
         self._throttled_at = self._throttled_until = -math.inf
-        #: A heap of the times at which a pause after a 429, or a wait for budgets, ends.
+        #: This heap holds the times at which a pause after a 429, or a wait for budgets, ends.
         self._pause_ends: list[float] = []
 
     def add(self, job: QueuedEviction) -> QueuedEviction:
@@ -88,7 +89,7 @@ class EvictionQueue:
         return started
 
     def finish(self, job: QueuedEviction, answer: Eviction | Exception, now: float) -> None:
-        """Gives the job its answer, or queues it again if the API server throttled it."""
+        """Hands the job its answer, or queues it again if the API server throttled it."""
         self._in_flight.remove(job)
         if isinstance(answer, Exception) or answer.outcome != "throttled":
             self._answer(job, answer)
@@ -133,6 +134,7 @@ class EvictionQueue:
                 job.budget = budget_of(job.pod)
 
     def _must_take_turns(self, job: QueuedEviction, now: float) -> bool:
+        """Says whether PER_BUDGET limits the job, and starts to read its budget if need be."""
         if job.dry_run or job.budget is None:  # neither writes to a budget
             return False
         if job.budget != _UNKNOWN:
@@ -144,7 +146,10 @@ class EvictionQueue:
         return now < self._reading[namespace] + _READ_WAIT
 
     def _ready_at(self, job: QueuedEviction) -> float:
-        """A 429 pauses every pod, but only one without a deadline for all of its Retry-After."""
+        """Returns the earliest time at which the job may be sent.
+
+        A 429 pauses every pod for a moment, and a pod with no deadline for the whole Retry-After.
+        """
         obeyed = self._throttled_until if job.deadline == math.inf else -math.inf
         return max(job.not_before, self._throttled_at + _SHORT_PAUSE, obeyed)
 

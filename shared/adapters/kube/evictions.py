@@ -24,18 +24,20 @@ _OTHER_UID = re.compile(r"UID in (the )?precondition")
 
 
 def delete_options(pod: Pod, grace: int) -> dict[str, object]:
-    """The UID keeps the request from hitting a new pod of the same name."""
+    """Returns the DeleteOptions for a pod. Its UID keeps them from hitting a namesake."""
     return {"gracePeriodSeconds": grace, "preconditions": {"uid": pod.uid}}
 
 
 class Evictor:
+    """An Evictor sends the evictions of all of a cluster's drains through one queue."""
+
     def __init__(self, http: KubeHttp, parallel: int) -> None:
         self._http = http
         self._senders = ThreadPoolExecutor(parallel, thread_name_prefix="evict")
         readers = ThreadPoolExecutor(4, thread_name_prefix="budgets")
         self._lock = threading.Lock()
         self._queue = EvictionQueue(parallel, lambda name: readers.submit(self._read_budgets, name))
-        #: When the timer next goes off, by the monotonic clock.
+        #: The timer next goes off at this time, by the monotonic clock.
         self._wake_at = math.inf
 
     def evict(
@@ -46,7 +48,7 @@ class Evictor:
         *,
         dry_run: bool = False,
     ) -> list[Eviction]:
-        """Returns an answer for each pod, after at most `within` seconds."""
+        """Evicts each pod with its grace period, and answers after at most `within` seconds."""
         now = time.monotonic()
         left = deadline.timestamp() - time.time() if deadline else 0
         # A pod whose deadline has passed has probably gone with its VM, so it waits for the rest.
@@ -77,11 +79,13 @@ class Evictor:
             timer.start()
 
     def _wake(self) -> None:
+        """Moves the queue on when the timer goes off."""
         with self._lock:
             self._wake_at = math.inf
             self._send_next()
 
     def _serve(self, job: QueuedEviction) -> None:
+        """Sends one eviction on a sender's thread, hands on its answer, and starts the next."""
         answer: Eviction | Exception
         try:
             answer = self._send(job.pod, job.grace, job.dry_run)
@@ -92,7 +96,7 @@ class Evictor:
             self._send_next()
 
     def _read_budgets(self, namespace: str) -> None:
-        """Tells the queue which budget each pod has. If they cannot be read, it has none."""
+        """Reads which budget each pod has, for the queue. If the read fails, no pod has one."""
         budgets: list[Budget] = []
 
         def budget_of(pod: Pod) -> str | None:
@@ -131,6 +135,7 @@ class Evictor:
 
 
 def _refused(answer: Refusal) -> Eviction:
+    """Returns what the API server's refusal of an eviction means for the pod."""
     # This comes first because a webhook chooses its own status code: KubeVirt's answers 429.
     if answer.denial:
         return Eviction("denied", plain(answer.denial, 300), answer.retry_after)

@@ -1,7 +1,7 @@
-"""One API server, through the `kubernetes` package.
+"""Sends requests to one API server, through the `kubernetes` package.
 
-Answers are taken raw and decoded with msgspec: the package's models would cost most of a scan's
-time and memory.
+Answers are taken raw and decoded with msgspec, because the package's models would cost most of a
+scan's time and memory.
 """
 
 import re
@@ -21,16 +21,16 @@ from shared.model.errors import Conflict, Denied, Forbidden, Gone, Refused, Thro
 
 TIMEOUT = 15.0
 _WATCHES = 4
-#: How the API server words a denial. A webhook that it could not call is "failed calling webhook".
+#: The API server words a denial like this. An unreachable webhook gives "failed calling webhook".
 _DENIAL = re.compile(
     r"""(admission webhook "[^"]*" denied the request"""
     r"|ValidatingAdmissionPolicy '[^']*' (with binding '[^']*' )?denied request).*",
     re.DOTALL,
 )
-#: The name of the safeguards' rule for nodes, its message in both spellings, and their link.
+#: A denial by AKS's safeguards has their rule's name, its message in either spelling, or a link.
 _SAFEGUARDS = re.compile("restrictednodeedits|labell?ing individual nodes|deployment-safeguards")
 
-#: A method of `Api`.
+#: An ApiMethod is an unbound method of `Api`.
 type ApiMethod = Callable[..., Any]
 
 
@@ -44,26 +44,32 @@ class Api(
     client.AuthorizationV1Api,
     client.VersionApi,
 ):
-    """The API groups that nodemend uses."""
+    """Api joins the API groups that nodemend uses into one client."""
 
 
 class StatusCause(msgspec.Struct):
+    """A StatusCause is one reason that the API server gives for a refusal."""
+
     reason: str = ""
     message: str = ""
 
 
 class Details(msgspec.Struct):
+    """Details holds the causes in a Status."""
+
     causes: tuple[StatusCause, ...] = ()
 
 
 class Status(msgspec.Struct):
+    """A Status is the body of the API server's refusal."""
+
     message: str = ""
     code: int = 0
     details: Details = msgspec.field(default_factory=Details)
 
 
 class Refusal(msgspec.Struct):
-    """Any answer but a success."""
+    """A Refusal is any answer of the API server but a success."""
 
     code: int
     status: Status
@@ -80,6 +86,7 @@ class Refusal(msgspec.Struct):
         return message if self.code == 403 and forbidden and not why.startswith("User ") else None
 
     def error(self) -> Unavailable:
+        """Returns the error to raise for this refusal, with the fix if a person can make one."""
         if self.denial:
             by_aks = _SAFEGUARDS.search(self.denial)
             who = "AKS's deployment safeguards" if by_aks else "The cluster's admission rules"
@@ -105,6 +112,7 @@ def _refusal(error: ApiException) -> Refusal:
 
 @contextmanager
 def parsing() -> Iterator[None]:
+    """Turns an answer that cannot be decoded into Unavailable."""
     try:
         yield
     except msgspec.DecodeError as error:
@@ -113,6 +121,7 @@ def parsing() -> Iterator[None]:
 
 @contextmanager
 def _reading() -> Iterator[None]:
+    """Turns an answer that breaks off into Unavailable."""
     try:
         yield
     except urllib3.exceptions.HTTPError as error:
@@ -120,19 +129,26 @@ def _reading() -> Iterator[None]:
 
 
 class KubeHttp:
-    """Each method takes a request with its arguments, and perhaps a `timeout` in seconds."""
+    """A KubeHttp holds the connections to one API server.
+
+    Each of its calls takes a method of `Api`, that method's arguments, and perhaps a `timeout` in
+    seconds.
+    """
 
     def __init__(self, access: Callable[[], Access], connections: int) -> None:
         self._fetch_access = access
         self._connections = connections + _WATCHES
-        # In a storm, a TLS handshake for each call would cost more than waiting for a connection.
+        # Under load, a TLS handshake for each call would cost more than waiting for a connection.
         self._free = threading.Semaphore(connections)
         self._lock = threading.Lock()
         self._api: Api | None = None
 
     def attempt(self, request: ApiMethod, *args: object, **options: Any) -> bytes | Refusal:
+        """Returns the answer's body or the refusal, after waiting for a free connection."""
         if not self._free.acquire(timeout=options.get("timeout", TIMEOUT)):
-            raise Unavailable("The API server has not answered the calls before this one.")
+            raise Unavailable(
+                "This call was not sent: the API server has not answered earlier ones."
+            )
         try:
             answer = self.send(request, *args, **options)
             with _reading():
@@ -141,15 +157,18 @@ class KubeHttp:
             self._free.release()
 
     def call(self, request: ApiMethod, *args: object, **options: Any) -> bytes:
+        """Returns the answer's body. Raises if the API server refuses."""
         if isinstance(answer := self.attempt(request, *args, **options), Refusal):
             raise answer.error()
         return answer
 
     def read[T](self, model: type[T], request: ApiMethod, *args: object, **options: Any) -> T:
+        """Returns the answer, decoded as this model. Raises if the API server refuses."""
         with parsing():
             return msgspec.json.decode(self.call(request, *args, **options), type=model)
 
     def lines(self, request: ApiMethod, *args: object, **options: Any) -> Iterator[bytes]:
+        """Yields the lines of a watch as they come."""
         if isinstance(answer := self.send(request, *args, **options), Refusal):
             raise answer.error()
         with closing(answer), _reading():
@@ -158,7 +177,10 @@ class KubeHttp:
     def send(
         self, request: ApiMethod, *args: object, timeout: float = TIMEOUT, **options: object
     ) -> urllib3.BaseHTTPResponse | Refusal:
-        """Only a 401 is tried again, with a fresh credential."""
+        """Sends the request, and returns the unread answer.
+
+        Only a 401 is tried again, with a fresh credential.
+        """
         options |= {"_preload_content": False, "_request_timeout": (min(5, timeout), timeout)}
         answer = self._send(request, args, options)
         if isinstance(answer, Refusal) and answer.code == 401:
@@ -188,12 +210,14 @@ class KubeHttp:
         return answer
 
     def connect(self) -> Api:
+        """Returns the client, and first makes one if there is none or the last was dropped."""
         with self._lock:
             self._api = api = self._api or _api(self._fetch_access(), self._connections)
             return api
 
 
 def _api(access: Access, connections: int) -> Api:
+    """Returns a client that trusts only the cluster's CA, and gets a token for each request."""
     if not access.authority:  # the machine's own CAs would be trusted instead
         raise Unavailable(f"ARM gave no CA for {access.server}.")
 

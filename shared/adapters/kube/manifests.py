@@ -1,4 +1,4 @@
-"""Kubernetes' JSON to our models. Fields not named here are skipped without being built."""
+"""Turns Kubernetes' JSON into nodemend's models. Fields not named here are never built."""
 
 from typing import Any, Self
 
@@ -14,16 +14,20 @@ _NO_VOLUMES: frozenset[str] = frozenset()
 
 
 class Wire(Struct, rename="camel", gc=False):
+    """A Wire struct mirrors a piece of Kubernetes' JSON, whose keys are in camel case."""
+
     @classmethod
     def salvaged(cls, raw: Raw, error: msgspec.ValidationError) -> Self | None:
-        """What stands for an object that the API server took and we cannot decode.
+        """Returns what stands in for an object that the API server took and we cannot decode.
 
-        None leaves it out of its list. Where a guard needs every object, the list fails.
+        None leaves the object out of its list. By default the whole list fails, because a guard may
+        need every object.
         """
         raise error
 
 
 def decode[T: Wire](raw: bytes | Raw, model: type[T]) -> T | None:
+    """Decodes one object, or returns what can be salvaged of it."""
     try:
         return msgspec.json.decode(raw, type=model)
     except msgspec.ValidationError as error:
@@ -31,6 +35,7 @@ def decode[T: Wire](raw: bytes | Raw, model: type[T]) -> T | None:
 
 
 def decode_page[T: Wire](body: bytes, model: type[T]) -> "ListPage[T]":
+    """Decodes one page of a list. If that fails, it decodes or salvages each object by itself."""
     try:
         return msgspec.json.decode(body, type=ListPage[model])  # type: ignore[valid-type]
     except msgspec.ValidationError:
@@ -40,7 +45,7 @@ def decode_page[T: Wire](body: bytes, model: type[T]) -> "ListPage[T]":
 
 
 def cut_to(raw: Raw, **kept: tuple[str, ...]) -> bytes:
-    """The object with only these fields of these parts, which the API server validates."""
+    """Returns the object with only these fields of these parts, which the API server validates."""
     whole = msgspec.json.decode(raw, type=dict[str, Any])
     parts = {
         part: {k: v for k, v in (whole.get(part) or {}).items() if k in names}
@@ -53,12 +58,16 @@ IDENTITY = ("name", "namespace", "uid", "resourceVersion", "labels", "annotation
 
 
 class Owner(Wire):
+    """An Owner is an owner reference, or the object that an Event is about."""
+
     kind: str = ""
     name: str = ""
     controller: bool = False
 
 
 class Metadata(Wire):
+    """Metadata holds the fields of an object's metadata that nodemend reads."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -79,11 +88,15 @@ class _PageMetadata(Wire):
 
 
 class ListPage[T](Struct):
+    """A ListPage is one page of a list, with the token for the next."""
+
     items: list[T] | None = None
     metadata: _PageMetadata = field(default_factory=_PageMetadata)
 
 
 class _Manager(Wire):
+    """A _Manager is one entry of managedFields: who wrote which fields."""
+
     manager: str = ""
     fields_v1: dict[str, dict[str, Raw]] = {}
 
@@ -111,6 +124,8 @@ class _NodeStatus(Wire):
 
 
 class NodeManifest(Wire):
+    """A NodeManifest is a Node as the API server writes it."""
+
     metadata: Metadata
     spec: _NodeSpec = field(default_factory=_NodeSpec)
     status: _NodeStatus = field(default_factory=_NodeStatus)
@@ -118,13 +133,14 @@ class NodeManifest(Wire):
 
     @classmethod
     def salvaged(cls, raw: Raw, error: msgspec.ValidationError) -> Self:
-        """Enough to cordon it."""
+        """Returns enough of an undecodable Node to cordon it."""
         cut = cut_to(raw, metadata=IDENTITY, spec=("providerID", "unschedulable", "taints"))
         node = msgspec.json.decode(cut, type=cls)
         node.problem = plain(str(error))
         return node
 
     def model(self, lease_renewed: Time | None = None) -> Node:
+        """Returns the Node, whose Lease was last renewed at the given time."""
         labels = self.metadata.labels or {}
         attached, in_use = self.status.volumes_attached, self.status.volumes_in_use
         systems = (labels.get("kubernetes.io/os"), self.status.node_info.operating_system)
@@ -152,6 +168,7 @@ class NodeManifest(Wire):
         )
 
     def _mark(self) -> Mark | None:
+        """Returns our mark on the Node, which disowns the cordon if somebody else has set it."""
         text = (self.metadata.annotations or {}).get(MARK)
         if text is None:
             return None
@@ -160,7 +177,7 @@ class NodeManifest(Wire):
             managers = msgspec.json.decode(self.metadata.managed_fields, type=list[_Manager])
         except msgspec.DecodeError:
             return None  # edited by hand, so it proves nothing to be ours
-        # Somebody who lifts our cordon and sets their own leaves the mark but takes the field.
+        # Somebody who uncordons the node and cordons it again leaves the mark but takes the field.
         taken = any(
             entry.manager != FIELD_MANAGER
             and "f:unschedulable" in entry.fields_v1.get("f:spec", {})
@@ -174,15 +191,19 @@ class _LeaseSpec(Wire):
 
 
 class LeaseManifest(Wire):
+    """A LeaseManifest is a node's Lease, which its kubelet renews as a heartbeat."""
+
     metadata: Metadata
     spec: _LeaseSpec = field(default_factory=_LeaseSpec)
 
     @classmethod
     def salvaged(cls, raw: Raw, error: msgspec.ValidationError) -> None:
-        """Without a Lease, a node is never judged silent."""
+        """Leaves an undecodable Lease out. Without a Lease, a node is never judged silent."""
 
 
 class EventManifest(Wire):
+    """An EventManifest is a Kubernetes Event."""
+
     metadata: Metadata
     involved_object: Owner = field(default_factory=Owner)
     reason: str = ""
@@ -192,9 +213,10 @@ class EventManifest(Wire):
 
     @classmethod
     def salvaged(cls, raw: Raw, error: msgspec.ValidationError) -> None:
-        """Anybody can write an Event, with any time in it."""
+        """Leaves an undecodable Event out, since anybody can write one with any time in it."""
 
     def model(self) -> NodeEvent:
+        """Returns the Event, dated by the last time that it was repeated."""
         time = self.last_timestamp or self.event_time or self.metadata.creation_timestamp
         assert time, "the API server sets creationTimestamp"
         node = self.involved_object.name

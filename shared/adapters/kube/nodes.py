@@ -1,4 +1,4 @@
-"""All of a cluster's Nodes. Those of a large one are kept, and then only changes are read."""
+"""Lists and watches a cluster's Nodes. A large cluster's are kept, and only changes are read."""
 
 import math
 import threading
@@ -16,14 +16,14 @@ from shared.model.errors import Gone, Unavailable
 from shared.model.ids import MachineId
 from shared.model.models import Node
 
-#: A smaller cluster is listed in less time than its next change takes to come.
+#: A listing is kept from this many Nodes. A smaller one takes less time than a watch would.
 KEEP_FROM = 1000
-#: By one instance, over all of its clusters.
+#: One instance keeps at most this many Nodes, over all of its clusters.
 MOST_KEPT = 10_000
-# In seconds. The API server remembers changes for little more than a minute.
+# These are in seconds. The API server remembers changes for little more than a minute.
 _KEEP_FOR = 300
 _NAMES_FOR = 5
-#: It sends a bookmark 2 s before a watch ends, so this one gets its own within about a second.
+#: The server sends a bookmark 2 s before a watch ends, so a watch this long gets one within 1 s.
 _TO_CATCH_UP = 3
 
 type _Names = dict[MachineId, str] | Unavailable
@@ -36,12 +36,15 @@ class _Change(msgspec.Struct):
 
 @dataclass(frozen=True, slots=True)
 class Listing:
-    #: By name.
+    """A Listing is all of a cluster's Nodes at one resourceVersion."""
+
+    #: Holds the Nodes by name.
     nodes: dict[str, Node]
     version: str
 
 
 def list_nodes(http: KubeHttp, selector: str = "") -> Listing:
+    """Lists the Nodes, or those that the label selector matches."""
     nodes: dict[str, Node] = {}
     for page in pages(http, NodeManifest, Api.list_node, label_selector=selector):
         nodes |= {node.metadata.name: node.model() for node in page.items or ()}
@@ -49,13 +52,16 @@ def list_nodes(http: KubeHttp, selector: str = "") -> Listing:
 
 
 def latest(http: KubeHttp) -> tuple[str, int]:
-    """The cluster's resourceVersion now, and how many nodes it has."""
+    """Returns the cluster's present resourceVersion, and how many Nodes it has."""
     page = http.read(ListPage[msgspec.Raw], Api.list_node, limit=1)
     return page.metadata.resource_version, len(page.items or ()) + page.metadata.remaining
 
 
 def changes(http: KubeHttp, version: str, seconds: int) -> Iterator[tuple[str, NodeManifest]]:
-    """Each with its type, such as DELETED or BOOKMARK. Raises Gone if the version is too old."""
+    """Watches for so many seconds, and yields each change with its type, such as DELETED.
+
+    Raises Gone if the version is too old.
+    """
     for line in http.lines(
         Api.list_node,
         watch=True,
@@ -77,7 +83,7 @@ def changes(http: KubeHttp, version: str, seconds: int) -> Iterator[tuple[str, N
 class KnownNodes:
     """KnownNodes keeps one cluster's last listing if it is large, and brings that up to date."""
 
-    #: The kept listings of all clusters. Its size is their number of Nodes.
+    #: Holds the kept listings of all clusters. Its size is their number of Nodes.
     _kept: ClassVar[TTLCache["KnownNodes", Listing]] = TTLCache(
         math.inf, _KEEP_FOR, getsizeof=lambda listing: len(listing.nodes)
     )
@@ -117,7 +123,10 @@ class KnownNodes:
         return {node.machine: node.name for node in nodes if node.machine}
 
     def _caught_up(self, kept: Listing, sure: bool) -> Listing | None:
-        """To be `sure`, the watch must pass the present version: its silence proves nothing."""
+        """Returns the kept listing with its changes applied, or None if that cannot be trusted.
+
+        To be `sure`, the watch must reach the present version, since its silence proves nothing.
+        """
         version, count = latest(self._http)
         if not (version.isdecimal() and kept.version.isdecimal()):
             return None

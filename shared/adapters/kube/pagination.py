@@ -11,7 +11,7 @@ PAGE = 500
 def pages[T: Wire](
     http: KubeHttp, model: type[T], request: ApiMethod, *args: str, **query: object
 ) -> Iterator[ListPage[T]]:
-    """An empty value is left out of the query."""
+    """Yields each page of a list. An empty value is left out of the query."""
     query = {"limit": PAGE} | {name: value for name, value in query.items() if value}
     while True:
         with parsing():

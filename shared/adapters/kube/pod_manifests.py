@@ -1,4 +1,4 @@
-"""The JSON of pods to our model."""
+"""Turns the JSON of a pod into nodemend's model of it."""
 
 import math
 from contextlib import suppress
@@ -25,9 +25,9 @@ from shared.workloads import names, storage
 
 _CORDON = "node.kubernetes.io/unschedulable"
 _UNREACHABLE = Taint("node.kubernetes.io/unreachable", "NoExecute")
-#: What the API server gives a pod that says nothing.
+#: The API server lets a pod stay this many seconds on an unreachable node, unless it says more.
 _DEFAULT_TOLERATION = 300
-#: The priority of system-cluster-critical. No class of a user's comes near.
+#: This is the priority of system-cluster-critical. No class of a user's comes near.
 _CRITICAL = 2_000_000_000
 _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _SURGE = "nodemend/surge"
@@ -46,12 +46,14 @@ class _PodVolume(Wire):
     name: str = ""
     empty_dir: _EmptyDir | None = None
     persistent_volume_claim: _Claim | None = None
-    #: Disks that are named in the pod itself, and so are the same for every copy of it.
+    #: These disks are named in the pod itself, and so are the same for every copy of the pod.
     azure_disk: dict[str, Raw] | None = None
     iscsi: dict[str, Raw] | None = None
 
 
 class Toleration(Wire):
+    """A Toleration lets a pod stay on, or be scheduled to, a node with a taint."""
+
     key: str = ""
     operator: str = "Equal"
     value: str = ""
@@ -59,10 +61,12 @@ class Toleration(Wire):
     toleration_seconds: int | None = None
 
     def covers(self, key: str, effect: str) -> bool:
+        """Says whether the toleration is for this key and effect, whatever the taint's value."""
         named = self.key == key or (not self.key and self.operator == "Exists")
         return named and self.effect in ("", effect)
 
     def tolerates(self, taint: Taint) -> bool:
+        """Says whether the toleration matches the taint's key, effect and value."""
         any_value = self.operator == "Exists"
         return self.covers(taint.key, taint.effect) and (any_value or self.value == taint.value)
 
@@ -91,18 +95,21 @@ class _PodStatus(Wire):
 
 
 class PodManifest(Wire):
+    """A PodManifest is a pod as the API server writes it."""
+
     metadata: Metadata
     spec: _PodSpec = field(default_factory=_PodSpec)
     status: _PodStatus = field(default_factory=_PodStatus)
 
     @classmethod
     def salvaged(cls, raw: Raw, error: msgspec.ValidationError) -> Self:
-        """Enough to evict it."""
+        """Returns enough of an undecodable pod to evict it."""
         spec = ("nodeName", "priority", "tolerations", "terminationGracePeriodSeconds", "volumes")
         cut = cut_to(raw, metadata=(*IDENTITY, "ownerReferences"), spec=spec, status=("phase",))
         return msgspec.json.decode(cut, type=cls)
 
     def model(self) -> Pod:
+        """Returns the pod, with all that drains and failovers ask of it worked out."""
         meta, labels, annotations = (
             self.metadata,
             self.metadata.labels or {},
@@ -151,7 +158,7 @@ class PodManifest(Wire):
             tolerates_cordon=any(
                 each.covers(_CORDON, "NoSchedule") for each in self.spec.tolerations
             ),
-            chosen_toleration=self._chosen_toleration(),
+            chosen_toleration=self._custom_toleration(),
             tolerates_out_of_service=any(
                 each.tolerates(OUT_OF_SERVICE) for each in self.spec.tolerations
             ),
@@ -168,10 +175,10 @@ class PodManifest(Wire):
         )
 
     def _protection(self, annotations: dict[str, str]) -> tuple[str | None, datetime | None]:
-        """Gives the annotation by which the pod asks to be left alone, and when that runs out.
+        """Returns the annotation by which the pod asks not to be disrupted, and when that ends.
 
-        Karpenter's may be a length of time from the pod's start. One that cannot be read counts as
-        "true", since its author meant to protect the pod.
+        Karpenter's annotation may be a length of time from the pod's start. One that cannot be read
+        counts as "true", since its author meant to protect the pod.
         """
         if annotations.get(storage.SAFE_TO_EVICT) == "false":
             return storage.SAFE_TO_EVICT, None
@@ -184,21 +191,28 @@ class PodManifest(Wire):
         return _DO_NOT_DISRUPT, None
 
     def _claims(self) -> tuple[str, ...]:
-        """An inline disk counts as a claim that no volume has, and so as not shareable."""
+        """Returns the pod's claims as NAMESPACE/NAME.
+
+        An inline disk counts as a claim that no volume has, and so as not shareable.
+        """
         return tuple(
             f"{self.metadata.namespace}/{claim.claim_name if claim else f'inline:{volume.name}'}"
             for volume in self.spec.volumes
             if (claim := volume.persistent_volume_claim) or volume.azure_disk or volume.iscsi
         )
 
-    def _chosen_toleration(self) -> float | None:
-        """Gives the length of the first toleration that matches, which Kubernetes goes by."""
+    def _custom_toleration(self) -> float | None:
+        """Returns how many seconds the pod tolerates an unreachable node, or None for the default.
+
+        Kubernetes goes by the first toleration that matches.
+        """
         first = next((each for each in self.spec.tolerations if each.tolerates(_UNREACHABLE)), None)
         if first is None or first.toleration_seconds == _DEFAULT_TOLERATION:
             return None
         return math.inf if first.toleration_seconds is None else first.toleration_seconds
 
     def _released(self) -> Released | None:
+        """Returns our record of the pod's release, if the pod has one that can be believed."""
         labels, text = self.metadata.labels or {}, (self.metadata.annotations or {}).get(RELEASED)
         if not text or RELEASED not in labels:
             return None

@@ -1,4 +1,4 @@
-"""The JSON of what pods ask for, and of the quotas that limit it, as amounts."""
+"""Turns the JSON of pods' requests and limits, and of ResourceQuotas, into amounts."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from msgspec import field
 from shared.adapters.kube.manifests import Metadata, Wire
 
 type Quantities = dict[str, str | int | float]
-#: In thousandths, by resource.
+#: Amounts are in thousandths, by resource.
 type Amounts = dict[str, int]
 
 ONE = 1000
@@ -18,6 +18,7 @@ ONE = 1000
 
 @lru_cache(4096)
 def _amount(quantity: str) -> int:
+    """Returns a quantity such as 500m or 2Gi in thousandths. Raises ValueError for other text."""
     try:
         if len(quantity) > 40 or abs(value := parse_quantity(quantity)) > 10**30:  # type: ignore[no-untyped-call]
             raise ValueError
@@ -27,15 +28,18 @@ def _amount(quantity: str) -> int:
 
 
 def amounts(quantities: Quantities | None) -> Amounts:
+    """Returns each resource's quantity in thousandths."""
     return {name: _amount(str(each)) for name, each in (quantities or {}).items()}
 
 
 class Resources(Wire):
+    """Resources holds the requests and the limits of a container or a pod."""
+
     requests: Quantities | None = None
     limits: Quantities | None = None
 
     def asked(self) -> Amounts:
-        """A limit with no request is the request."""
+        """Returns the requests. As in Kubernetes, a limit with no request is the request."""
         return amounts(self.limits) | amounts(self.requests)
 
 
@@ -52,11 +56,14 @@ def pod_total(
 
 
 class Container(Wire):
+    """A Container holds what one container, or one init container, asks for."""
+
     resources: Resources | None = None
     restart_policy: str = ""
 
     @property
     def is_sidecar(self) -> bool:
+        """Says whether this init container keeps running beside the pod's other containers."""
         return self.restart_policy == "Always"
 
 
@@ -68,12 +75,13 @@ class _UsageSpec(Wire):
 
 
 class UsageManifest(Wire):
-    """A pod, of which only what a quota counts is read."""
+    """A UsageManifest is a pod, of which only what a quota counts is read."""
 
     metadata: Metadata
     spec: _UsageSpec = field(default_factory=_UsageSpec)
 
     def model(self) -> Amounts:
+        """Returns what the pod counts for, under each name that a quota may give a resource."""
         spec, none = self.spec, Resources()
         sidecars = (each for each in spec.init_containers if each.is_sidecar)
         running = [each.resources or none for each in (*spec.containers, *sidecars)]
@@ -103,9 +111,12 @@ class _QuotaStatus(Wire):
 
 
 class QuotaManifest(Wire):
+    """A QuotaManifest is a ResourceQuota, of which only the status is read."""
+
     metadata: Metadata
     status: _QuotaStatus = field(default_factory=_QuotaStatus)
 
     def free(self) -> Amounts:
+        """Returns how much of each resource the quota has left."""
         used = amounts(self.status.used)
         return {name: hard - used.get(name, 0) for name, hard in amounts(self.status.hard).items()}

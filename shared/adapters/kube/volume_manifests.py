@@ -1,4 +1,4 @@
-"""The JSON of PersistentVolumes and their attachments to our models."""
+"""Turns the JSON of PersistentVolumes and VolumeAttachments into nodemend's models."""
 
 from msgspec import Raw, field
 
@@ -10,6 +10,8 @@ from shared.workloads.storage import Volume
 
 
 class NodeTerms(Wire):
+    """NodeTerms is a required node affinity. A node must match one of its terms."""
+
     node_selector_terms: tuple[Selector, ...] = ()
 
 
@@ -27,6 +29,8 @@ class _AttachmentSpec(Wire):
 
 
 class AttachmentManifest(Wire):
+    """An AttachmentManifest is a VolumeAttachment, which ties a volume to a node."""
+
     spec: _AttachmentSpec = field(default_factory=_AttachmentSpec)
 
 
@@ -58,18 +62,21 @@ class _VolumeStatus(Wire):
 
 
 class VolumeManifest(Wire):
+    """A VolumeManifest is a PersistentVolume as the API server writes it."""
+
     metadata: Metadata
     spec: _VolumeSpec = field(default_factory=_VolumeSpec)
     status: _VolumeStatus = field(default_factory=_VolumeStatus)
 
     def model(self) -> Volume | None:
-        """Gives None unless it is bound. A Released volume still names the claim that it had."""
+        """Returns the volume, or None unless it is Bound: a Released one still names its claim."""
         claim = self.spec.claim_ref
         if claim is None or self.status.phase != "Bound":
             return None
         return self.bound_to(f"{claim.namespace}/{claim.name}")
 
     def bound_to(self, claim: str) -> Volume:
+        """Returns the volume as if it were bound to this claim."""
         spec, csi = self.spec, self.spec.csi
         terms = spec.node_affinity.required.node_selector_terms
         requirements = (r for term in terms for r in (*term.match_expressions, *term.match_fields))
@@ -86,7 +93,7 @@ class VolumeManifest(Wire):
         )
 
     def _driver(self) -> str:
-        """Gives its CSI driver, or the one that does the same as its built-in type."""
+        """Returns the volume's CSI driver, or the one that does the same as its built-in type."""
         spec = self.spec
         if spec.nfs is not None or spec.azure_file is not None:
             return storage.AZURE_FILE
@@ -95,7 +102,7 @@ class VolumeManifest(Wire):
         return spec.csi.driver if spec.csi else ""
 
     def lives_on(self, node: Node) -> bool:
-        """Says whether it is on this node's own disk, whether or not it is bound."""
+        """Says whether the volume is on this node's own disk, whether or not it is bound."""
         volume, terms = self.bound_to(""), self.spec.node_affinity.required.node_selector_terms
         if {node.name, node.labels.get("kubernetes.io/hostname")} & volume.pinned_to:
             return True

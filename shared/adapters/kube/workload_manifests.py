@@ -1,4 +1,4 @@
-"""The JSON of controllers, budgets and Services to our models."""
+"""Turns the JSON of controllers, PodDisruptionBudgets and Services into nodemend's models."""
 
 from datetime import timedelta
 from typing import Any
@@ -34,7 +34,7 @@ def _selector(written: dict[str, Any] | None) -> Selector | None:
 
 
 class _Steps(Wire):
-    """A Deployment's rollingUpdate, or a Rollout's canary."""
+    """_Steps is a Deployment's rollingUpdate, or a Rollout's canary."""
 
     max_surge: int | str = "25%"
     traffic_routing: dict[str, Raw] | None = None
@@ -56,13 +56,17 @@ class _ControllerSpec(Wire):
 
 
 class ControllerManifest(Wire):
-    """Any of the kinds that run pods. They use the same names for the same things."""
+    """A ControllerManifest is a controller of any kind, since all use the same field names."""
 
     metadata: Metadata
     spec: _ControllerSpec = field(default_factory=_ControllerSpec)
     status: _Status = field(default_factory=_Status)
 
     def model(self) -> Controller:
+        """Returns what the controller says about replacing its pods.
+
+        Raises ValueError if its maxSurge is neither a number nor a percentage.
+        """
         spec, strategy = self.spec, self.spec.strategy
         steps = strategy.rolling_update or strategy.canary or _Steps()
         # A Rollout's schema takes any text here, and its controller reads "1" as a number.
@@ -91,12 +95,13 @@ class _SelectingSpec(Wire):
 
 
 class SelectingManifest(Wire):
-    """A Service or a controller, of which only the selector matters."""
+    """A SelectingManifest is a Service or a controller, of which only the selector is read."""
 
     metadata: Metadata
     spec: _SelectingSpec = field(default_factory=_SelectingSpec)
 
     def model(self) -> Selector | None:
+        """Returns the selector, or None if the object has none."""
         return _selector(self.spec.selector)
 
 
@@ -114,11 +119,14 @@ class _BudgetStatus(_Status):
 
 
 class BudgetManifest(Wire):
+    """A BudgetManifest is a PodDisruptionBudget as the API server writes it."""
+
     metadata: Metadata
     status: _BudgetStatus = field(default_factory=_BudgetStatus)
     spec: _BudgetSpec = field(default_factory=_BudgetSpec)
 
     def model(self) -> Budget:
+        """Returns the budget with the status that the disruption controller gave it."""
         spec, status = self.spec, self.status
         # The Eviction API allows nothing either until the controller has seen the latest spec.
         current = status.observed_generation >= self.metadata.generation
