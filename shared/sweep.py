@@ -10,11 +10,12 @@ from shared.alerts.error_alerts import alert_once_a_day, isolated
 from shared.durable import runs
 from shared.durable.messages import SUPERSEDED, Progress, Ticket
 from shared.durable.runs import Ending, Engine
-from shared.model.alert_rows import TOLD, cluster_alert
+from shared.model.alert_rows import DAILY_ALERTS, cluster_alert
 from shared.model.cluster_rows import PAUSES, SNAPSHOT
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Gone, Refused, Unreadable
 from shared.model.ids import ClusterId, digest
+from shared.model.incident_alerts import TITLES
 from shared.model.incidents import (
     CLOSED_DRAINS,
     CLOSED_FAILOVERS,
@@ -28,6 +29,7 @@ from shared.model.kinds import APP, Kind
 from shared.model.models import Node, Pod
 from shared.model.node_history import HISTORIES, HOST_HEALTH
 from shared.model.outages import LONG_OUTAGES, OUTAGES
+from shared.model.problems import Problem, ProblemKind
 from shared.model.reasons import Reason
 from shared.model.repair_rows import EVIDENCE, HANDOVERS
 from shared.model.scheduled_events import VM_EVENTS
@@ -55,7 +57,7 @@ _EXPIRING: tuple[Kind[Any], ...] = (
         VM_EVENTS,
         HOST_HEALTH,
         HANDOVERS,
-        TOLD,
+        DAILY_ALERTS,
     ),
 )
 
@@ -197,12 +199,12 @@ def _settle(services: Services, cluster: ClusterId, pod: Pod) -> None:
     except Refused as error:
         reason = Reason.POD_LEFT_RELEASED
         text = f"{pod.label} was released for a replacement, and has no owner. {error}"
-        alert = cluster_alert(
-            cluster, services.now(), "warning", reason, journal.TITLES[reason], text
-        )
+        alert = cluster_alert(cluster, services.now(), "warning", reason, TITLES[reason], text)
         advice = f"If it is not needed: `kubectl delete pod -n {pod.namespace} {pod.name}`."
         alert_once_a_day(
-            services, f"released/{pod.uid}", replace(alert, node=pod.node, advice=advice)
+            services,
+            Problem(ProblemKind.NEWS, f"released/{pod.uid}"),
+            replace(alert, node=pod.node, advice=advice),
         )
 
 

@@ -12,6 +12,7 @@ from shared.commands.self_check import Check
 from shared.model.alert_rows import DELIVERY, OUTBOX, Alert, Delivery, DeliveryFailure
 from shared.model.copying import replace
 from shared.model.kinds import APP
+from shared.model.problems import Problem, ProblemKind
 from shared.model.text import counted
 from shared.services import Services
 from shared.storage import journal
@@ -58,8 +59,9 @@ def send_test(
         return [Check("teams_test", "fail", "There is no channel to send a test to.", fix)]
     services, about = deployment.services, deployment.clusters(cluster)[0]
     before = retrying(lambda: _retry_now(services, channels))
+    alert_id = uuid.uuid4().hex[:16]
     alert = Alert(
-        id=uuid.uuid4().hex[:16],
+        id=alert_id,
         time=services.now(),
         severity="info",
         reason=TEST,
@@ -68,6 +70,7 @@ def send_test(
         advice="Nothing.",
         cluster=str(about),
         channels=tuple(channels),
+        problem=Problem(ProblemKind.NEWS, alert_id),
     )
     tx = services.begin(about)
     journal.send(tx, alert)

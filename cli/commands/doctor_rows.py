@@ -20,7 +20,7 @@ from shared.model import (
     requests,
     scheduled_events,
 )
-from shared.model.alert_rows import TOLD
+from shared.model.alert_rows import DAILY_ALERTS
 from shared.model.cluster_rows import PAUSES
 from shared.model.errors import Unreadable
 from shared.model.kinds import APP, Kind
@@ -68,7 +68,7 @@ def check(deployment: Deployment, *, all_rows: bool) -> list[Check]:
         count = 0
         for _, value in islice(services.begin(partition).rows(kind), most):
             count += 1
-            if kind is TOLD and not isinstance(value, Unreadable):
+            if kind is DAILY_ALERTS and not isinstance(value, Unreadable):
                 _read_again(services, value.partition, value.row)
         return count, count != most
 

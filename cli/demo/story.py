@@ -10,8 +10,8 @@ from cli.demo.seen import Frame
 from repair.guards import breaker
 from repair.health import diagnosis
 from shared.model.cluster_rows import WHOLE_CLUSTER
+from shared.model.incident_alerts import TITLES
 from shared.model.incidents import Drain, Incident, Repair
-from shared.storage.journal import TITLES
 
 type Tone = Literal["quiet", "plain", "staged", "busy", "good", "held", "bad"]
 

@@ -209,7 +209,7 @@ def _snapshot(facts: Facts, histories: Mapping[str, NodeHistory]) -> Snapshot:
         shared_faults=shared,
         left_behind=diagnosis.left_behind(names, facts.before, shared, facts.now),
         marked=_marked(facts),
-        standing=facts.before.standing if facts.before else {},
+        alerted=facts.before.alerted if facts.before else {},
     )
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from repair.guards import caps
 from repair.health import node_health
-from repair.scan import holds, observe_mode, outage_reads, outage_rules, scan_alerts
+from repair.scan import holds, node_alerts, observe_mode, outage_reads, outage_rules, scan_alerts
 from repair.scan.assess import Assessment, Facts, assess
 from repair.scan.dead_nodes import fail_over
 from repair.scan.facts import Stopped, gather
@@ -23,6 +23,7 @@ from shared.model.incidents import REPAIRS, Entry, Repair
 from shared.model.models import Node
 from shared.model.node_history import HISTORIES, NodeHistory
 from shared.model.outages import Outage, place_of
+from shared.model.problems import ProblemKind
 from shared.model.reasons import Reason
 from shared.model.repair_rows import HANDOVERS, LEDGER, Ledger
 from shared.services import Services
@@ -87,8 +88,7 @@ def _record_failure(services: Services, tx: Transaction, cluster: ClusterId, err
         tx.get(SNAPSHOT), error, cluster, rules, services.now()
     )
     tx.put(SNAPSHOT, "", snapshot)
-    for alert in due_alerts:
-        journal.send(tx, alert)
+    journal.send(tx, *due_alerts)
     tx.commit()
 
 
@@ -103,39 +103,36 @@ def _store(
     unreadable = tx.unreadable(HISTORIES)
     observed = observe_mode.would_repair(services, facts, found)
     histories, ended = outage_reads.follow(services, cluster, facts, stored, found)
-    snapshot, summaries = scan_alerts.for_cluster(
+    snapshot, cluster_alerts = scan_alerts.for_cluster(
         replace(found, histories=histories), facts, cluster
     )
-    told = holds.tell(histories, snapshot, facts, cluster)
-    # Before the nodes are marked as told, which may take several transactions.
-    for summary in told.summaries:
-        journal.send(tx, summary)
+    held, summaries, snapshot = holds.find(histories, snapshot, facts, cluster)
+    # A summary is stored before its nodes' problems, which may take several transactions.
+    journal.send(tx, *summaries)
     for name in sorted(stored.keys() | histories.keys()):
-        history = told.histories.get(name)
         if digest(name) in unreadable:
             continue
         if name in ended:
             _file(tx, ended[name])
-        if name in told.alerts:
-            journal.send(tx, told.alerts[name])
-        if history:
-            rules = facts.rules(history.pool)
-            history, alert = scan_alerts.for_node(history, cluster, rules, facts.now)
-            if alert:
-                journal.send(tx, alert)
+        if history := histories.get(name):
+            reminders = node_alerts.reminders(
+                history, cluster, facts.rules(history.pool), facts.now
+            )
+            current = {**held.get(name, {}), **reminders}
             if name in observed:
                 journal.stage(tx, None, observed[name])
-                history = replace(history, alerted=(*history.alerted, observe_mode.OBSERVED))
+                current[observe_mode.OBSERVED] = None  # the repair's timeline has the alert
+            history, alerts = node_alerts.update(history, current)
+            journal.send(tx, *alerts)
         tx.put(HISTORIES, digest(name), history)
         tx.commit_if_full()
     _end_handovers(tx, facts, found)
-    for summary in summaries:
-        journal.send(tx, summary)
-    tx.put(SNAPSHOT, "", told.snapshot)
+    journal.send(tx, *cluster_alerts)
+    tx.put(SNAPSHOT, "", snapshot)
     tx.commit()
     for repair in observed.values():
         journal.announce(services, None, repair)
-    _tell_changes(services, cluster, stored, found)
+    _announce_verdicts(services, cluster, stored, found)
 
 
 def _file(tx: Transaction, outage: Outage) -> None:
@@ -156,7 +153,7 @@ def _end_handovers(tx: Transaction, facts: Facts, found: Assessment) -> None:
             tx.commit_if_full()
 
 
-def _tell_changes(
+def _announce_verdicts(
     services: Services, cluster: ClusterId, stored: dict[str, NodeHistory], found: Assessment
 ) -> None:
     posted = 0
@@ -166,8 +163,9 @@ def _tell_changes(
             continue
         what = {"action": verdict.action, "reason": verdict.reason, "message": verdict.message}
         telemetry.log("verdict", cluster, warning=False, node=name, pool=history.pool, **what)
-        told = name in stored and verdict.reason in stored[name].alerted
-        if verdict.action == "hold" and not told and (posted := posted + 1) <= _MOST_EVENTS:
+        hold = node_alerts.problem(ProblemKind.HOLD, verdict.reason, history)
+        is_new = verdict.action == "hold" and hold not in history.problems
+        if is_new and (posted := posted + 1) <= _MOST_EVENTS:
             entry = Entry(
                 time=found.snapshot.tried, reason=Reason.REPAIR_HELD, message=verdict.message
             )

@@ -6,8 +6,8 @@ from shared.model.reasons import Hold, Severity
 
 _WAIT = "Nothing, unless a workload cannot wait."
 _MARK = "If that is over, remove the mark."
-_ONE_CAUSE = "Look for one cause: a firewall rule, a route, DNS, a bad rollout."
-_DOCTOR = "Run `nodemend doctor`."
+ONE_CAUSE = "Look for one cause: a firewall rule, a route, DNS, a bad rollout."
+RUN_DOCTOR = "Run `nodemend doctor`."
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,15 +58,15 @@ WORDS: dict[str, Words] = {
     Hold.VM_STOPPED: Words("somebody starts the VM", "Start the VM, or delete the machine."),
     Hold.HANDED_OVER: Words("it is well or handed back", "Fix or delete the machine."),
     Hold.PAUSED: Words("the pause ends", "`nodemend status` shows the pause."),
-    Hold.BREAKER_OPEN: Words("fewer nodes are unhealthy", _ONE_CAUSE),
+    Hold.BREAKER_OPEN: Words("fewer nodes are unhealthy", ONE_CAUSE),
     Hold.SETTLING: _PASSING,
     Hold.ONE_AT_A_TIME: Words("the repair before it ends", passes=True),
-    Hold.NETWORK_FAULT: Words("the others are back", _ONE_CAUSE),
-    Hold.UNREADABLE: Words("that can be read", _DOCTOR, passes=True),
+    Hold.NETWORK_FAULT: Words("the others are back", ONE_CAUSE),
+    Hold.UNREADABLE: Words("that can be read", RUN_DOCTOR, passes=True),
     Hold.UNREADABLE_NODE: Words(
         "its Node can be read", "Correct that value.", title="A Node cannot be read"
     ),
-    Hold.AWAITING_REPORTS: Words(advice=_DOCTOR, passes=True),
+    Hold.AWAITING_REPORTS: Words(advice=RUN_DOCTOR, passes=True),
     Hold.CLUSTER_BUSY: Words("that operation ends", "Check that it is still going on."),
     Hold.CHANGE_FREEZE: Words("the freeze ends"),
     Hold.OUTSIDE_WINDOW: Words("a window opens"),

@@ -12,14 +12,15 @@ from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.incidents import Repair
 from shared.model.models import Node, Verdict
+from shared.model.problems import Problem, ProblemKind
 from shared.model.reasons import Outcome, Reason
 from shared.model.repair_rows import EVIDENCE
 from shared.nodes import drain_pass, pass_notes
 from shared.services import Services
 from shared.threads import Threads
 
-#: In `NodeHistory.alerted`.
-OBSERVED = "observed"
+#: A node has this problem once its repair has been recorded, so that it is recorded once.
+OBSERVED = Problem(ProblemKind.REPAIR_OBSERVED)
 #: Evidence is gathered for this many in one scan, side by side. Any others go without.
 MOST_EVIDENCE = 8
 
@@ -33,7 +34,7 @@ def would_repair(services: Services, facts: Facts, found: Assessment) -> dict[st
         repair
         for repair in found.due
         if facts.rules(repair.pool).mode == "observe"
-        and OBSERVED not in found.histories[repair.node].alerted
+        and OBSERVED not in found.histories[repair.node].problems
     ]
     if not new:
         return {}

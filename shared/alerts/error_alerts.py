@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from shared import telemetry
-from shared.model.alert_rows import TOLD, Alert, Told, cluster_alert
+from shared.model.alert_rows import DAILY_ALERTS, Alert, DailyAlert, cluster_alert
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Unavailable
 from shared.model.ids import ClusterId, digest
+from shared.model.problems import Problem, ProblemKind
 from shared.model.reasons import Finding
 from shared.model.text import plain, redact
 from shared.services import Services
@@ -54,13 +55,11 @@ def alert_unexpected_error(
     what = plain(redact(f"{type(error).__name__}: {error}"))
     text = f"The {work.replace('_', ' ')} failed, and what it was about is passed over. {what}"
     advice = "The app's log has the traceback. Please report it."
-    alert = cluster_alert(
-        cluster, services.now(), "warning", Finding.INTERNAL_ERROR, "Unexpected error", text
-    )
-    # Not by node: an error that every node meets is still one error.
-    alert_once_a_day(
-        services, f"{work}/{type(error).__name__}", replace(alert, advice=advice, node=node)
-    )
+    # The node is not in the subject, because an error that every node meets is still one error.
+    problem = Problem(ProblemKind.NEWS, f"{work}/{type(error).__name__}")
+    reason, title = Finding.INTERNAL_ERROR, "Unexpected error"
+    alert = cluster_alert(cluster, services.now(), "warning", reason, title, text, advice)
+    alert_once_a_day(services, problem, replace(alert, node=node))
 
 
 def alert_unreadable_rows(services: Services) -> None:
@@ -73,36 +72,32 @@ def alert_unreadable_rows(services: Services) -> None:
         text = (
             f"{error} It is in partition {partition}, and is kept. Only what it is about is held."
         )
-        alert = cluster_alert(
-            cluster,
-            services.now(),
-            "critical",
-            Finding.UNREADABLE_ROW,
-            "A stored row cannot be read",
-            text,
-        )
-        alert = replace(
-            alert,
-            advice="Deploy the newest nodemend, or delete the row. `nodemend doctor` names it.",
-        )
-        alert_once_a_day(services, f"{partition}/{row}", alert, partition=partition, row=row)
+        advice = "Deploy the newest nodemend, or delete the row. `nodemend doctor` names it."
+        reason, title = Finding.UNREADABLE_ROW, "A stored row cannot be read"
+        alert = cluster_alert(cluster, services.now(), "critical", reason, title, text, advice)
+        problem = Problem(ProblemKind.UNREADABLE_ROW, f"{partition}/{row}")
+        alert_once_a_day(services, problem, alert, partition=partition, row=row)
 
 
 def alert_once_a_day(
-    services: Services, about: str, alert: Alert, *, partition: str = "", row: str = ""
+    services: Services, problem: Problem, alert: Alert, *, partition: str = "", row: str = ""
 ) -> None:
-    """Best effort: a trouble that lasts is met again, and told then."""
+    """Sends the alert, unless any instance has sent one for this problem within a day.
+
+    This is for problems that no scan looks for, so that no stored set shows their end. It never
+    raises: a problem that lasts is met again, and is alerted on then.
+    """
     cluster, now = ClusterId.parse(alert.cluster), alert.time
-    key = digest(f"{cluster.key}/{about}")
+    key = digest(f"{cluster.key}/{problem.subject}")
     if (last := services.caches.told.get(key)) and now - last < REPEAT_AFTER:
         return
     try:
         tx = services.hurried(5).begin(cluster)
-        told = tx.get(TOLD, key)
+        told = tx.get(DAILY_ALERTS, key)
         if told is None or now - told.at >= REPEAT_AFTER:
-            told = Told(at=now, text=alert.text, partition=partition, row=row)
-            tx.put(TOLD, key, told)
-            journal.send(tx, alert)
+            told = DailyAlert(at=now, text=alert.text, partition=partition, row=row)
+            tx.put(DAILY_ALERTS, key, told)
+            journal.send(tx, replace(alert, problem=problem))
             tx.commit()
         services.caches.told[key] = told.at
     except Exception as error:

@@ -20,6 +20,7 @@ from shared.model.alert_rows import OUTBOX, Alert, cluster_alert
 from shared.model.copying import replace
 from shared.model.errors import Refused, Unavailable
 from shared.model.ids import ClusterId
+from shared.model.problems import Problem, ProblemKind
 from shared.model.reasons import Finding
 from shared.model.times import moment
 from shared.services import Services
@@ -152,7 +153,9 @@ def _send(services: Services, pacing: Pacing, to: Sender, destination: str, batc
             failures = pacing.failed(destination, error)
             if routing.is_pager(destination) and failures >= _FAILURES_TO_TELL:
                 notice = _silent_pager(cluster, destination, error, services.now())
-                alert_once_a_day(services, f"failing/{destination}", notice)
+                alert_once_a_day(
+                    services, Problem(ProblemKind.NEWS, f"failing/{destination}"), notice
+                )
     except Exception as error:
         # The message of an error that no adapter has vetted may quote the channel's URL.
         failure = Unavailable(f"Sending to {place(destination)} raised {type(error).__name__}.")
@@ -175,7 +178,7 @@ def _pass_over(services: Services, destination: str, batch: _Batch, error: Unava
     log(error=error, refused=1, title=alert.title, node=alert.node, incident=alert.incident)
     if alert.reason != Finding.ALERT_REFUSED:
         notice = _refusal(cluster, destination, alert, error, services.now())
-        alert_once_a_day(services, f"refused/{destination}", notice)
+        alert_once_a_day(services, Problem(ProblemKind.NEWS, f"refused/{destination}"), notice)
     _finish(services, destination, batch)
 
 

@@ -1,91 +1,64 @@
 """Which trouble an alert is about, and the alert as an event of PagerDuty's Events API v2. Pure."""
 
 import json
-from enum import StrEnum
-from typing import NamedTuple
 
 from shared.alerts import cards
 from shared.model.alert_rows import Alert
 from shared.model.ids import ClusterId, digest
-from shared.model.reasons import Finding, Hold, Outcome, Reason
+from shared.model.problems import ProblemKind
+from shared.model.reasons import Finding
 from shared.model.text import listing, plain
 
 #: The reason of `doctor --send-test`'s alert.
 TEST = "test"
 _MOST_SUMMARY = 1024
 
-
-class About(StrEnum):
-    NODE = "node"
-    DRAIN = "drain"
-    CORDON = "cordon"
-    MASS_FAILURE = "mass-failure"
-    HELD_NODES = "held-nodes"
-    STOPPED = "stopped"
-    SIGHT = "sight"
-    GUARDS = "guards"
-    ROW = "row"
-    #: Something that happened, or whose end nodemend cannot see.
-    NEWS = "news"
-
-
-class Trouble(NamedTuple):
-    """Alerts with the same one share a page."""
-
-    about: About
-    which: str = ""
-
-    @property
-    def key(self) -> str:
-        return f"{self.about}-{digest(self.which, 12)}"
-
-
-_OF_THE_CLUSTER: dict[str, About] = {
-    Finding.SCAN_FAILED: About.SIGHT,
-    Finding.BLIND_SPELL: About.SIGHT,
-    Finding.NODES_HELD: About.HELD_NODES,
-    Hold.UNREADABLE: About.GUARDS,
-    Hold.CLUSTER_STOPPED: About.STOPPED,
+MASS_FAILURE = (ProblemKind.BREAKER_OPEN, ProblemKind.NETWORK_FAULT, ProblemKind.MANY_UNHEALTHY)
+#: No end of these can be seen, so their page lasts for app.page_for. They prolong no open page.
+ONE_OFF = (
+    *(ProblemKind.MONITORING_GAP, ProblemKind.CLOSED_DRAIN),
+    *(ProblemKind.CLOSED_REPAIR_OR_FAILOVER, ProblemKind.NEWS),
+)
+#: Lists the kinds that share a page, as Alertmanager's `group_by` does. Any other kind is a group
+#: of its own. A group's name is part of its pages' keys, so never change one.
+_GROUPS = {
+    "node": (
+        *(ProblemKind.HOLD, ProblemKind.LONG_HOLD, ProblemKind.CRITICAL_HOLD),
+        *(ProblemKind.STALE_TAINT, ProblemKind.REPAIR_OBSERVED, ProblemKind.REPAIR),
+        *(ProblemKind.APPROVAL, ProblemKind.FAILOVER, ProblemKind.CLOSED_REPAIR_OR_FAILOVER),
+    ),
+    "drain": (ProblemKind.DRAIN, ProblemKind.CLOSED_DRAIN),
+    "mass-failure": MASS_FAILURE,
+    "held-nodes": (ProblemKind.NODES_HELD,),
+    "sight": (ProblemKind.SCANS_FAILING, ProblemKind.MONITORING_GAP),
+    "guards": (ProblemKind.GUARDS_UNREADABLE,),
 }
 
 
-def trouble_of(alert: Alert) -> Trouble:
-    match alert.reason:
-        case Reason.UNCORDON_FAILED:
-            return Trouble(About.CORDON, alert.node)
-        case Finding.UNREADABLE_ROW:
-            return Trouble(About.ROW, alert.text)
-        case Finding.INTERNAL_ERROR | Finding.REQUEST_DROPPED | Reason.POD_LEFT_RELEASED:
-            return Trouble(About.NEWS, alert.id)
-        case _ if alert.kind == "drain":
-            return Trouble(About.DRAIN, alert.incident)
-        case _ if alert.node:
-            return Trouble(About.NODE, alert.node)
-        case Hold.BREAKER_OPEN | Hold.NETWORK_FAULT | Finding.MANY_UNHEALTHY:
-            return Trouble(About.MASS_FAILURE, alert.pool)
-        case reason if reason in _OF_THE_CLUSTER:
-            return Trouble(_OF_THE_CLUSTER[reason])
-        case _:
-            return Trouble(About.NEWS, alert.id)
-
-
-def is_good_news(alert: Alert) -> bool:
-    """It wakes nobody, whatever the route's severity."""
-    ended = alert.outcome is not None or alert.reason == Finding.BREAKER_CLEARED
-    return ended and alert.severity == "info"
-
-
-def is_past(alert: Alert) -> bool:
-    """It tells of what is over, so it gives an open page no longer life."""
-    if alert.reason in (Finding.BLIND_SPELL, Reason.UNCORDON_FAILED):
-        return alert.reason == Finding.BLIND_SPELL
-    goes_on = alert.outcome in (Outcome.HANDED_OVER, Outcome.OBSERVED) and alert.kind != "drain"
-    return alert.incident_phase == "ended" and not goes_on
+def page_key(channel: str, alert: Alert) -> str:
+    """Returns the key of the page's row. Alerts with the same key share one page."""
+    group = _group(alert)
+    about = {"node": alert.node, "mass-failure": alert.pool}.get(group, alert.problem.subject)
+    return f"{channel}|{group}-{digest(about, 12)}"
 
 
 def dedup_key(alert: Alert) -> str:
-    """From a trouble's first alert: the same at each retry, and new when the trouble returns."""
-    return f"nodemend/{ClusterId.parse(alert.cluster).key}/{trouble_of(alert).about}/{alert.id}"
+    """Returns PagerDuty's key for the page that this alert opens.
+
+    The key is the same at each retry, and new when the problem comes back.
+    """
+    return f"nodemend/{ClusterId.parse(alert.cluster).key}/{_group(alert)}/{alert.id}"
+
+
+def _group(alert: Alert) -> str:
+    kind = alert.problem.kind
+    return next((group for group, kinds in _GROUPS.items() if kind in kinds), kind)
+
+
+def is_good_news(alert: Alert) -> bool:
+    """Says whether the alert reports a good end. That pages nobody, whatever the route says."""
+    ended = alert.outcome is not None or alert.reason == Finding.BREAKER_CLEARED
+    return ended and alert.severity == "info"
 
 
 def trigger(alert: Alert, key: str, dashboard: str | None) -> bytes:

@@ -6,15 +6,16 @@ from functools import partial
 from itertools import islice
 
 from shared import telemetry
-from shared.alerts import pagerduty_events, routing, standing
+from shared.alerts import pagerduty_events, problem_state, routing
 from shared.alerts.error_alerts import isolated
 from shared.alerts.pacing import Pacing
-from shared.alerts.standing import State
+from shared.alerts.pagerduty_events import ONE_OFF, page_key
+from shared.alerts.problem_state import State
 from shared.model.alert_rows import OUTBOX, Alert
 from shared.model.copying import replace
 from shared.model.errors import Refused, Unavailable, Unreadable
 from shared.model.ids import ClusterId
-from shared.model.open_pages import PAGES, Page
+from shared.model.open_pages import PAGES, OpenPage
 from shared.services import Services
 from shared.table.transaction import Transaction
 
@@ -26,16 +27,16 @@ def trigger(services: Services, channel: str, alert: Alert) -> None:
     """Sends nothing if a page that is at least as grave is open for the same trouble."""
     if pagerduty_events.is_good_news(alert):
         return
-    cluster, key = ClusterId.parse(alert.cluster), _key(channel, alert)
+    cluster, key = ClusterId.parse(alert.cluster), page_key(channel, alert)
     tx = services.begin(cluster)
-    page = Page(channel=channel, dedup_key=pagerduty_events.dedup_key(alert), alert=alert)
+    page = OpenPage(channel=channel, dedup_key=pagerduty_events.dedup_key(alert), alert=alert)
     try:
         before = tx.get(PAGES, key)
     except Unreadable:  # a page that a person must resolve is better than none
         _post_trigger(services, page)
         return
     if before and _covers(services, tx, before, alert):
-        if alert.severity == before.alert.severity and not pagerduty_events.is_past(alert):
+        if alert.severity == before.alert.severity and alert.problem.kind not in ONE_OFF:
             _store(tx, key, replace(before, alert=alert, well_since=None))
         return
     page = replace(page, dedup_key=(before or page).dedup_key)
@@ -53,7 +54,7 @@ def resolve_ended(services: Services, pacing: Pacing, cluster: ClusterId) -> Non
     waiting = tx.all(OUTBOX).values()
     for key, page in ended:
         name = routing.destination("pagerduty", page.channel)
-        unsent = (alert for alert in waiting if _key(page.channel, alert) == key)
+        unsent = (alert for alert in waiting if page_key(page.channel, alert) == key)
         if pacing.is_due(name) and not any(
             name in routing.destinations(alert, services.policy, services.settings)
             for alert in unsent
@@ -61,25 +62,23 @@ def resolve_ended(services: Services, pacing: Pacing, cluster: ClusterId) -> Non
             _resolve(services, pacing, tx, key, page)
 
 
-def _key(channel: str, alert: Alert) -> str:
-    return f"{channel}|{pagerduty_events.trouble_of(alert).key}"
-
-
-def _covers(services: Services, tx: Transaction, page: Page, alert: Alert) -> bool:
+def _covers(services: Services, tx: Transaction, page: OpenPage, alert: Alert) -> bool:
     if not page.triggered or routing.rank(alert.severity) > routing.rank(page.alert.severity):
         return False
     # Otherwise a new trouble could be resolved, untold, with the one that has just ended.
     with suppress(Unreadable):
         return (
-            pagerduty_events.is_past(alert) or standing.state(services, tx, page) is not State.OVER
+            alert.problem.kind in ONE_OFF
+            or problem_state.state(services, tx, page) is not State.ENDED
         )
     return True
 
 
 def _ended(
     services: Services, pacing: Pacing, tx: Transaction, cluster: ClusterId
-) -> Iterator[tuple[str, Page]]:
-    for key, page in tx.all(PAGES).items():
+) -> Iterator[tuple[str, OpenPage]]:
+    for stored_key, page in tx.all(PAGES).items():
+        key = _rekeyed(tx, stored_key, page)
         name = routing.destination("pagerduty", page.channel)
         if page.channel in services.settings.pagerduty and pacing.is_due(name):
             ended = False
@@ -89,11 +88,24 @@ def _ended(
                 yield key, page
 
 
+def _rekeyed(tx: Transaction, key: str, page: OpenPage) -> str:
+    """Moves a page to the key that its next alert will look for, and returns the page's key.
+
+    Earlier releases keyed the page of an unreadable row by the text of its alert.
+    """
+    wanted = page_key(page.channel, page.alert)
+    if wanted == key or tx.all(PAGES, wanted):
+        return key
+    tx.put(PAGES, key, None)
+    _store(tx, wanted, page)
+    return wanted
+
+
 def _has_ended(
-    services: Services, tx: Transaction, cluster: ClusterId, key: str, page: Page
+    services: Services, tx: Transaction, cluster: ClusterId, key: str, page: OpenPage
 ) -> bool:
-    state, now = standing.state(services, tx, page), services.now()
-    if state is State.OVER:
+    state, now = problem_state.state(services, tx, page), services.now()
+    if state is State.ENDED:
         return True
     since = (page.well_since or now) if state is State.LOOKS_WELL else None
     _store(tx, key, replace(page, well_since=since))
@@ -101,7 +113,7 @@ def _has_ended(
     return since is not None and now - since >= ready_for
 
 
-def _resolve(services: Services, pacing: Pacing, tx: Transaction, key: str, page: Page) -> None:
+def _resolve(services: Services, pacing: Pacing, tx: Transaction, key: str, page: OpenPage) -> None:
     name = routing.destination("pagerduty", page.channel)
     log = partial(telemetry.log, cluster=ClusterId.parse(page.alert.cluster), channel=name)
     try:
@@ -117,7 +129,7 @@ def _resolve(services: Services, pacing: Pacing, tx: Transaction, key: str, page
     _store(tx, key, None)
 
 
-def _post_trigger(services: Services, page: Page) -> None:
+def _post_trigger(services: Services, page: OpenPage) -> None:
     alert = page.alert
     event = pagerduty_events.trigger(alert, page.dedup_key, services.settings.dashboard_url)
     services.pagerduty.post(page.channel, event)
@@ -130,6 +142,6 @@ def _post_trigger(services: Services, page: Page) -> None:
     )
 
 
-def _store(tx: Transaction, key: str, page: Page | None) -> None:
+def _store(tx: Transaction, key: str, page: OpenPage | None) -> None:
     tx.put(PAGES, key, page)
     tx.commit()

@@ -6,9 +6,13 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from shared.model import problem_migration
 from shared.model.ids import ClusterId, digest
 from shared.model.kinds import Kind
+from shared.model.problems import Problem, ProblemKind
 from shared.model.reasons import Outcome, Severity
+
+_NOT_STORED = Problem(ProblemKind.NEWS)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,19 +49,35 @@ class Alert:
     #: Set to send to these channels whatever the routes say.
     channels: tuple[str, ...] | None = None
     delivered: tuple[str, ...] = ()
+    #: What the alert reports. It decides the alert's page, and when that page is resolved.
+    problem: Problem = _NOT_STORED
+
+    def __post_init__(self) -> None:
+        if self.problem is _NOT_STORED:
+            object.__setattr__(self, "problem", problem_migration.of_old_alert(self))
 
 
 def cluster_alert(
-    cluster: ClusterId, now: datetime, severity: Severity, reason: str, title: str, text: str
+    cluster: ClusterId,
+    now: datetime,
+    severity: Severity,
+    reason: str,
+    title: str,
+    text: str,
+    advice: str = "",
 ) -> Alert:
+    """Returns an alert that belongs to no incident. It is news until it is given a problem."""
+    alert_id = digest(f"{cluster.key}/{reason}/{now}/{text}")
     return Alert(
-        id=digest(f"{cluster.key}/{reason}/{now}/{text}"),
+        id=alert_id,
         time=now,
         severity=severity,
         reason=reason,
         title=title,
         text=text,
+        advice=advice,
         cluster=str(cluster),
+        problem=Problem(ProblemKind.NEWS, alert_id),
     )
 
 
@@ -76,7 +96,7 @@ class Delivery(Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Told:
+class DailyAlert:
     """A trouble that was alerted on, so that no instance tells of it again for a day."""
 
     at: datetime
@@ -87,5 +107,5 @@ class Told:
 
 
 OUTBOX = Kind("alert", Alert)  # by time and id
-TOLD = Kind("told", Told)  # by a digest of what it is about
+DAILY_ALERTS = Kind("told", DailyAlert)  # by a digest of what it is about
 DELIVERY = Kind("delivery", Delivery)  # in APP

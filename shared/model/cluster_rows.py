@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from shared.model.ids import ClusterId
 from shared.model.kinds import Kind
 from shared.model.models import Vm
+from shared.model.problems import Problem
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,8 +49,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     left_behind: dict[str, datetime] = field(default_factory=dict)
     #: Nodes that carry our mark, for the sweep.
     marked: tuple[str, ...] = ()
-    #: Cluster-wide troubles that were alerted on and still hold.
-    standing: dict[str, datetime] = field(default_factory=dict)
+    #: The keys of the cluster's problems, and since when each has held. Read it as `problems`.
+    alerted: dict[str, datetime] = field(default_factory=dict, name="standing")
     #: The latest, oldest first.
     monitoring_gaps: tuple[MonitoringGap, ...] = field(default=(), name="blind")
     #: A spell that was too short to tell of, unless a node goes soon after it.
@@ -58,6 +59,11 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     quiet: dict[str, datetime] = field(default_factory=dict)
     #: For each Ready node whose Lease looks old, the time in it.
     late_leases: dict[str, datetime] = field(default_factory=dict)
+
+    @property
+    def problems(self) -> dict[Problem, datetime]:
+        """Returns the cluster's problems, and since when each has held."""
+        return {Problem.parse(key): since for key, since in self.alerted.items()}
 
 
 WHOLE_CLUSTER = "*"

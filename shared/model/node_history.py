@@ -6,9 +6,11 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from shared.model import problem_migration
 from shared.model.kinds import Kind
 from shared.model.models import Verdict, Vm
 from shared.model.outages import Outage
+from shared.model.problems import Problem
 from shared.model.signs_of_life import Silence
 from shared.model.steps import Step
 
@@ -82,7 +84,7 @@ class NodeHistory(Struct, frozen=True, kw_only=True):
     #: When each hold with a time limit began.
     waits: dict[str, datetime] = field(default_factory=dict)
     verdict: Verdict | None = None
-    #: Reason codes that were alerted on since the node was last well.
+    #: The keys of the node's problems since it was last healthy. Read it as `problems`.
     alerted: tuple[str, ...] = ()
     #: When its Node was first missed. The fault is kept a while, in case it registers again.
     absent_since: datetime | None = None
@@ -91,6 +93,11 @@ class NodeHistory(Struct, frozen=True, kw_only=True):
     #: Until it has ended and its workloads are back. Only the scan that stores this fills it in.
     outage: Outage | None = None
     silence: Silence | None = None
+
+    @property
+    def problems(self) -> set[Problem]:
+        """Returns the problems that the node has had since it was last healthy."""
+        return set(map(problem_migration.of_node_key, self.alerted))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

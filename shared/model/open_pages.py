@@ -8,7 +8,7 @@ from shared.model.kinds import Kind
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Page:
+class OpenPage:
     """Stored before its trigger is sent, so that no crash leaves one open for good."""
 
     channel: str
@@ -21,4 +21,4 @@ class Page:
     well_since: datetime | None = None
 
 
-PAGES = Kind("page", Page)  # by channel and a digest of the trouble
+PAGES = Kind("page", OpenPage)  # by channel and a digest of the trouble

@@ -82,7 +82,7 @@ class Finding(StrEnum):
     STALE_TAINT = "stale_taint"
     BREAKER_CLEARED = "breaker_cleared"
     SCAN_FAILED = "scan_failed"
-    BLIND_SPELL = "blind_spell"
+    MONITORING_GAP = "blind_spell"
     MANY_UNHEALTHY = "many_unhealthy"
     NODES_HELD = "nodes_held"
     UNREADABLE_ROW = "unreadable_row"

@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 from repair.scan.hold_words import WORDS
-from shared.storage.journal import TITLES
+from shared.model.incident_alerts import TITLES
 
 ROOT = Path(__file__).parents[2]
 

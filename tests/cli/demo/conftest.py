@@ -6,11 +6,11 @@ from cli.demo import cast
 from cli.demo.claims import IDENTITY
 from cli.demo.seen import Call, Card, Frame, PodRun, Record, SeenNode, SeenPod, Write
 from shared.model.ids import MachineId
+from shared.model.incident_alerts import TITLES
 from shared.model.incidents import Drain, Repair
 from shared.model.models import REMEDIATOR_TAINT, Verdict
 from shared.model.node_history import Fault, NodeHistory
 from shared.model.scheduled_events import VmEvent
-from shared.storage.journal import TITLES
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 NOT_BEFORE, END = START + timedelta(seconds=20), START + timedelta(seconds=60)

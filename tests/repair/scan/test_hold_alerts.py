@@ -267,10 +267,10 @@ def test_many_are_one_summary_which_stands_until_all_are_well(world, shop, apps)
     assert "paused until 2026-03-11 09:00:00 UTC" in summary.text
     assert summary.downtime == ("StatefulSet shop/db: still down, after 1m",)
     for machine in apps[:5]:
-        assert "held" in world.rows(SNAPSHOT)[""].standing
+        assert "held" in world.rows(SNAPSHOT)[""].alerted
         machine.mend()
         world.run("30s")
-    assert world.rows(SNAPSHOT)[""].standing == {}
+    assert world.rows(SNAPSHOT)[""].alerted == {}
 
 
 def test_those_that_follow_a_summary_are_gathered_for_the_next(world, apps):
@@ -327,3 +327,14 @@ def test_a_taint_that_aks_left_does_not_silence_the_next_fault(world, vm):
         vm.mend()
         world.run("3m")
     assert len(world.alerts("skipped")) == 2
+
+
+def test_a_hold_that_returns_posts_no_second_kubernetes_event(world, vm):
+    world.configure(WINDOW)
+    vm.fail()
+    for _ in range(2):
+        world.operator.pause("2m")
+        world.run_until(lambda: hold_of(world, vm) == Hold.PAUSED)
+        world.run_until(lambda: hold_of(world, vm) == Hold.OUTSIDE_WINDOW)
+    held = [event.message for _, event in world.kube.posted if event.reason == "RepairHeld"]
+    assert ["paused" in message for message in held] == [True, False]

@@ -1,0 +1,78 @@
+"""Makes the alert for a timeline entry that has a severity."""
+
+from shared.model import alert_downtime, phases, problems
+from shared.model.alert_rows import Alert
+from shared.model.ids import digest
+from shared.model.incidents import Entry, Incident, Repair
+from shared.model.reasons import Reason
+
+#: Every reason whose entry can have a severity needs a title here, and a line in docs/runbook.md.
+TITLES: dict[str, str] = {
+    Reason.REPAIR_STARTED: "Repair started",
+    Reason.REPAIR_HELD: "Repair on hold",
+    Reason.APPROVAL_NEEDED: "Repair needs approval",
+    Reason.EVIDENCE_MISSING: "Evidence could not be saved",
+    Reason.REPAIR_RECOVERED: "Node recovered",
+    Reason.REPAIR_REPLACED: "Node replaced",
+    Reason.REPAIR_HANDED_OVER: "Node needs a person",
+    Reason.REPAIR_ENDED: "Repair ended",
+    Reason.REPAIR_CANCELLED: "Repair cancelled",
+    Reason.FAILOVER_CANCELLED: "Failover cancelled",
+    Reason.REPAIR_OBSERVED: "Would repair (observe mode)",
+    Reason.DRAIN_STARTED: "Drain started",
+    Reason.DRAIN_HELD: "Drain on hold",
+    Reason.PODS_BLOCKED: "A budget blocks the drain",
+    Reason.DRAIN_FAILING: "Drain is failing",
+    Reason.DRAIN_DRAINED: "Node drained",
+    Reason.DRAIN_PARTIAL: "Node only partly drained",
+    Reason.DRAIN_MISSED: "Drain missed",
+    Reason.DRAIN_CANCELLED: "Drain cancelled",
+    Reason.DRAIN_OBSERVED: "Would drain (observe mode)",
+    Reason.REPLACEMENT_REFUSED: "Replacements cannot be started first",
+    Reason.REPLACEMENT_FAILED: "A replacement cannot start",
+    Reason.DATA_LOST: "The repair costs data or work",
+    Reason.POD_LEFT_RELEASED: "A released pod is left over",
+    Reason.PODS_FAILED_OVER: "Pods failed over",
+    Reason.PODS_LOST: "Pods lost with their node",
+    Reason.FAILOVER_REFUSED: "Pods cannot be failed over",
+    Reason.FAILOVER_OBSERVED: "Would fail over (observe mode)",
+    Reason.NODE_OUT_OF_SERVICE: "Node taken out of service",
+    Reason.PODS_DELETED: "Pods deleted past their budget",
+    Reason.UNCORDON_FAILED: "Node could not be uncordoned",
+    Reason.EVENT_OVERDUE: "Scheduled event has not ended",
+}
+
+
+def alert_for_entry(before: Incident | None, after: Incident, entry: Entry) -> Alert:
+    assert entry.severity
+    aside = entry.reason in (Reason.EVENT_OVERDUE, Reason.UNCORDON_FAILED)
+    ended = after.outcome != (before and before.outcome) and not aside
+    hurts = entry.reason == Reason.REPAIR_HELD and any(each.is_down for each in after.downtimes)
+    started = entry.reason in (Reason.REPAIR_STARTED, Reason.DRAIN_STARTED)
+    repair = after if isinstance(after, Repair) else None
+    alert = Alert(
+        id=digest(f"{after.id}/{entry.reason}/{entry.time}"),
+        time=entry.time,
+        severity="critical" if hurts else entry.severity,
+        reason=entry.reason,
+        title=TITLES[entry.reason],
+        text=entry.message if after.cause in entry.message else f"{after.cause} {entry.message}",
+        advice=entry.advice,
+        cluster=after.cluster,
+        pool=after.pool,
+        node=after.node,
+        machine=str(after.machine),
+        workloads=after.workloads,
+        tried=tuple(map(str, repair.tried)) if repair else (),
+        clue=repair.clue if repair else "",
+        kind=after.kind,
+        incident=after.id,
+        run=after.run if after.has_run else "",
+        phase="started" if started else "ended" if ended else None,
+        outcome=after.outcome,
+        incident_phase=phases.phase(after),
+        problem=problems.of_incident(
+            after.kind, after.id, after.node, entry.reason, after.outcome, closed=bool(after.closed)
+        ),
+    )
+    return alert_downtime.with_downtime(alert, after.downtimes)
