@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 from repair.guards.checks import hold
 from repair.guards.situation import ClusterFacts
+from repair.repair_moves import End, hand_over
 from shared.model.incidents import Repair
 from shared.model.models import Pool, Verdict, Vm
 from shared.model.reasons import Hold
 from shared.model.text import listing
-
-_NOT_DELETED = "The machine is not deleted"
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,8 +24,8 @@ class Replacement:
 
 def check(
     repair: Repair, vm: Vm, facts: ClusterFacts, replacement: Replacement | None
-) -> Verdict | str | None:
-    """Returns a hold, or the reason why a person must take over, or None if the VM may go."""
+) -> Verdict | End | None:
+    """Returns a hold, or a hand-over to a person, or None if the VM may be deleted."""
     cluster = facts.cluster
     pool = cluster.pools.get(repair.pool) if cluster else None
     if cluster is None or pool is None or pool.vm_kind.auto_provisioned:
@@ -46,7 +45,8 @@ def check(
         return hold(Hold.POOL_BUSY, "Its pool is being changed. The replace waits for that to end.")
     if replacement.name is None:
         return hold(Hold.NOT_IN_POOL, f"AKS does not list its VM in the pool {repair.pool}.")
-    return _why_irreplaceable(vm, pool, replacement)
+    why = _why_irreplaceable(vm, pool, replacement)
+    return hand_over(f"The machine is not deleted: {why}") if why else None
 
 
 def _other_replace_running(repair: Repair, facts: ClusterFacts) -> bool:
@@ -65,12 +65,12 @@ def _why_irreplaceable(vm: Vm, pool: Pool, replacement: Replacement) -> str | No
     """Says why the pool would not get another VM, or returns None if it would."""
     scale = pool.scale(vm.size)
     if scale is None or (not scale.autoscaled and scale.wanted < max(scale.present, 1)):
-        return f"{_NOT_DELETED}: its pool's scale settings would not bring another like it."
+        return "its pool's scale settings would not bring another like it."
     if pool.system and pool.count <= 1:
-        return f"{_NOT_DELETED}: it is the last node of a system pool. Add a node to the pool."
+        return "it is the last node of a system pool. Add a node to the pool."
     if replacement.lacking and not scale.autoscaled:
         return (
-            f"{_NOT_DELETED}: to scale its pool back, nodemend lacks "
+            "to scale its pool back, nodemend lacks "
             f"{listing(replacement.lacking)}. Set NODEMEND_ALLOW_REPLACE to true, and run "
             "`azd provision`."
         )

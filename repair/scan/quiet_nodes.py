@@ -1,17 +1,16 @@
 """Finds the nodes whose pods cannot be taken to serve, though they may look Ready. Pure."""
 
 from collections.abc import Mapping
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import islice
 
 from repair.failover.silence import last_heartbeat
+from repair.health.monitoring_gaps import STALE
 from repair.scan.assess import Facts
 from shared.model.cluster_rows import Snapshot
 from shared.model.copying import replace
 from shared.model.node_history import NodeHistory
 
-#: A kubelet renews its Lease every 10 s.
-_LATE = timedelta(seconds=40)
 #: This keeps the snapshot's row small.
 _MOST_NODES = 500
 
@@ -33,7 +32,7 @@ def with_quiet_nodes(
         if history and "not_ready" in symptoms:
             since = symptoms["not_ready"].since
             not_ready[node.name] = min(since, last_heartbeat(node, history.fault) or since)
-        elif beat and (facts.now - beat > _LATE or "silent" in symptoms):
+        elif beat and (facts.now - beat > STALE or "silent" in symptoms):
             late[node.name] = beat
             if was_late.get(node.name) == beat or "silent" in symptoms:
                 silent[node.name] = beat

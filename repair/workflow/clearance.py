@@ -12,7 +12,6 @@ from repair.repair_moves import (
     RepairMove,
     SaveEvidence,
     Try,
-    hand_over,
 )
 from repair.workflow.ladder import RepairObservation, deadline
 from shared.model.copying import replace
@@ -73,7 +72,7 @@ def clear(
         assert seen.vm_status.vm
         obstacle = replacing.check(repair, seen.vm_status.vm, facts.cluster, facts.replacement)
         if obstacle:
-            return repair, hand_over(obstacle) if isinstance(obstacle, str) else obstacle
+            return repair, obstacle
     rules = state.rules.guards.approval
     why = approval.why_needed(wanted.step, seen.node, facts.volumes, rules)
     repair, refusal = approval.check(repair, wanted.step, why, rules, seen.now)
