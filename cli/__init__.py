@@ -1,1 +1,1 @@
-"""The `nodemend` command."""
+"""Implements the `nodemend` command."""

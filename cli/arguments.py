@@ -1,4 +1,4 @@
-"""Times, durations and policy files, as options give them."""
+"""Parses the names, times, durations and policy files that options give."""
 
 import re
 from datetime import datetime, timedelta
@@ -12,7 +12,10 @@ from shared.policy.units import parse_duration
 
 
 def name_of(option: str, text: str, longest: int = 253) -> str:
-    """Of a node or a pool. Kubernetes allows no others, and these are safe in a key and a URL."""
+    """Returns a node's or a pool's name in lower case, and refuses what Kubernetes would.
+
+    A name that passes is safe in a row's key and in a URL.
+    """
     if not re.fullmatch(r"[a-z0-9][a-z0-9._-]*", text.lower()) or len(text) > longest:
         allowed = "one exact name, of letters, digits, dots and dashes"
         raise Unusable(f"{option} {plain(text, 80)!r} is refused; allowed: {allowed}.")
@@ -20,13 +23,14 @@ def name_of(option: str, text: str, longest: int = 253) -> str:
 
 
 def reason_of(text: str) -> str:
+    """Returns the --reason as plain text, and refuses an empty one."""
     if not (reason := plain(text)):
         raise Unusable("--reason is empty. Say why, for whoever reads the record.")
     return reason
 
 
 def time_of(option: str, text: str) -> datetime:
-    """ISO 8601, or a time as nodemend prints it."""
+    """Parses a time in ISO 8601, or as nodemend prints it. It must have a zone."""
     quoted = f"{option} {plain(text, 60)!r}"
     try:
         time = datetime.fromisoformat(text.strip().upper().replace(" UTC", "Z"))
@@ -40,6 +44,7 @@ def time_of(option: str, text: str) -> datetime:
 
 
 def duration_of(option: str, text: str) -> timedelta:
+    """Parses a duration such as 2h, and refuses zero."""
     try:
         duration = parse_duration(text)
     except ValueError as error:
@@ -50,6 +55,7 @@ def duration_of(option: str, text: str) -> timedelta:
 
 
 def policy_of(path: Path | None) -> Policy:
+    """Loads the policy file, or the defaults if none is given."""
     try:
         return load_policy(path) if path else load_policy()
     except PolicyError as error:

@@ -1,4 +1,4 @@
-"""The operator's own identity: from az or azd for a deployment, and simulated in a sandbox."""
+"""Gives the person's own identity: from az or azd for a deployment, or simulated in a sandbox."""
 
 import base64
 import json
@@ -16,7 +16,7 @@ _STORAGE = "https://storage.azure.com/.default"
 
 
 class UserCredential:
-    """Keeps its tokens, since az takes a second to print each."""
+    """Caches the person's tokens, since az takes a second to print each."""
 
     def __init__(self, fetch: Callable[[str], AccessToken]) -> None:
         self._fetch = fetch
@@ -24,6 +24,7 @@ class UserCredential:
         self._lock = threading.Lock()
 
     def get_token(self, *scopes: str, **_: Any) -> AccessToken:
+        """Returns a token for the scope that is good for at least another minute."""
         with self._lock:
             token = self._tokens.get(scopes[0])
             if token is None or token.expires_on < time.time() + 60:
@@ -31,7 +32,10 @@ class UserCredential:
             return token
 
     def name(self) -> str:
-        """For the record only: it is the table that checks the token."""
+        """Returns the person's name from their token.
+
+        The name is only for the record, so the token is not verified here. The table checks it.
+        """
         token = self.get_token(_STORAGE).token
         try:
             claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
@@ -42,7 +46,10 @@ class UserCredential:
 
 
 def signed_in(subscription: str | None = None) -> UserCredential:
-    """Given a subscription, az signs for its tenant, which need not be the current one."""
+    """Returns the credential of `az login`, or else of `azd auth login`.
+
+    Given a subscription, az signs for its tenant, which need not be the current one.
+    """
     # Not DefaultAzureCredential, which would probe for a managed identity and might act as one.
     from azure.identity import (
         AzureCliCredential,
@@ -60,6 +67,8 @@ def signed_in(subscription: str | None = None) -> UserCredential:
 
 
 def in_sandbox(endpoint: str, header: str) -> UserCredential:
+    """Returns a credential that takes its tokens from a sandbox's simulated identity."""
+
     def fetch(scope: str) -> AccessToken:
         try:
             answer = urllib3.request(

@@ -1,4 +1,4 @@
-"""A deployment or a sandbox, as an operator reaches it."""
+"""Connects the command line to a deployment of nodemend, or to a sandbox."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -27,20 +27,22 @@ from shared.threads import Threads
 
 @dataclass(frozen=True)
 class Deployment:
-    #: With the operator's credential, and the default policy until `use_deployed_policy`.
+    """Holds what a command needs to reach one deployment of nodemend, as the person who runs it."""
+
+    #: Has the operator's credential, and the default policy until `use_deployed_policy`.
     services: Services
     operator: str
     app_id: str
     principal_id: str
-    #: None without the azd environment, which alone records them.
+    #: Is None without the azd environment, which alone records them.
     event_subscriptions: tuple[str, ...] | None
-    #: The sandbox's directory, if it is one.
+    #: Gives the sandbox's directory, if this is a sandbox.
     directory: Path | None = None
-    #: What a suggested command needs in order to reach this same deployment.
+    #: Lists the options that a suggested command needs to reach this same deployment.
     options: tuple[str, ...] = ()
 
     def clusters(self, wanted: str | None = None) -> Sequence[ClusterId]:
-        """All of them, or the one with this name or ARM id."""
+        """Returns all of the watched clusters, or only the one with this name or ARM id."""
         known = self.services.settings.clusters
         if wanted is None:
             return known
@@ -53,7 +55,10 @@ class Deployment:
         return found
 
     def use_deployed_policy(self) -> bool:
-        """False if the app has not stored its policy yet. Raises Unreadable if it is unusable."""
+        """Switches to the policy that the app has stored, and says whether there is one.
+
+        Raises Unreadable if this release cannot use that policy.
+        """
         deployed = self.services.begin(APP).get(DEPLOYED)
         if deployed:
             try:
@@ -65,24 +70,27 @@ class Deployment:
         return deployed is not None
 
     def try_deployed_policy(self) -> bool:
-        """The same, but an unusable one leaves the defaults in place, with a warning."""
+        """Does as `use_deployed_policy`, but only warns of an unusable policy."""
         try:
             return self.use_deployed_policy()
         except Unreadable as error:
-            warn(f"This goes by the default policy, not the app's. {error}")
+            warn(f"Using the default policy in place of the app's. {error}")
             return True
 
     @property
     def policy(self) -> Policy:
+        """Returns the policy that commands go by."""
         return self.services.policy
 
 
 def for_each[T](clusters: Sequence[ClusterId], read: Callable[[ClusterId], T]) -> list[T]:
+    """Reads all of the clusters at once, and returns the results in their order."""
     with Threads(16) as pool:
         return list(pool.map(read, clusters))
 
 
 def connect(where: Path | DeploymentHints) -> Deployment:
+    """Connects to the sandbox in a directory, or to the deployment that the hints lead to."""
     if isinstance(where, DeploymentHints):
         return _azure(where)
     return replace(_sandbox(where), directory=where, options=("--dir", str(where)))

@@ -1,4 +1,4 @@
-"""What the command line refuses."""
+"""Defines the error with which the command line refuses its input."""
 
 
 class Unusable(Exception):

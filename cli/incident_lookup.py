@@ -19,7 +19,10 @@ from shared.model.text import listing
 
 
 def read[I: Incident](deployment: Deployment, cluster: str | None, *kinds: Kind[I]) -> list[I]:
-    """The newest first. Name open kinds first, or an incident that closes meanwhile is missed."""
+    """Returns the stored incidents of these kinds, the newest first.
+
+    Name the open kinds first, or an incident that closes meanwhile is missed.
+    """
 
     def of(cluster: ClusterId) -> list[I]:
         tx = deployment.services.begin(cluster)
@@ -30,7 +33,7 @@ def read[I: Incident](deployment: Deployment, cluster: str | None, *kinds: Kind[
 
 
 def matching[I: Incident](incidents: Sequence[I], text: str) -> list[I]:
-    """A node's incidents, or the one with this id, this run or this prefix."""
+    """Returns a node's incidents, or the one incident with this id, run or prefix."""
     if not (wanted := text.strip().lower()):
         raise Unusable("Name a node or an incident.")
     if of_node := [incident for incident in incidents if incident.node.lower() == wanted]:
@@ -46,26 +49,30 @@ def matching[I: Incident](incidents: Sequence[I], text: str) -> list[I]:
 
 
 def ambiguous(what: str, clusters: Collection[ClusterId]) -> Unusable:
+    """Returns the error for a name that several clusters have."""
     names = listing(sorted(cluster_name(each, list(clusters)) for each in clusters))
     return Unusable(f"There is a {what} in each of {names}. Add --cluster.")
 
 
 def command(deployment: Deployment, cluster: ClusterId | None, *words: str) -> str:
-    """To suggest. Pasted as it is, it reaches this same deployment and cluster."""
+    """Returns a command to suggest, which as pasted reaches this same deployment and cluster."""
     watched = deployment.clusters()
     which = ("--cluster", cluster_name(cluster, watched)) if cluster and len(watched) > 1 else ()
     return f"`{shlex.join(('nodemend', *words, *which, *deployment.options))}`"
 
 
 def not_found[I: Incident](deployment: Deployment, message: str, *kinds: Kind[I]) -> Exception:
-    """The name is at fault only if every row could be read."""
+    """Returns the error for a name that matches nothing.
+
+    The name is blamed only if every row could be read.
+    """
     if unreadable.any_found(deployment.services, *kinds):
         return Unreadable(f"{message} The one that you mean may be in a row that cannot be read.")
     return Unusable(message)
 
 
 def latest(incident: Incident) -> str:
-    """What it is held by, or else the last thing that happened."""
+    """Returns the message of the incident's hold, or else of the last thing that happened."""
     held = isinstance(incident, Repair | Drain) and incident.hold
     last = incident.timeline[-1].message if incident.timeline else incident.cause
     return (held and incident.hold_message) or last
@@ -76,6 +83,7 @@ def _asked(asked: Asked | None) -> Json | None:
 
 
 def as_json(deployment: Deployment, incident: Incident) -> Json:
+    """Returns the incident as every command's JSON gives it."""
     repair = incident if isinstance(incident, Repair) else None
     dashboard = deployment.services.settings.dashboard_url
     end = incident.closed or deployment.services.now()

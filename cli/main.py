@@ -46,4 +46,5 @@ def options(
 
 
 def main() -> None:
+    """Runs the command line."""
     app()

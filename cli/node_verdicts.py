@@ -1,4 +1,4 @@
-"""One verdict for each node, out of the repair's and the drain's, and how verdicts are shown."""
+"""Combines a node's repair and drain verdicts into one, and shows the verdicts for `explain`."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -17,13 +17,14 @@ _MOST_HEALTHY = 30
 
 
 def combined(repair: Verdict, drain: Verdict | None) -> Verdict:
-    """A drain that is due wins, since the VM goes whatever its health."""
+    """Returns the verdict that matters more. A due drain wins, since the VM goes anyway."""
     if drain and (drain.action in ("drain", "hold") or repair.action == "none"):
         return drain
     return repair
 
 
 def as_json(name: str, verdict: Verdict) -> Json:
+    """Returns a node's verdict as JSON."""
     return {
         "name": name,
         "action": verdict.action,
@@ -34,6 +35,7 @@ def as_json(name: str, verdict: Verdict) -> Json:
 
 
 def pool_as_json(pool: PoolSteps) -> Json:
+    """Returns the repair steps that a pool gets, as JSON."""
     return {
         "name": pool.name,
         "kind": pool.kind,
@@ -44,10 +46,12 @@ def pool_as_json(pool: PoolSteps) -> Json:
 
 
 def pools_as_lines(pools: Sequence[PoolSteps]) -> list[Line]:
+    """Returns the repair steps that each pool gets, as text."""
     return section("Steps for each pool", [Line(str(pool), 2) for pool in pools])
 
 
 def summary(verdicts: Mapping[str, Verdict], total: int) -> str:
+    """Returns one sentence that counts the nodes by verdict."""
     counts: Counter[str] = Counter(v.action for v in verdicts.values() if v.action != "none")
     parts = [f"{counts[action]} {_COUNTED_AS[action]}" for action in ACTIONS if action in counts]
     total = max(total, len(verdicts))
@@ -57,7 +61,10 @@ def summary(verdicts: Mapping[str, Verdict], total: int) -> str:
 
 
 def as_lines(verdicts: Mapping[str, Verdict]) -> list[Line]:
-    """Troubled nodes first. Of many healthy ones, only enough to keep the others on screen."""
+    """Returns the verdicts as text, the most pressing first.
+
+    Only some of the healthy nodes are listed, to keep the others on screen.
+    """
     lines, healthy = [], []
     for name in sorted(verdicts, key=lambda name: (ACTIONS.index(verdicts[name].action), name)):
         verdict = verdicts[name]

@@ -25,34 +25,41 @@ _LONGEST_LINE = 4000
 
 @dataclass(frozen=True)
 class Line:
+    """A line is one line of a command's text output, with its style."""
+
     text: str = ""
     indent: int = 0
     colour: str | None = None
     bold: bool = False
-    #: Aligned columns are neither squeezed nor wrapped.
+    #: Holds a table row's cells, each with its column's width. They are never wrapped.
     cells: tuple[tuple[str, int], ...] = ()
 
 
 @dataclass(frozen=True)
 class CommandResult:
+    """Holds a command's result both as JSON and as text, so that either can be printed."""
+
     data: Json
     lines: Sequence[Line]
-    #: For stderr, in either format.
+    #: These go to stderr, in either format.
     notes: Sequence[str] = field(default_factory=list)
     exit_code: int = 0
 
 
 def section(title: str, body: Iterable[Line]) -> list[Line]:
+    """Returns the lines under a title, or nothing at all if there are none."""
     lines = list(body)
     return [Line(), Line(title, bold=True), *lines] if lines else []
 
 
 def table(rows: Sequence[Sequence[str]], indent: int = 2) -> list[Line]:
+    """Returns the rows as lines with aligned columns."""
     widths = [max(len(plain(cell)) for cell in column) for column in zip(*rows, strict=True)]
     return [Line(indent=indent, cells=tuple(zip(row, widths, strict=True))) for row in rows]
 
 
 def show(report: CommandResult, output: Format) -> None:
+    """Prints the result and its notes, and exits if its exit code is not 0."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot take every character
         sys.stdout.reconfigure(errors="backslashreplace")
     if output == "json":
@@ -67,11 +74,16 @@ def show(report: CommandResult, output: Format) -> None:
 
 
 def warn(text: str) -> None:
+    """Prints a warning to stderr."""
     typer.echo(f"nodemend: {plain(text, _LONGEST_LINE)}", err=True)
 
 
 @contextmanager
 def reporting_errors() -> Iterator[None]:
+    """Prints an expected error without a traceback.
+
+    Bad input exits with 2, and a failed service with 1.
+    """
     try:
         yield
     except (Unusable, Unavailable) as error:

@@ -1,4 +1,4 @@
-"""Stored rows that cannot be read. A command goes on without them, and says so."""
+"""Lets a command go on without the stored rows that it cannot read, and warns of them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ _MOST_WARNINGS = 10
 
 
 def get[T](tx: Transaction, kind: Kind[T], key: str = "") -> T | None:
-    """None also for a row that cannot be read."""
+    """Returns the row, or None if it is missing or cannot be read."""
     try:
         return tx.get(kind, key)
     except Unreadable:
@@ -22,13 +22,17 @@ def get[T](tx: Transaction, kind: Kind[T], key: str = "") -> T | None:
 
 
 def any_found[T](services: Services, *kinds: Kind[T]) -> bool:
+    """Says whether this command has come across an unreadable row of these kinds."""
     starts = tuple(kind.row("") for kind in kinds)
     return any(row.startswith(starts) for _, row in services.caches.unreadable)
 
 
 @contextmanager
 def warning_of_rows(services: Services) -> Iterator[None]:
-    """Also when the command fails, since a row that was left out may be why."""
+    """Warns of the unreadable rows when the command ends.
+
+    It does so after a failure too, since a row that was left out may be the cause.
+    """
     try:
         yield
     finally:

@@ -1,4 +1,4 @@
-"""The deployment package, chosen as azd chooses it. For the tests and benchmarks."""
+"""Builds the deployment package as azd does, for the tests and the benchmarks."""
 
 import shutil
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ RULES = (ROOT / ".funcignore").read_text().splitlines()
 
 
 def files(root: Path = ROOT) -> Iterator[Path]:
+    """Yields the files that .funcignore lets into the package."""
     ignored = GitIgnoreSpec.from_lines(RULES)
     for folder, folders, names in root.walk():
         here = folder.relative_to(root)
@@ -19,6 +20,7 @@ def files(root: Path = ROOT) -> Iterator[Path]:
 
 
 def stage(site: Path) -> Path:
+    """Copies the package into a folder, and returns that folder."""
     for path in files():
         (site / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / path, site / path)

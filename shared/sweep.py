@@ -1,4 +1,4 @@
-"""Finishes what a lost or terminated orchestration left behind, and expires old rows."""
+"""Finishes what a lost or terminated run left behind, and deletes old rows."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,8 +9,8 @@ from shared import telemetry
 from shared.alerts.error_alerts import alert_once_a_day, isolated
 from shared.durable import runs
 from shared.durable.messages import SUPERSEDED, Progress, Ticket
-from shared.durable.runs import Ending, Engine
 from shared.model.alert_rows import DAILY_ALERTS, cluster_alert
+from shared.durable.runs import Engine, RunEnding
 from shared.model.cluster_rows import PAUSES, SNAPSHOT
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Gone, Refused, Unreadable
@@ -38,13 +38,14 @@ from shared.services import Services
 from shared.storage import journal
 from shared.table.transaction import Transaction
 
+#: An incident that has lost this many runs gets only one that cleans up.
 MOST_RUNS = 5
 _TERMINATED = "Somebody terminated its run."
 _CARRIES_ON = {
-    Ending.LOST: "Its run was lost; resuming.",
-    Ending.OTHER_VERSION: "Another version of nodemend started its run. A new run carries on.",
+    RunEnding.LOST: "Its run was lost. A new run carries on from where it was.",
+    RunEnding.OTHER_VERSION: "Another version of nodemend started its run. A new run carries on.",
 }
-#: For whoever stored an incident to start its run.
+#: Whoever stores an incident has this long to start its run, before the sweep starts one.
 _TO_START = timedelta(seconds=5)
 _EXPIRING: tuple[Kind[Any], ...] = (
     *(
@@ -63,20 +64,24 @@ _EXPIRING: tuple[Kind[Any], ...] = (
 
 
 def sweep(services: Services, client: Engine, cluster: ClusterId) -> None:
+    """Restarts lost runs, removes cordons and released pods that no incident owns, and expires
+    rows.
+    """
     tx = services.begin(cluster)
     for incident in _open_incidents(tx):
         with isolated(services, cluster, "resume", incident.node):
             _resume(services, client, tx, incident)
-    for name in _marked(services, tx, cluster):
+    for name in _marked_nodes(services, tx, cluster):
         with isolated(services, cluster, "uncordon", name):
             _uncordon_orphans(services, cluster, name)
     with isolated(services, cluster, "settle"):
-        _settle_strays(services, cluster)
+        _settle_released_pods(services, cluster)
     with isolated(services, cluster, "expiry"):
         _expire(services, cluster)
 
 
-def _marked(services: Services, tx: Transaction, cluster: ClusterId) -> Sequence[str]:
+def _marked_nodes(services: Services, tx: Transaction, cluster: ClusterId) -> Sequence[str]:
+    """Returns the names of the nodes that bore our mark at the last scan."""
     try:
         snapshot = tx.get(SNAPSHOT)
     except Unreadable:
@@ -85,14 +90,14 @@ def _marked(services: Services, tx: Transaction, cluster: ClusterId) -> Sequence
 
 
 def stop(services: Services, ticket: Ticket) -> Progress:
-    """Terminating one stage of a run counts as terminating the run."""
+    """Records that a person terminated one stage of a run, which counts as terminating the run."""
     tx = services.begin(ticket.cluster_id)
     incident = tx.get(REPAIRS, ticket.key) or tx.get(DRAINS, ticket.key)
     if incident is None or incident.run != ticket.run:
         return SUPERSEDED
     if not incident.stopped:
         stopped = replace(incident, stopped=_TERMINATED)
-        message = f"{_TERMINATED} It winds down."
+        message = f"{_TERMINATED} nodemend takes no further step, and cleans up."
         journal.record(
             services, tx, incident, stopped.noted(services.now(), Reason.RUN_RESUMED, message)
         )
@@ -104,31 +109,43 @@ def _open_incidents(tx: Transaction) -> list[Incident]:
 
 
 def _resume(services: Services, client: Engine, tx: Transaction, incident: Incident) -> None:
-    """A new run takes over from the stored incident, and the old one can no longer write."""
+    """Starts a new run for an open incident whose run will not go on.
+
+    The row names the new run before it starts, so the old run can no longer write.
+    """
     now = services.now()
     if now - (incident.resumed or incident.opened) < _TO_START:
         return
     if not (ending := runs.ending(client, incident)):
         return
     stopped = incident.stopped
-    if ending == Ending.TERMINATED:
+    if ending == RunEnding.TERMINATED:
         stopped = _TERMINATED
     elif incident.runs >= MOST_RUNS:
         stopped = stopped or f"Its run was lost {MOST_RUNS} times."
     resumed = replace(incident, runs=incident.runs + 1, resumed=now, stopped=stopped)
-    message = f"{stopped} A new run winds it down." if stopped else _CARRIES_ON[ending]
+    message = (
+        f"{stopped} A new run cleans up, and takes no further step."
+        if stopped
+        else _CARRIES_ON[ending]
+    )
     journal.record(services, tx, incident, resumed.noted(now, Reason.RUN_RESUMED, message))
     runs.start(client, resumed)
-    if ending == Ending.OTHER_VERSION:
+    if ending == RunEnding.OTHER_VERSION:
         runs.wake(client, incident)  # so that the old run fails now, and not at its next timer
 
 
 def _uncordon_orphans(services: Services, cluster: ClusterId, name: str) -> None:
+    """Takes the incidents that have ended out of the node's mark, which uncordons it after the
+    last.
+
+    A broken node stays cordoned until it is healthy again.
+    """
     kube = services.kube(cluster)
     node = kube.node(name)
     if not (node and node.mark):
         return
-    # Read after the node, so that no holder is missed that was stored before it marked it.
+    # An incident is stored before it marks its node, so reading the table second misses none.
     tx = services.begin(cluster)
     history = None
     with suppress(Unreadable):
@@ -141,7 +158,7 @@ def _uncordon_orphans(services: Services, cluster: ClusterId, name: str) -> None
     )
     unreadable = (*tx.unreadable(REPAIRS), *tx.unreadable(DRAINS))
     if node.machine and any(key.startswith(node.machine.key) for key in unreadable):
-        return  # that incident may be a holder
+        return  # the cordon may belong to the incident that cannot be read
     for orphan in sorted(set(node.mark.holders) - holders):
         released = cordon.release(kube, node, orphan)
         reason, message = marks.release_note(node, released)
@@ -154,7 +171,11 @@ def _uncordon_orphans(services: Services, cluster: ClusterId, name: str) -> None
 def _not_stored_yet(
     services: Services, tx: Transaction, cluster: ClusterId, node: Node
 ) -> set[str]:
-    """A drain that began without the table has only its mark, until its event is over."""
+    """Returns the ids of the drains that may exist only in the node's mark.
+
+    A drain that began while the table was down has no row, and keeps its cordon until its event is
+    over.
+    """
     assert node.mark
     known = None
     with suppress(Unreadable):
@@ -172,12 +193,12 @@ def _not_stored_yet(
     }
 
 
-def _settle_strays(services: Services, cluster: ClusterId) -> None:
-    """Pods that were released for an incident that has ended, or that a crash has lost."""
+def _settle_released_pods(services: Services, cluster: ClusterId) -> None:
+    """Gives back or evicts each released pod whose incident has ended, or was lost in a crash."""
     kube = services.kube(cluster)
     if not (pods := surge_patches.released(kube)):
         return
-    # Read after the pods, as in `_uncordon_orphans`.
+    # The table is read after the pods, for the same reason as in `_uncordon_orphans`.
     tx = services.begin(cluster)
     live = {incident.id for incident in _open_incidents(tx)}
     for pod in pods:
@@ -191,6 +212,7 @@ def _settle_strays(services: Services, cluster: ClusterId) -> None:
 
 
 def _settle(services: Services, cluster: ClusterId, pod: Pod) -> None:
+    """Gives back or evicts one released pod, and alerts if the API server refuses."""
     try:
         done = surge_patches.settle(services, cluster, [pod])
         telemetry.log("pod_settled", cluster, node=pod.node, pod=pod.label, message=done[pod.label])
@@ -198,8 +220,13 @@ def _settle(services: Services, cluster: ClusterId, pod: Pod) -> None:
         return
     except Refused as error:
         reason = Reason.POD_LEFT_RELEASED
-        text = f"{pod.label} was released for a replacement, and has no owner. {error}"
-        alert = cluster_alert(cluster, services.now(), "warning", reason, TITLES[reason], text)
+        text = (
+            f"{pod.label} was released from its ReplicaSet for a surge. nodemend can neither "
+            f"give it back nor evict it, so it keeps running with no owner. {error}"
+        )
+        alert = cluster_alert(
+            cluster, services.now(), "warning", reason, TITLES[reason], text
+        )
         advice = f"If it is not needed: `kubectl delete pod -n {pod.namespace} {pod.name}`."
         alert_once_a_day(
             services,
@@ -209,6 +236,7 @@ def _settle(services: Services, cluster: ClusterId, pod: Pod) -> None:
 
 
 def _expire(services: Services, cluster: ClusterId) -> None:
+    """Deletes the rows that are older than app.retention, and the pauses that have ended."""
     now, retention = services.now(), services.policy.app.retention
     # Finding old rows means reading past all the others, so it is done rarely.
     last = services.caches.expired.get(cluster)

@@ -1,1 +1,1 @@
-"""A module for each command."""
+"""Holds the work of each command. Their arguments and help are in cli/interface."""

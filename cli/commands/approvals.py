@@ -1,4 +1,4 @@
-"""`nodemend approve` and `nodemend deny`."""
+"""Implements `nodemend approve` and `nodemend deny`."""
 
 from cli import incident_lookup
 from cli.deployment import Deployment
@@ -14,11 +14,14 @@ from shared.table.transaction import retrying
 def answer(
     deployment: Deployment, target: str, cluster: str | None, *, approved: bool
 ) -> CommandResult:
+    """Stores the person's answer for the step that a repair is waiting for."""
     repairs = incident_lookup.read(deployment, cluster, REPAIRS)
     if not (found := incident_lookup.matching(repairs, target)):
         waiting = [repair.node for repair in repairs if approval.is_awaited(repair)]
         others = (
-            f"Waiting for approval: {listing(waiting)}." if waiting else "None awaits approval."
+            f"Waiting for approval: {listing(waiting)}."
+            if waiting
+            else "No repair is waiting for approval."
         )
         raise incident_lookup.not_found(
             deployment, f"No open repair matches {target}. {others}", REPAIRS
@@ -54,7 +57,9 @@ def _record(deployment: Deployment, seen: Repair, approved: bool) -> Repair:
         raise Unusable(f"{repair.id} is not waiting for approval: the {given}.")
     if not approval.is_awaited(repair):
         raise Unusable(f"{repair.id} is not waiting for approval. {incident_lookup.latest(repair)}")
-    if repair.approval != seen.approval:  # consent is for the step that the person knew of
-        raise Unusable(f"{repair.id} has just moved on. {incident_lookup.latest(repair)}")
+    if repair.approval != seen.approval:  # an approval is only for the step that the person saw
+        raise Unusable(
+            f"{repair.id} has changed since it was read. {incident_lookup.latest(repair)}"
+        )
     after = approval.answer(repair, approved=approved, by=deployment.operator, now=services.now())
     return journal.record(services, tx, repair, after)

@@ -1,4 +1,4 @@
-"""`nodemend cancel`."""
+"""Implements `nodemend cancel`."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -24,7 +24,7 @@ _KINDS: tuple[Kind[Any], ...] = (REPAIRS, DRAINS, FAILOVERS)
 
 
 def cancel(deployment: Deployment, target: str, cluster: str | None, reason: str) -> CommandResult:
-    """A node's name stands for all that is open on it, and for its requests that still wait."""
+    """Cancels an incident. Given a node, it cancels all of its incidents and waiting requests."""
     services, node = deployment.services, target.strip().lower()
     # Requests first, or one that starts meanwhile is missed.
     clusters = deployment.clusters(cluster)
@@ -38,7 +38,7 @@ def cancel(deployment: Deployment, target: str, cluster: str | None, reason: str
     if not places:
         others = f"Open: {listing([each.id for each in everything])}." if everything else ""
         ahead = "`nodemend pause` keeps a repair from starting."
-        message = f"Nothing that is open matches {target}. {others or ahead}"
+        message = f"No open incident or request matches {target}. {others or ahead}"
         raise incident_lookup.not_found(deployment, message, *_KINDS)
     (where,) = places
     deployment.try_deployed_policy()  # its mode says whether a Kubernetes Event is posted
@@ -101,12 +101,12 @@ def _lines(deployment: Deployment, incident: Incident, asked: Asked) -> Iterator
     yield Line(sent.in_words(incident), 2)
     last = incident.last if isinstance(incident, Repair) else None
     if last and last.in_progress:
-        then = "Nothing more is sent, and our marks are undone when it has ended."
-        yield Line(f"The {last.step} cannot be called back. {then}", 2, "yellow")
+        then = "When it ends, the app removes its cordon and taints, and stops there."
+        yield Line(f"It is too late to stop the {last.step}. {then}", 2, "yellow")
     elif last and last.deleted_vm:
-        yield Line("The machine is deleted, and its pool is still scaled back.", 2, "yellow")
+        yield Line("The VM is already deleted, so its pool is still scaled back up.", 2, "yellow")
     else:
-        yield Line("The app undoes our marks at its next check.", 2)
+        yield Line("The app removes its cordon and taints at its next check.", 2)
     if isinstance(incident, Drain) and incident.event_type in FORCED_EVENTS:
         text = (
             f"This does not stop Azure's {incident.event_type}: pods on the node stop with the VM."
@@ -124,7 +124,9 @@ def _what_remains(
         resume = incident_lookup.command(
             deployment, first.cluster_id, "resume", "--node", first.node
         )
-        yield Line(f"While it is unwell, it gets no repair and no failover until {resume}.")
+        yield Line(
+            f"While the node stays unhealthy, it gets no repair or failover until you run {resume}."
+        )
     for other in everything:
         if other.machine == first.machine and other.id not in ids and not other.cancelled:
             yield Line(f"Still open on the node: {other.id}.", colour="yellow")

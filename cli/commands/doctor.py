@@ -1,4 +1,4 @@
-"""`nodemend doctor`. The app checks its own rights, and the rest is checked here."""
+"""Implements `nodemend doctor`. The app checks its own rights, and the rest is checked here."""
 
 import json
 import time
@@ -41,6 +41,7 @@ def doctor(
     send_test: bool,
     all_rows: bool,
 ) -> CommandResult:
+    """Runs every check, and exits with 1 if any fails."""
     clusters = deployment.clusters(cluster_name)
     findings: list[CheckedAs] = []
     try:
@@ -85,7 +86,12 @@ def _examine(
     try:
         deployment.use_deployed_policy()
     except Unavailable as error:
-        yield you, Check("policy", "note", str(error), "Use the nodemend that was deployed.")
+        yield (
+            you,
+            Check(
+                "policy", "note", str(error), "Install the release of nodemend that is deployed."
+            ),
+        )
     for checks in for_each(clusters, lambda each: _check_scans(deployment, each)):
         yield from ((you, check) for check in checks)
     channels = answer.channels if answer else None
@@ -99,6 +105,7 @@ def _examine(
 def _ask(
     deployment: Deployment, wait: Callable[[Callable[[], CheckAnswer | None]], CheckAnswer | None]
 ) -> CheckAnswer | None:
+    """Leaves a request for the app's own checks, and returns its answer if one comes in time."""
     services, key = deployment.services, uuid.uuid4().hex
     roles = json.loads((_INFRA / "roles.json").read_bytes())
     request = CheckRequest(
@@ -149,7 +156,7 @@ def _check_app(deployment: Deployment, answer: CheckAnswer | None, patience: tim
     different = set(map(ClusterId.parse, answer.clusters)) ^ set(deployment.clusters())
     if different:
         names = listing(sorted(cluster.name for cluster in different))
-        detail = f"The app answers, but only one of it and your azd environment has {names}."
+        detail = f"The app answers, but it and your azd environment disagree about {names}."
         return Check("app", "fail", detail, "Run `azd up`, or `azd env refresh` if yours is old.")
     return Check("app", "ok", "The app answers.")
 
@@ -183,7 +190,9 @@ def _check_scans(deployment: Deployment, cluster: ClusterId) -> list[Check]:
     elif inventory.error:
         vms = Check("inventory", "fail", f"The last inventory failed: {inventory.error}", others)
     elif inventory.at and now - inventory.at > patience:
-        vms = Check("inventory", "fail", f"None has run since {moment(inventory.at)}.", engine)
+        vms = Check(
+            "inventory", "fail", f"No inventory has run since {moment(inventory.at)}.", engine
+        )
     else:
         strays = counted(len(inventory.unjoined), "running VM")
         vms = Check("inventory", "ok", f"The last inventory found {strays} without a Node.")

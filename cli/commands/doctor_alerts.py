@@ -1,4 +1,4 @@
-"""`doctor`'s checks of the outbox. Only the app has the secrets, so it sends the test."""
+"""Checks alert delivery for `doctor`. Only the app has the secrets, so it sends the test."""
 
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -22,8 +22,8 @@ type Wait = Callable[[Callable[[], bool | None]], bool | None]
 
 # Workflows and PagerDuty answer 202 before they act, so only a person can see that it came.
 _TOOK = {
-    "teams": "took the test card. See that it shows in Teams.",
-    "pagerduty": "took the test page, which is then resolved. See that it shows in PagerDuty.",
+    "teams": "took the test card. Check that it shows in Teams.",
+    "pagerduty": "took the test page, which is then resolved. Check that it shows in PagerDuty.",
     "webhook": "took the test event.",
 }
 _FIXES = {
@@ -34,7 +34,11 @@ _FIXES = {
 
 
 def check(deployment: Deployment, channels: Sequence[str] | None) -> Iterator[Check]:
-    """`channels` are the app's, if it answered. One that was removed keeps its last failure."""
+    """Yields a failure for each channel that alerts cannot reach.
+
+    `channels` are the app's, if it answered. They filter out a removed channel, whose last failure
+    stays stored.
+    """
     troubles = {
         name: trouble
         for name, trouble in _troubles(deployment.services).items()
@@ -52,6 +56,7 @@ def check(deployment: Deployment, channels: Sequence[str] | None) -> Iterator[Ch
 def send_test(
     deployment: Deployment, channels: Sequence[str] | None, wait: Wait, cluster: str | None = None
 ) -> list[Check]:
+    """Puts a test alert in the outbox, and waits to see which channels take it."""
     if channels is None:
         return [Check("teams_test", "skip", "The app, which posts the card, did not answer.")]
     if not channels:
@@ -91,7 +96,7 @@ def send_test(
     wait(check)
     fix = "It stays in the outbox, perhaps behind app.teams.posts. Try a longer --wait."
     return [
-        results.get(name) or replace(_test(name, "fail", "was sent nothing in time."), fix=fix)
+        results.get(name) or replace(_test(name, "fail", "was not sent the test in time."), fix=fix)
         for name in channels
     ]
 

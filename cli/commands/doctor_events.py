@@ -1,4 +1,4 @@
-"""`doctor`'s checks of Event Grid. nodemend works without it, so none of them fails."""
+"""Checks Event Grid for `doctor`. nodemend works without it, so no check here fails."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,9 +12,10 @@ from shared.model.ids import ClusterId
 from shared.model.text import counted, listing
 
 _CONDITIONS = "Node conditions are used for scheduled events."
-#: What happens without each subscription. A second deployment adds a suffix to these names.
+_SCHEDULED_EVENTS = "nodemend-scheduled-events"
+#: Says what happens without each subscription. A second deployment adds a suffix to these names.
 _WITHOUT = {
-    "nodemend-scheduled-events": _CONDITIONS,
+    _SCHEDULED_EVENTS: _CONDITIONS,
     "nodemend-health-events": "VMs are judged by their instance view alone.",
 }
 _FIX = "Run `azd hooks run postdeploy`, which says why if it cannot subscribe."
@@ -25,6 +26,8 @@ _PUBLISHES = (
 
 
 def check(deployment: Deployment) -> list[Check]:
+    """Checks each cluster's event subscriptions, and which of its scale sets publish events."""
+
     def of(cluster: ClusterId) -> list[Check]:
         return [replace(each, cluster=str(cluster)) for each in _check(deployment, cluster)]
 
@@ -45,7 +48,7 @@ def _check(deployment: Deployment, cluster: ClusterId) -> Iterator[Check]:
             yield Check("event_grid", "note", f"{name} is not set up. {without}", _FIX)
             continue
         yield (subscribed := _check_subscription(deployment, arm, found, without))
-        if subscribed.status == "ok" and without == _CONDITIONS:
+        if subscribed.status == "ok" and name == _SCHEDULED_EVENTS:
             yield _check_scale_sets(deployment, arm, cluster)
 
 

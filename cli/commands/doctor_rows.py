@@ -1,4 +1,4 @@
-"""`doctor`'s search for stored rows that cannot be read."""
+"""Searches the table for rows that cannot be read, for `doctor`."""
 
 import shlex
 from itertools import islice
@@ -45,7 +45,7 @@ KINDS: dict[str, Kind[Any]] = {
     for value in vars(module).values()
     if isinstance(value, Kind)
 }
-#: These pile up for 90 days and hold nothing back, so only the first page of each is read.
+#: These rows pile up for 90 days and can block no repair, so only the first page of each is read.
 _RECORDS = (
     incidents.CLOSED_REPAIRS,
     incidents.CLOSED_DRAINS,
@@ -58,12 +58,16 @@ MOST_RECORDS = 1000
 
 
 def check(deployment: Deployment, *, all_rows: bool) -> list[Check]:
+    """Returns a failure, with its fix, for each stored row that cannot be read."""
     services = deployment.services
     partitions = {APP: ""} | {cluster.key: str(cluster) for cluster in deployment.clusters()}
     searches = [(partition, kind) for partition in partitions for kind in KINDS.values()]
 
     def search(partition: str, kind: Kind[Any]) -> tuple[int, bool]:
-        """How many rows were read, and whether that was all. `services` notes the bad ones."""
+        """Returns how many rows were read, and whether that was all of them.
+
+        `services` collects the unreadable ones.
+        """
         most = MOST_RECORDS if kind in _RECORDS and not all_rows else None
         count = 0
         for _, value in islice(services.begin(partition).rows(kind), most):
@@ -96,7 +100,7 @@ def check(deployment: Deployment, *, all_rows: bool) -> list[Check]:
 
 
 def _read_again(services: Services, partition: str, row: str) -> None:
-    """A row that the app has told of is checked wherever it lies."""
+    """Reads a row that the app has alerted about, even if it lies beyond the first page."""
     prefix, _, key = row.partition("|")
     if prefix in KINDS:
         unreadable.get(services.begin(partition), KINDS[prefix], key)

@@ -1,4 +1,4 @@
-"""`nodemend explain` on a file or the current kubeconfig: the app's own rules, with no history."""
+"""Implements `nodemend explain` on a file or the current kubeconfig, with no stored history."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -26,6 +26,7 @@ _STALE = timedelta(minutes=10)
 def explain(
     file: str | None, at: str | None, policy_file: Path | None, cluster: str | None
 ) -> CommandResult:
+    """Judges each node by the app's own rules."""
     given, policy = time_of("--at", at) if at is not None else None, policy_of(policy_file)
     scope, notes = scope_of(policy, cluster)
     if file is None:

@@ -1,4 +1,4 @@
-"""`nodemend explain --live`: the verdicts with the stored history, pauses and caps."""
+"""Implements `nodemend explain --live`, which uses the stored history, pauses and caps."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -41,6 +41,7 @@ class _View:
 
 
 def explain(deployment: Deployment, cluster: str | None, policy: Policy | None) -> CommandResult:
+    """Judges each node of the deployment's clusters, as enforce mode would."""
     notes = []
     if policy:
         deployment.services.policy = policy
@@ -90,6 +91,7 @@ def _view(services: Services, cluster: ClusterId, real: Policy) -> _View:
 
 
 def _fresh(services: Services, tx: Transaction, cluster: ClusterId, real: Policy) -> _View:
+    """Reads the nodes and their VMs as the person, and judges them."""
     facts, stored = gather(services, tx, cluster)
     # What the operator cannot read would show as a hold, though the app can read it.
     errors = [
@@ -122,6 +124,7 @@ def _fresh(services: Services, tx: Transaction, cluster: ClusterId, real: Policy
 
 
 def _stored(tx: Transaction, error: Unavailable) -> _View:
+    """Returns the last scan's verdicts, for a person who cannot read the cluster."""
     snapshot = unreadable.get(tx, SNAPSHOT)
     cause = str(error).partition(" Run `azd")[0]  # that advice is for the app's identity
     bad_row = isinstance(error, Unreadable)
@@ -140,7 +143,10 @@ def _stored(tx: Transaction, error: Unavailable) -> _View:
 
 
 def _of_conditions(tx: Transaction, node: Node, facts: Facts, rules: Rules) -> Verdict | None:
-    """A condition does not show that its event is our own, or was dismissed. The table does."""
+    """Judges the scheduled events in a node's conditions.
+
+    It reads the stored events too, since only they show that an event is our own or was dismissed.
+    """
     verdict = drain_rules.judge_conditions(node, rules, facts.now)
     if not (verdict and verdict.action != "none" and node.machine) or rules.mode == "observe":
         return verdict

@@ -1,4 +1,4 @@
-"""`nodemend history`: timelines, outages, and how well repairs have worked."""
+"""Implements `nodemend history`, which shows timelines, outages and how repairs have gone."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -11,7 +11,6 @@ from cli.past import figures, outage_output, rows, sections
 from cli.past.rows import ClusterOutage, Past
 from shared.model import phases
 from shared.model.incidents import Incident, Repair
-from shared.model.outages import Outage
 from shared.model.reasons import Outcome
 from shared.model.text import counted
 from shared.model.times import moment, span
@@ -20,6 +19,7 @@ from shared.model.times import moment, span
 def history(
     deployment: Deployment, node: str | None, cluster: str | None, since: str | None, limit: int
 ) -> CommandResult:
+    """Shows the newest incidents and outages, with a summary."""
     now = deployment.services.now()
     start = None if since is None else now - duration_of("--since", since)
     # Without a period, the newest are all that is asked for. One more shows that there are others.
@@ -75,7 +75,7 @@ def _outages_of(deployment: Deployment, incident: Incident) -> list[ClusterOutag
         deployment, incident.cluster, since=incident.opened, most=None, target=incident.node
     )
     down = outage_output.of_repairs(Past([incident], past.outages)).get(incident.id)
-    return [down] if down and not down.inferred else []
+    return [down] if down else []
 
 
 def _headline(shown: int, found: int, *, whole: bool) -> str:
@@ -87,15 +87,11 @@ def _headline(shown: int, found: int, *, whole: bool) -> str:
 
 
 def summarise(past: Past) -> Json:
-    """Time to repair runs from the fault until the node is well."""
+    """Counts the outcomes, the time to repair and each step's success."""
     repairs = [incident for incident in past.incidents if isinstance(incident, Repair)]
     outage_of = outage_output.of_repairs(past)
     cured = (each for each in repairs if each.outcome in (Outcome.RECOVERED, Outcome.REPLACED))
-    seconds = [
-        _time_to_repair(repair, down.outage)
-        for repair in cured
-        if (down := outage_of.get(repair.id))
-    ]
+    seconds = [_time_to_repair(each, outage_of[each.id]) for each in cured if each.id in outage_of]
     return {
         "repairs": figures.outcomes(repairs),
         "drains": figures.outcomes(each for each in past.incidents if each.kind == "drain"),
@@ -104,11 +100,15 @@ def summarise(past: Past) -> Json:
     }
 
 
-def _time_to_repair(repair: Repair, outage: Outage) -> float:
-    """The repair may know of its end before the next scan does."""
-    ended = outage.ended or repair.well_since or repair.closed
+def _time_to_repair(repair: Repair, down: ClusterOutage | None) -> float:
+    """Returns the seconds from the fault until the node was healthy.
+
+    The repair's own times fill in for an outage that was not read, or that no scan has ended yet.
+    """
+    began = min(down.outage.began, repair.fault.since) if down else repair.fault.since
+    ended = (down and down.outage.ended) or repair.well_since or repair.closed
     assert ended
-    return (ended - min(outage.began, repair.fault.since)).total_seconds()
+    return (ended - began).total_seconds()
 
 
 def _timeline(incident: Incident) -> list[Json]:

@@ -1,4 +1,4 @@
-"""`nodemend pause` and `nodemend resume`."""
+"""Implements `nodemend pause` and `nodemend resume`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,6 +26,8 @@ DEFAULT_LENGTH = timedelta(hours=4)
 
 @dataclass(frozen=True)
 class Scope:
+    """A scope is the cluster, pool and node that a command names. None stands for all."""
+
     cluster: str | None
     pool: str | None
     node: str | None
@@ -34,6 +36,7 @@ class Scope:
     def given(
         deployment: Deployment, cluster: str | None, pool: str | None, node: str | None
     ) -> "Scope":
+        """Builds the scope from the command's options, and checks the names."""
         key = None if cluster is None else deployment.clusters(cluster)[0].key
         # An empty name, as from an unset shell variable, must not widen the scope to everything.
         return Scope(
@@ -44,13 +47,18 @@ class Scope:
 
     @property
     def what(self) -> str:
+        """Names the node or the pool, for a message."""
         return f"node {self.node}" if self.node else f"pool {self.pool}"
 
     def clusters(self, deployment: Deployment) -> list[ClusterId]:
+        """Returns the watched clusters that the scope includes."""
         return [cluster for cluster in deployment.clusters() if self.cluster in (None, cluster.key)]
 
     def names(self, pause: Pause) -> bool:
-        """`--node N` is enough for a pause on N that also gave its pool or its cluster."""
+        """Says whether `resume` with this scope means that pause.
+
+        `--node N` is enough for a pause on N that also gave its pool or its cluster.
+        """
         return (
             self.node == pause.node
             and (self.pool == pause.pool or bool(self.node and not (self.pool and pause.pool)))
@@ -60,15 +68,17 @@ class Scope:
         )
 
     def is_named_by(self, key: str) -> bool:
-        """The key is all that is known of a pause that cannot be read."""
+        """Says whether a row's key is exactly this scope. An unreadable pause has only its key."""
         return f"{key}||".split("|")[:3] == [self.cluster or "", self.pool or "", self.node or ""]
 
     def is_within(self, pause: Pause) -> bool:
+        """Says whether the pause covers all of this scope."""
         pairs = ((pause.cluster, self.cluster), (pause.pool, self.pool), (pause.node, self.node))
         return all(theirs in (None, ours) for theirs, ours in pairs)
 
 
 def expiry(length: str | None, until: str | None) -> datetime:
+    """Returns the end of a pause, from --for or --until."""
     now = datetime.now(UTC)
     if until is None:
         return now + (DEFAULT_LENGTH if length is None else duration_of("--for", length))
@@ -82,6 +92,7 @@ def expiry(length: str | None, until: str | None) -> datetime:
 def pause(
     deployment: Deployment, scope: Scope, reason: str, until: datetime, *, drains: bool
 ) -> CommandResult:
+    """Stores a pause, in place of any of the same scope."""
     new = Pause(
         cluster=scope.cluster,
         pool=scope.pool,
@@ -123,6 +134,8 @@ def pause(
 
 
 def resume(deployment: Deployment, scope: Scope) -> CommandResult:
+    """Ends the scope's pause and a node's hand-over, and lists the pauses that remain."""
+
     def end() -> tuple[list[Pause], list[str]]:
         tx = deployment.services.begin(APP)
         found = {key: pause for key, pause in tx.all(PAUSES).items() if scope.names(pause)}
@@ -165,7 +178,10 @@ def resume(deployment: Deployment, scope: Scope) -> CommandResult:
 
 
 def _refuse_several(deployment: Deployment, scope: Scope) -> None:
-    """One pause that was made for every cluster is ended as it was made."""
+    """Refuses a name that would end separate pauses or hand-overs in several clusters.
+
+    A single pause that was made for every cluster needs no --cluster to end it.
+    """
     clusters = scope.clusters(deployment)
     if len(clusters) < 2 or not (scope.pool or scope.node):
         return
@@ -182,11 +198,13 @@ def _refuse_several(deployment: Deployment, scope: Scope) -> None:
 
 
 def active(deployment: Deployment) -> list[Pause]:
+    """Returns the pauses that have not ended."""
     pauses = read_pauses(deployment.services)
     return [pause for pause in pauses if pause.until > deployment.services.now()]
 
 
 def describe(deployment: Deployment, pause: Pause) -> str:
+    """Says what a pause stops, where, until when and why."""
     place = ", ".join(f"{kind} {name}" for kind, name in _parts(deployment, pause))
     what = "repairs and drains" if pause.drains else "repairs"
     where = f"on {place}" if place else "everywhere"
@@ -198,6 +216,7 @@ def describe(deployment: Deployment, pause: Pause) -> str:
 
 
 def as_json(deployment: Deployment, pause: Pause) -> Json:
+    """Returns the pause as every command's JSON gives it."""
     return {
         **dict.fromkeys(("cluster", "pool", "node")),
         **dict(_parts(deployment, pause)),
@@ -224,6 +243,8 @@ def _command(deployment: Deployment, pause: Pause) -> str:
 
 
 def _hand_back(deployment: Deployment, cluster: ClusterId, scope: Scope) -> list[Handover]:
+    """Deletes the node's hand-over, so that nodemend may repair it again."""
+
     def end() -> list[Handover]:
         tx = deployment.services.begin(cluster)
         found = {key: h for key, h in tx.all(HANDOVERS).items() if h.node.lower() == scope.node}
@@ -236,7 +257,10 @@ def _hand_back(deployment: Deployment, cluster: ClusterId, scope: Scope) -> list
 
 
 def _locate(deployment: Deployment, cluster: ClusterId, scope: Scope) -> Scope | Unavailable | None:
-    """The scope's pool or node in this cluster, or why there is no telling."""
+    """Finds the scope's pool or node in a cluster.
+
+    Returns None if it is not there, and the error if the cluster cannot be read.
+    """
     try:
         tx = deployment.services.begin(cluster)
         if scope.node:
@@ -266,6 +290,7 @@ def _places(deployment: Deployment, scope: Scope) -> list[Scope]:
 
 
 def _warnings(deployment: Deployment, scope: Scope) -> list[str]:
+    """Warns if the pause may not cover what the person meant."""
     located = _locate_in_each(deployment, scope) if scope.pool or scope.node else [scope]
     pools = [place.pool for place in located if isinstance(place, Scope)]
     what = scope.what
@@ -281,7 +306,7 @@ def _warnings(deployment: Deployment, scope: Scope) -> list[str]:
 def _warn_of_several_clusters(
     deployment: Deployment, scope: Scope, located: Sequence[Scope | Unavailable | None]
 ) -> list[str]:
-    """A pause is the safe side to err on, so it stands, but never in silence."""
+    """Warns if the name is in several clusters. The pause stands, since that is the safe side."""
     covered = [
         cluster.name if isinstance(place, Scope) else f"perhaps {cluster.name}"
         for cluster, place in zip(scope.clusters(deployment), located, strict=False)

@@ -1,4 +1,4 @@
-"""`nodemend policy check` and `nodemend policy schema`."""
+"""Implements `nodemend policy check` and `nodemend policy schema`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +17,7 @@ _BOUNDS = {"ge": "minimum", "le": "maximum"}
 
 
 def check(path: Path) -> CommandResult:
+    """Loads a policy as the app will, and lists the deployment parameters that it needs."""
     try:
         policy = load_policy(path)
     except PolicyError as error:
@@ -60,11 +61,12 @@ class _SectionNames(GenerateJsonSchema):
     """Names each definition after its section of policy.yaml: Repair, and not RepairPolicy."""
 
     def normalize_name(self, name: str) -> str:
+        """Drops the suffix that the models' class names have."""
         return super().normalize_name(name).removesuffix("Policy")
 
 
 def schema() -> Json:
-    """The models' schema, loosened to what a file may leave out."""
+    """Returns the policy's JSON Schema, loosened so that a file may leave out any default."""
     _, generated = models_json_schema(
         [(Rules, "validation"), (App, "validation")], schema_generator=_SectionNames
     )

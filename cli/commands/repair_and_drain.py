@@ -1,6 +1,6 @@
-"""`nodemend repair` and `nodemend drain`.
+"""Implements `nodemend repair` and `nodemend drain`.
 
-An operator may have no right to the cluster or its VMs, so the app says what will happen.
+The person may have no right to the cluster or its VMs, so the app makes the plan that they see.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +23,7 @@ from shared.model.times import moment, span
 from shared.table.transaction import retrying
 
 LONGEST_DRAIN = timedelta(days=30)
-#: For the app's timer, a cold start and one read of the node.
+#: Allows for the app's timer, a cold start and one read of the node.
 _TO_ANSWER = timedelta(seconds=90)
 _POLL_SECONDS = 0.5
 _MOST_PODS = 20
@@ -40,6 +40,7 @@ def new_request(
     length: timedelta | None = None,
     delete_emptydir_data: bool = False,
 ) -> Request:
+    """Builds a request from the command's arguments, and checks them."""
     if length and length > LONGEST_DRAIN:
         raise Unusable(f"--for is at most {LONGEST_DRAIN.days}d. For longer, use `kubectl drain`.")
     asked = Asked(by=deployment.operator, reason=reason_of(reason), at=deployment.services.now())
@@ -60,7 +61,7 @@ def ask(
     cluster: str | None,
     agrees: Callable[[list[Line]], bool],
 ) -> CommandResult:
-    """`agrees` is given the plan to show."""
+    """Stores the request, shows the app's plan to `agrees`, and confirms it if they agree."""
     clusters = deployment.clusters(cluster)
     deployment.try_deployed_policy()
     try:
@@ -88,6 +89,7 @@ def ask(
 
 
 def as_json(request: Request, cluster: ClusterId) -> Json:
+    """Returns a request that has a plan as every command's JSON gives it."""
     assert request.shown
     return _as_json(request, cluster, request.shown, request.state)
 
@@ -145,7 +147,7 @@ def _wait(
     request: Request,
     is_answered: Callable[[Request], bool],
 ) -> dict[ClusterId, Request | None]:
-    """The rows as last read when all are answered, or when the time is up."""
+    """Waits until every cluster's request is answered or the time is up, and returns the rows."""
     services = deployment.services
     end = services.now() + deployment.policy.app.alerts_every + _TO_ANSWER
     found: dict[ClusterId, Request | None] = dict.fromkeys(clusters, request)
@@ -162,6 +164,7 @@ def _wait(
 def _the_one(
     request: Request, answers: dict[ClusterId, Request | None]
 ) -> tuple[ClusterId, Preview]:
+    """Returns the only cluster that has the node, with its plan. Any doubt raises an error."""
     shown = {
         cluster: answer.shown for cluster, answer in answers.items() if answer and answer.shown
     }

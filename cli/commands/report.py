@@ -1,4 +1,4 @@
-"""`nodemend report`: what happened in a period, and what was gained or would have been."""
+"""Implements `nodemend report`, which sums up a period and compares it with the one before."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -21,13 +21,12 @@ _MOST_OUTAGES = 10
 def report(
     deployment: Deployment, cluster: str | None, since: str | None, month: str | None
 ) -> CommandResult:
+    """Works out the period's figures, and observe mode's scorecard."""
     now = deployment.services.now()
     period, before = periods(since, month, now)
     deployment.try_deployed_policy()
     clusters = for_each(deployment.clusters(cluster), lambda each: _cluster(deployment, each))
-    past = outage_output.with_inferred(
-        rows.during(deployment, cluster, Period(before.start, period.end))
-    )
+    past = rows.during(deployment, cluster, Period(before.start, period.end))
     observing = period.end == now and any(each["mode"] == "observe" for each in clusters)
     data: Json = {
         "period": {"start": period.start, "end": period.end},
@@ -57,7 +56,7 @@ def _cluster(deployment: Deployment, cluster: ClusterId) -> Json:
 
 
 def _notes(deployment: Deployment, data: Json, now: datetime) -> Iterator[str]:
-    """Whatever makes a figure say less than it seems to."""
+    """Yields a note for each reason that a figure may be incomplete."""
     found, policy = data["outages"], deployment.policy
     if data["previous_period"]["start"] < (oldest := now - policy.app.retention):
         which = "Both periods" if data["period"]["start"] < oldest else "The period before"
@@ -70,9 +69,7 @@ def _notes(deployment: Deployment, data: Json, now: datetime) -> Iterator[str]:
             yield f"Nothing is known of {each['name']} since {moment(each['last_scan'])}."
     if planned := sum(each["planned"] for each in found):
         yield f"Left out of the node figures: {counted(planned, 'planned outage')}."
-    if inferred := sum(each["estimated"] for each in found):
-        yield f"Estimated from an earlier release's repairs: {counted(inferred, 'outage')}."
-    if unread := sum(each["downtime"] is None and not each["estimated"] for each in found):
+    if unread := sum(each["downtime"] is None for each in found):
         yield f"Workload downtime may be higher: no pods were read for {counted(unread, 'outage')}."
     if bad := len(deployment.services.caches.unreadable):
         yield f"Left out: {counted(bad, 'stored row')} that could not be read."
@@ -103,5 +100,6 @@ def _lines(data: Json) -> Iterator[Line]:
         sections.outages(data, _MOST_OUTAGES),
         sections.Section("Notes", below=data["notes"]),
     ):
-        above, below = ([Line(text, 2) for text in own] for own in (each.above, each.below))
+        above = [Line(text, 2) for text in each.above]
+        below = [Line(text, 2) for text in (each.estimate, *each.below) if text]
         yield from section(each.title, [*above, *table(each.rows), *below])

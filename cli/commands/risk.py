@@ -1,4 +1,4 @@
-"""`nodemend risk`: what breaks if a node is lost, from a dump or the current kubeconfig."""
+"""Implements `nodemend risk`, which says what breaks if a node is lost."""
 
 import gc
 from collections import Counter
@@ -18,7 +18,7 @@ from cli.risk.workload_verdicts import Risk, judge
 from shared.model.text import counted, listing
 from shared.workloads import names
 
-#: With the heading and the last line, they fill 24 rows.
+#: With the heading and the last line, this many workloads fill 24 rows.
 _SHOWN = 5
 _COLOURS = {"down": "yellow", "blocked": "red", "stuck": "red", "lost": "red"}
 #: What cannot be known without each kind.
@@ -38,6 +38,7 @@ def risk(
     fail_on: RiskVerdict | None,
     everything: bool,
 ) -> CommandResult:
+    """Judges each workload in a dump or in the current kubeconfig's cluster, the worst first."""
     policy = policy_of(policy_file)
     scope, notes = scope_of(policy, cluster_name)
     dump = Dump(file)

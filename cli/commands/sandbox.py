@@ -1,4 +1,4 @@
-"""`nodemend sandbox`. The sandbox is imported by each command, to keep the others quick."""
+"""Implements `nodemend sandbox`. Each command imports the sandbox, to keep the others quick."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""`nodemend evidence`: what was saved before a repair's steps."""
+"""Implements `nodemend evidence`, which shows what was saved before a repair's steps."""
 
 from collections.abc import Iterator, Sequence
 
@@ -21,6 +21,7 @@ _WIDTH = 160
 def evidence(
     deployment: Deployment, target: str, cluster: str | None, *, full: bool
 ) -> CommandResult:
+    """Shows a repair's likely cause, and a summary of its evidence or all of it."""
     found = incident_lookup.matching(
         incident_lookup.read(deployment, cluster, REPAIRS, CLOSED_REPAIRS), target
     )
@@ -61,7 +62,7 @@ def _saved(deployment: Deployment, repair: Repair) -> list[Evidence]:
 
 
 def _summary(saved: Sequence[Evidence]) -> Iterator[Line]:
-    """Of the first evidence, which is nearest to the fault: later ones show our own steps."""
+    """Sums up the first evidence, which is nearest to the fault. Later ones show our own steps."""
     first = saved[0]
     yield from (Line(), Line(f"Before the {first.before}, {moment(first.time)}", bold=True))
     for name, most in _SHOWN.items():
@@ -81,7 +82,7 @@ def _summary(saved: Sequence[Evidence]) -> Iterator[Line]:
 
 
 def _most_relevant(name: str, lines: Sequence[str], clue: str, most: int) -> Sequence[str]:
-    """The last few, or those that lead up to the likely cause."""
+    """Returns a section's last few lines, or those that lead up to the likely cause."""
     if name == "conditions":
         lines = [line for line in lines if _is_amiss(line)]
         lines.sort(key=lambda line: line.startswith("Ready="))
@@ -91,7 +92,10 @@ def _most_relevant(name: str, lines: Sequence[str], clue: str, most: int) -> Seq
 
 
 def _is_amiss(condition: str) -> bool:
-    """A quiet node's conditions are all Unknown, and Ready says that for them."""
+    """Says whether a saved condition shows a problem.
+
+    A silent node's conditions are all Unknown, so only Ready is shown for that.
+    """
     name, _, status = condition.partition(" ")[0].partition("=")
     return status != "True" if name == "Ready" else status == "True"
 

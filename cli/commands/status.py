@@ -1,4 +1,4 @@
-"""`nodemend status`: what the tables say now."""
+"""Implements `nodemend status`, which shows what the table says now."""
 
 import shlex
 from collections.abc import Iterator
@@ -35,6 +35,7 @@ class _Stored:
 
 
 def status(deployment: Deployment, cluster: str | None) -> CommandResult:
+    """Shows each cluster's last scan, and the open incidents, requests, holds and pauses."""
     deployment.try_deployed_policy()
     stored = for_each(deployment.clusters(cluster), lambda each: _read(deployment, each))
     keys = {None, *(each.cluster.key for each in stored)}
@@ -62,7 +63,7 @@ def status(deployment: Deployment, cluster: str | None) -> CommandResult:
         *section("On hold", _entries(data["holds"], _NODE)),
         *section("Not started yet", _entries(waiting, _NODE)),
         *section("Only observed: nodemend will not act", _entries(observed, _NODE)),
-        *section("With a person", _handover_lines(data["handovers"], deployment.options)),
+        *section("Handed to a person", _handover_lines(data["handovers"], deployment.options)),
         *section(
             "Paused", (Line(pause_and_resume.describe(deployment, pause), 2) for pause in paused)
         ),
@@ -71,6 +72,7 @@ def status(deployment: Deployment, cluster: str | None) -> CommandResult:
 
 
 def is_late(deployment: Deployment, cluster: ClusterId, snapshot: Snapshot, now: datetime) -> bool:
+    """Says whether the last scan is so old that scans must have stopped."""
     policy = deployment.policy
     limit = max(policy.rules(cluster).guards.max_scan_age, 2 * policy.app.scan_every)
     return now - snapshot.tried > limit
@@ -125,7 +127,7 @@ def _cluster(deployment: Deployment, stored: _Stored, now: datetime) -> Json:
 
 
 def _nodes(deployment: Deployment, stored: _Stored, *actions: str) -> Iterator[Json]:
-    """Without those that are listed with their repair or their hand-over."""
+    """Yields the nodes with these verdicts, but not those listed under a repair or a hand-over."""
     listed = {incident.node for incident in stored.incidents if incident.kind == "repair"}
     listed |= {handover.node for handover in stored.handovers}
     for history in stored.histories:

@@ -1,4 +1,4 @@
-"""`nodemend demo`. The rest is imported by the command, to keep the other commands quick."""
+"""Declares `nodemend demo`. It imports the rest when it runs, to keep the other commands quick."""
 
 import signal
 from pathlib import Path

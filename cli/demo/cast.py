@@ -1,4 +1,4 @@
-"""Which node of the sandbox's default cluster plays which part."""
+"""Says which node of the sandbox's default cluster plays which part in the demo."""
 
 import re
 from dataclasses import replace
@@ -37,6 +37,6 @@ GUARDED, REPLICAS, MIN_AVAILABLE = "checkout", 3, 2
 
 
 def short(node: str) -> str:
-    """apps-3 for aks-apps-31415926-vmss000003, so that two nodes fit on a line."""
+    """Shortens aks-apps-31415926-vmss000003 to apps-3, so that two nodes fit on a line."""
     match = re.fullmatch(r"aks-?([a-z]+?)(?:-\d+-vmss)?0{1,5}([0-9a-z]+)", node)
     return f"{match[1]}-{match[2]}" if match else node

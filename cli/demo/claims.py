@@ -1,4 +1,7 @@
-"""Did it really happen? Pure: each check takes the record of a run, and yields what is wrong."""
+"""Checks that what the demo claims really happened.
+
+Each check takes the demo's record and yields what is wrong. None does any I/O.
+"""
 
 import re
 from collections import Counter
@@ -26,11 +29,14 @@ _FALSE_ALARM = re.compile(rf"no Ready pod for a while: [^.]*{_GUARDED}|{_GUARDED
 
 @dataclass(frozen=True)
 class Result:
+    """A result is one claim, with whatever contradicts it."""
+
     claim: str
     problems: tuple[str, ...]
 
 
 def cured(step: Step, record: Record) -> Problems:
+    """Checks that the ladder was climbed to this step, and that the step cured the node."""
     name = cast.CURED_BY[step]
     yield from _arm_got(record, name, *_LADDER[: _LADDER.index(step) + 1])
     repair, node = record.last.repair(name), record.last.nodes.get(name)
@@ -43,6 +49,7 @@ def cured(step: Step, record: Record) -> Problems:
 
 
 def handed_over(record: Record) -> Problems:
+    """Checks that the Windows node was never redeployed, and that a person was alerted."""
     yield from _arm_got(record, cast.WINDOWS, "restart", "reimage")
     repair, title = record.last.repair(cast.WINDOWS), TITLES["RepairHandedOver"]
     if not (repair and repair.outcome == "handed_over"):
@@ -52,6 +59,7 @@ def handed_over(record: Record) -> Problems:
 
 
 def left_alone(record: Record) -> Problems:
+    """Checks that the autoscaler's node was not repaired, and that the reason is on record."""
     yield from _untouched(record, cast.EXEMPT, but=_EVENT)
     if record.last.hold(cast.EXEMPT) != "exempt_taint":
         yield "The tables do not give the taint as the reason."
@@ -60,6 +68,7 @@ def left_alone(record: Record) -> Problems:
 
 
 def drained(record: Record) -> Problems:
+    """Checks that the node was empty before its Redeploy, and uncordoned afterwards."""
     yield from _emptied_in_time(record, cast.DRAINED)
     node = record.last.nodes.get(cast.DRAINED)
     if not (node and node.ready) or node.boot_id == record.frames[0].nodes[cast.DRAINED].boot_id:
@@ -69,6 +78,7 @@ def drained(record: Record) -> Problems:
 
 
 def within_budget(record: Record) -> Problems:
+    """Checks that the budget refused an eviction, and was never broken."""
     writes = [write for write in record.writes if write.app == cast.GUARDED]
     if any(write.what != _EVICTION for write in writes):
         yield "A pod was removed without the Eviction API."
@@ -84,6 +94,7 @@ def within_budget(record: Record) -> Problems:
 
 
 def never_down(record: Record) -> Problems:
+    """Checks that the single replica always had a Ready pod."""
     before, after = record.before_events, record.after_events
     if not (before and before.serving(cast.LONE) == [cast.DRAINED]):
         yield f"It did not begin as one pod on {short(cast.DRAINED)}."
@@ -95,6 +106,7 @@ def never_down(record: Record) -> Problems:
 
 
 def failed_over(record: Record) -> Problems:
+    """Checks that the database moved with its disk, and never ran twice."""
     runs = record.database_runs
     if [run.node for run in runs] != [cast.WINDOWS, cast.SPARE]:
         yield f"It ran on {listing([short(run.node) for run in runs]) or 'no node'}."
@@ -107,6 +119,7 @@ def failed_over(record: Record) -> Problems:
 
 
 def pods_moved(record: Record) -> Problems:
+    """Checks that every evicted pod has a replacement that serves on another node."""
     before, after = record.before_events, record.after_events
     if not (before and after):
         yield "The scheduled events did not end."
@@ -122,18 +135,21 @@ def pods_moved(record: Record) -> Problems:
 
 
 def preempted(record: Record) -> Problems:
+    """Checks that the spot node was tainted and empty before its Preempt."""
     yield from _emptied_in_time(record, cast.SPOT, taint=REMEDIATOR_TAINT)
     if cast.SPOT in record.last.nodes:
         yield "The Preempt has not taken the node away."
 
 
 def frozen(record: Record) -> Problems:
+    """Checks that the app heard of the Freeze, and did nothing about it."""
     yield from _untouched(record, cast.FROZEN)
     if not any(event.type == "Freeze" for event in record.last.events.get(cast.FROZEN, ())):
         yield "The app never heard of the Freeze."
 
 
 def breaker_held(record: Record) -> Problems:
+    """Checks that the mass failure led to no repair and to one alert."""
     for node in cast.MASS:
         yield from _untouched(record, node, but=_EVENT)
         if record.last.hold(node) != "breaker_open":
@@ -143,6 +159,7 @@ def breaker_held(record: Record) -> Problems:
 
 
 def nothing_else(record: Record) -> Problems:
+    """Checks that no other node was touched, and that only the app changed VMs."""
     named = {*record.frames[0].nodes, *(item.node for item in record.calls)}
     named |= {write.node for write in record.writes}
     for node in sorted(named - set(cast.EVERYONE)):
@@ -152,7 +169,7 @@ def nothing_else(record: Record) -> Problems:
 
 
 def breaker_cards(frame: Frame) -> list[Card]:
-    """The summary, and any card about one of the failed nodes."""
+    """Returns the breaker's summary card, and any card about one of the failed nodes."""
     signs = ("guards.max_unhealthy", *cast.MASS)
     return [card for card in frame.cards if any(sign in card.text for sign in signs)]
 
@@ -215,4 +232,5 @@ CHECKS: dict[str, Callable[[Record], Problems]] = {
 
 
 def judge(record: Record) -> list[Result]:
+    """Runs every check on the record."""
     return [Result(claim, tuple(check(record))) for claim, check in CHECKS.items()]

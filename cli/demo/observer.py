@@ -36,7 +36,10 @@ _CHANGES_A_VM = ("restart", "reimage", "redeploy", "replace", "scale")
 
 @contextmanager
 def as_operator(box: Client) -> Iterator[Services]:
-    """The credential reads the environment. Settings for a real deployment must not mix in."""
+    """Gives Services that reach the sandbox as its operator.
+
+    The credential reads the environment, so a real deployment's settings are kept out of that.
+    """
     saved = dict(os.environ)
     for name in saved:
         if name.upper().startswith(("NODEMEND_", "AZURE_", "IDENTITY_", "MSI_")):
@@ -51,6 +54,8 @@ def as_operator(box: Client) -> Iterator[Services]:
 
 
 class Observer:
+    """Reads what has happened in a sandbox, and changes nothing."""
+
     def __init__(self, box: Client, services: Services) -> None:
         self._box = box
         self._services = services
@@ -58,6 +63,7 @@ class Observer:
         self._node_of = {machine.key: node for node, machine in machines.items() if machine}
 
     def frame(self) -> Frame:
+        """Reads the cluster, the table and Teams once."""
         kube = self._box.kube
         pods = tuple(_pod(pod) for pod in kube.pods() if not _is_daemon(pod))
         # After the pods, so that a node which went in between cannot pass for an empty one.
@@ -78,13 +84,16 @@ class Observer:
         )
 
     def database_runs(self) -> list[PodRun]:
+        """Returns each time that the database's pod really ran."""
         runs = (run for run in self._box.pod_runs() if run["name"] == f"{DATABASE}-0")
         return [PodRun(run["node"], tuple(run["disks"])) for run in runs]
 
     def ran_twice(self) -> list[str]:
+        """Returns the pods of which two copies ran at once."""
         return [second["name"] for _, second in self._box.ran_twice()]
 
     def calls(self) -> list[Call]:
+        """Returns the calls to ARM that changed a VM."""
         return [
             Call(request["node"] or "", request["operation"], request["caller"])
             for request in self._box.arm_requests()
@@ -92,6 +101,7 @@ class Observer:
         ]
 
     def writes(self, frames: Iterable[Frame]) -> list[Write]:
+        """Returns the app's writes to Kubernetes, each with the node that it concerns."""
         # The first place wins: a StatefulSet's pod takes its name along to the next node.
         pods: dict[str, SeenPod] = {}
         for frame in frames:
@@ -100,7 +110,7 @@ class Observer:
 
 
 def _incidents[I: Incident](tx: Transaction, *kinds: Kind[I]) -> tuple[I, ...]:
-    """The open ones are read first, so that one which closes meanwhile is not missed."""
+    """Reads incidents, the open ones first, so that one which closes meanwhile is not missed."""
     return tuple({found.id: found for kind in kinds for _, found in tx.each(kind)}.values())
 
 

@@ -33,7 +33,10 @@ Next, see what it would do in your cluster (read-only), or break nodes yourself:
 
 
 def run(directory: Path | None) -> bool:
-    """Whether every check passed. A directory of our own is kept only after a failure."""
+    """Runs the demo, and says whether every check passed.
+
+    A temporary directory is kept only after a failure.
+    """
     console = _console()
     console.print(_INTRODUCTION, soft_wrap=True)
     tools.fetch()  # here, so that its progress display has the terminal to itself
@@ -61,7 +64,7 @@ def run(directory: Path | None) -> bool:
 
 
 def _play(console: Console, box: Sandbox) -> tuple[Record, str | None]:
-    """The record, and what the script was waiting for if time ran out."""
+    """Plays the script. Returns the record, and what it was waiting for if time ran out."""
     with ExitStack() as stack:
         starting = "Starting Kubernetes, Azurite, the Durable Task engine and the app"
         if not console.is_interactive:
@@ -103,7 +106,7 @@ def _console() -> Console:
 
 
 def _command() -> str:
-    """`./dev demo` leaves nodemend off the PATH."""
+    """Returns how to call nodemend from here, since `./dev demo` leaves it off the PATH."""
     program = Path(sys.argv[0]).absolute()
     if program.name != "nodemend" or shutil.which("nodemend") == str(program):
         return "nodemend"

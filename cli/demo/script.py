@@ -1,6 +1,6 @@
-"""The demo's three acts. Each stages something, then waits until the app has dealt with it.
+"""Plays the demo's three acts. Each stages something, then waits for the app to deal with it.
 
-A wait ends on any outcome. Whether it is the right one is for the checks to say.
+A wait ends on any outcome. The checks then say whether it is the right one.
 """
 
 import time
@@ -30,6 +30,8 @@ class OutOfTime(Exception):
 
 
 class Script:
+    """Stages the faults and the events, and records what follows."""
+
     def __init__(self, box: Client, observer: Observer, view: View, seconds: float) -> None:
         self._box = box
         self._observer = observer
@@ -38,6 +40,7 @@ class Script:
         self.record = Record()
 
     def play(self) -> None:
+        """Plays all three acts, or raises OutOfTime."""
         self._prepare()
         self._repairs()
         with ServingWatch(self._box.kube, cast.NAMESPACE) as watch:

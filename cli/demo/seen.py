@@ -1,4 +1,4 @@
-"""What the demo has observed. The view and the checks know nothing else."""
+"""Holds what the demo has observed. The view and the checks know nothing else."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -11,6 +11,8 @@ from shared.model.scheduled_events import VmEvent
 
 @dataclass(frozen=True, kw_only=True)
 class SeenNode:
+    """Holds a node's state in one frame."""
+
     ready: bool
     boot_id: str
     cordoned: bool = False
@@ -20,6 +22,8 @@ class SeenNode:
 
 @dataclass(frozen=True, kw_only=True)
 class SeenPod:
+    """Holds a pod's state in one frame."""
+
     name: str
     uid: str
     node: str
@@ -30,13 +34,15 @@ class SeenPod:
 
 @dataclass(frozen=True, kw_only=True)
 class Card:
+    """Holds the words of a card that Teams received."""
+
     title: str
     text: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Frame:
-    """One read of the cluster, the tables and Teams."""
+    """A frame is one read of the cluster, the table and Teams."""
 
     #: After the cluster was read, so whatever the frame shows there had happened by then.
     time: datetime
@@ -53,20 +59,23 @@ class Frame:
     cards: tuple[Card, ...] = ()
 
     def pods_on(self, node: str) -> list[SeenPod]:
+        """Returns the pods on the node."""
         return [pod for pod in self.pods if pod.node == node]
 
     def serving(self, app: str) -> list[str]:
-        """The node of each of its pods that serves."""
+        """Returns the node of each of the app's pods that serves."""
         return [pod.node for pod in self.pods if pod.app == app and pod.serving]
 
     def repair(self, node: str) -> Repair | None:
+        """Returns the node's repair, if it has one."""
         return next((repair for repair in self.repairs if repair.node == node), None)
 
     def drain(self, node: str) -> Drain | None:
+        """Returns the node's drain, if it has one."""
         return next((drain for drain in self.drains if drain.node == node), None)
 
     def hold(self, node: str) -> str | None:
-        """The reason code for which the node's repair is held."""
+        """Returns the reason code for which the node's repair is held, if it is."""
         history = self.histories.get(node)
         verdict = history.verdict if history else None
         return verdict.reason if verdict and verdict.action == "hold" else None
@@ -74,7 +83,7 @@ class Frame:
 
 @dataclass(frozen=True)
 class Call:
-    """A call to ARM that changes a VM."""
+    """Records a call to ARM that changes a VM."""
 
     node: str
     operation: str
@@ -83,7 +92,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Write:
-    """A write by the app, from the API server's audit log."""
+    """Records a write by the app, from the API server's audit log."""
 
     node: str
     #: Such as "patch nodes", "create events" or "create pods/eviction".
@@ -95,7 +104,7 @@ class Write:
 
 @dataclass(frozen=True)
 class PodRun:
-    """A time in which a pod really ran, whatever the API server said."""
+    """Records a time in which a pod really ran, whatever the API server said."""
 
     node: str
     disks: tuple[str, ...]
@@ -103,7 +112,7 @@ class PodRun:
 
 @dataclass(kw_only=True)
 class Record:
-    """A whole run."""
+    """Holds all that was observed in the whole demo."""
 
     frames: list[Frame] = field(default_factory=list)
     #: The frames just before the scheduled events were announced, and after they had ended.
@@ -120,4 +129,5 @@ class Record:
 
     @property
     def last(self) -> Frame:
+        """Returns the latest frame."""
         return self.frames[-1]

@@ -1,4 +1,4 @@
-"""Puts a frame into words: each node's state, and the lines of the timeline. Pure."""
+"""Puts a frame into words: each node's state, and the lines of the timeline."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -34,6 +34,8 @@ _ROUTINE = ("RestartEnded", "ReimageEnded", "RedeployEnded", "FailoverEnded")
 
 @dataclass(frozen=True)
 class StoryLine:
+    """Holds one line of the demo's timeline."""
+
     time: datetime
     #: A node's name, a pool's, or "Teams".
     who: str
@@ -42,7 +44,7 @@ class StoryLine:
 
 
 def state(frame: Frame, name: str) -> tuple[str, Tone]:
-    """At most 23 characters, for two columns of nodes on a terminal of 80."""
+    """Says what a node is doing, in at most 23 characters, so that two columns fit in 80."""
     node, repair, drain = frame.nodes.get(name), frame.repair(name), frame.drain(name)
     if repair:
         return _repair_state(repair)
@@ -84,7 +86,7 @@ def _drain_state(frame: Frame, drain: Drain) -> tuple[str, Tone]:
 
 
 def lines(frame: Frame) -> Iterator[tuple[object, StoryLine]]:
-    """Each with a key, which is the same in every frame that has the line."""
+    """Yields the timeline's lines, each with a key that is the same in every frame."""
     for incident in (*frame.repairs, *frame.drains, *frame.failovers):
         yield from _steps(incident)
     for name, history in frame.histories.items():

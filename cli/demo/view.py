@@ -36,7 +36,7 @@ _TALLEST = 44
 
 
 class View:
-    """Plain lines."""
+    """Shows the demo as plain lines, for a log or a pipe."""
 
     def __init__(self, console: Console) -> None:
         self._console = console
@@ -44,12 +44,15 @@ class View:
         self._shown: set[object] = set()
 
     def act(self, title: str) -> None:
+        """Announces the next act."""
         self._console.print(Text(f"\n{title}", "bold"), soft_wrap=True)
 
     def staged(self, who: str, text: str) -> None:
+        """Shows something that the demo itself has caused."""
         self._add(StoryLine(datetime.now(UTC), who, text, "staged"))
 
     def show(self, frame: Frame) -> None:
+        """Shows the lines of a frame that have not been shown yet."""
         for key, line in sorted(story.lines(frame), key=lambda item: item[1].time):
             if key not in self._shown:
                 self._shown.add(key)
@@ -68,7 +71,7 @@ class View:
 
 
 class Screen(View):
-    """The nodes above, and as much of the timeline's end as fits below."""
+    """Shows the demo on a terminal: the nodes above, and the timeline's end below."""
 
     def __init__(self, console: Console) -> None:
         super().__init__(console)
@@ -78,9 +81,11 @@ class Screen(View):
         self._lines: list[StoryLine] = []
 
     def act(self, title: str) -> None:
+        """Puts the act's title in the heading."""
         self._title = title
 
     def show(self, frame: Frame) -> None:
+        """Takes the frame for the next redraw."""
         self._names = self._names or sorted(frame.nodes)
         self._frame = frame
         super().show(frame)
@@ -130,6 +135,7 @@ class Screen(View):
 
 @contextmanager
 def watching(console: Console) -> Iterator[View]:
+    """Gives the view that suits the console, and keeps a terminal's redrawn."""
     if not console.is_interactive:
         yield View(console)
         return
@@ -139,6 +145,7 @@ def watching(console: Console) -> Iterator[View]:
 
 
 def report(console: Console, results: Sequence[Result]) -> None:
+    """Prints each claim, with whatever contradicts it."""
     console.print(Text("\nChecked in the cluster, the ARM call log and the tables:", "bold"))
     for result in results:
         mark = ("FAIL", "bold red") if result.problems else ("  ok", "green")

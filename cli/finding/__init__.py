@@ -1,1 +1,1 @@
-"""Where a live command's deployment is: in the azd environment, or wherever `az login` reaches."""
+"""Finds a command's deployment: in the azd environment, or wherever `az login` reaches."""

@@ -1,4 +1,4 @@
-"""What azd and az know."""
+"""Asks azd and az what they know."""
 
 import os
 import shutil
@@ -27,7 +27,10 @@ class _Cloud(msgspec.Struct):
 
 
 def azd_environment() -> dict[str, str]:
-    """Raises NoAnswer only if no environment was meant: no other may stand in for one that was."""
+    """Returns the values of the azd environment.
+
+    It raises NoAnswer, which lets the caller search instead, only if no environment was meant.
+    """
     try:
         values = _ask(dict[str, str], "azd", "env", "get-values", "--output", "json", "--no-prompt")
     except NoAnswer as error:
@@ -45,6 +48,7 @@ def azd_environment() -> dict[str, str]:
 
 
 def arm_endpoint() -> str:
+    """Returns ARM's address in the cloud that az is set to."""
     return _ask(_Cloud, "az", "cloud", "show", "--output", "json").endpoints.resource_manager
 
 

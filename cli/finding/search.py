@@ -32,6 +32,8 @@ _JOIN = "Ask to join the operators' group (NODEMEND_OPERATORS_GROUP_ID), then ru
 
 @dataclass(frozen=True)
 class Group:
+    """A group is a resource group that may hold a deployment."""
+
     subscription: str
     subscription_name: str
     name: str
@@ -41,11 +43,12 @@ class Group:
 
     @property
     def options(self) -> tuple[str, ...]:
+        """Returns the command-line options that name this group."""
         return "--subscription", self.subscription, "--resource-group", self.name
 
 
 def find(arm: Arm, hints: DeploymentHints, operator: str) -> tuple[Group, dict[str, str]]:
-    """The one deployment that fits, with its values under the names that azd gives them."""
+    """Returns the one deployment that fits the hints, and its values under azd's names."""
     subscriptions = _subscriptions(arm, hints, operator)
     groups = _groups(arm, subscriptions, hints, operator)
     if not groups:
@@ -117,6 +120,7 @@ def _none(subscriptions: Sequence[Resource], hints: DeploymentHints, operator: s
 
 
 def _one_of(arm: Arm, groups: Sequence[Group], cluster: str | None) -> Group:
+    """Picks the only deployment that watches the cluster, or raises an error that lists all."""
     with Threads(16) as pool:
         watched = dict(zip(groups, pool.map(lambda g: _clusters(arm, g), groups), strict=True))
     wanted = (cluster or "").lower().rstrip("/")

@@ -1,1 +1,4 @@
-"""The commands' arguments and help. Each imports its work when it runs, to keep `--help` quick."""
+"""Declares the commands' arguments and help.
+
+Each command imports its work only when it runs, to keep `--help` quick.
+"""

@@ -1,4 +1,4 @@
-"""The commands that tell the app what to do."""
+"""Declares the commands that make the app act, or stop it."""
 
 import sys
 from collections.abc import Callable
@@ -50,7 +50,7 @@ def drain(
     node: NodeArgument,
     reason: Why,
     length: Annotated[
-        str, typer.Option("--for", metavar="DURATION", help="How long it stays closed.")
+        str, typer.Option("--for", metavar="DURATION", help="How long the node stays cordoned.")
     ] = "4h",
     delete_emptydir_data: Annotated[
         bool,
@@ -64,7 +64,7 @@ def drain(
     directory: Directory = None,
     output: Output = "text",
 ) -> None:
-    """Drain a node, and keep it closed for a while. Shows what will happen, and asks."""
+    """Drain a node, and keep it cordoned for a while. Shows what will happen, and asks."""
     from cli.arguments import duration_of
     from cli.commands import repair_and_drain
 
@@ -89,7 +89,7 @@ def cancel(
     directory: Directory = None,
     output: Output = "text",
 ) -> None:
-    """End a repair, a failover or a drain for good, and undo our marks."""
+    """End a repair, a failover or a drain for good, and remove its cordon and taints."""
     from cli.commands.cancel import cancel
 
     with connected(directory) as deployment:

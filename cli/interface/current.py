@@ -1,4 +1,4 @@
-"""The commands that show a deployment as it is now."""
+"""Declares the commands that show a deployment as it is now."""
 
 from typing import Annotated
 

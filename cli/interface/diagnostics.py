@@ -1,4 +1,4 @@
-"""The command that checks a deployment."""
+"""Declares the command that checks a deployment."""
 
 from typing import Annotated
 

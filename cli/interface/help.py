@@ -1,4 +1,4 @@
-"""How `--help` shows the options."""
+"""Adjusts how `--help` shows the options."""
 
 from typing import Any
 
@@ -6,9 +6,10 @@ from typer.core import TyperGroup
 
 
 class PlainFlags(TyperGroup):
-    """Typer labels a flag `<bool>`, which reads as if it took a value."""
+    """Removes Typer's `<bool>` label from flags, which reads as if they took a value."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Clears the label of every flag of every command, and then parses as usual."""
         commands: list[Any] = [self]
         for command in commands:
             commands += getattr(command, "commands", {}).values()

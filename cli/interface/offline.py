@@ -1,4 +1,4 @@
-"""The commands that need no deployment."""
+"""Declares the commands that need no deployment."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What several commands take, and their way to a deployment."""
+"""Declares the options that several commands take, and connects a command to its deployment."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -77,11 +77,13 @@ def live(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def hints() -> DeploymentHints:
+    """Returns what the running command's options say about which deployment is meant."""
     return _hints.get(DeploymentHints())
 
 
 @contextmanager
 def connected(directory: Path | None) -> Iterator["Deployment"]:
+    """Connects to the sandbox or the deployment, and at the end warns of any unreadable rows."""
     from cli.deployment import connect
     from cli.unreadable import warning_of_rows
 

@@ -1,4 +1,4 @@
-"""The commands that show what has happened."""
+"""Declares the commands that show what has happened."""
 
 from typing import Annotated, Literal
 

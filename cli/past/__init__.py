@@ -1,1 +1,1 @@
-"""What has happened: reading a period's rows, the figures, and a report's forms."""
+"""Reads a period's rows, works out its figures, and lays out a report."""

@@ -1,4 +1,4 @@
-"""A report's charts, as SVG that needs no script and no file beside it."""
+"""Draws a report's charts, as SVG that needs no script and no other file."""
 
 import math
 from datetime import UTC, datetime, timedelta
@@ -26,7 +26,7 @@ _TICKS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 
 
 
 def over_time(data: Json) -> tuple[str, str]:
-    """Node downtime by what ended it, and the length of one bar."""
+    """Returns a chart of node downtime by what ended it, and the time that one bar stands for."""
     period = Period(data["period"]["start"], data["period"]["end"])
     size = next((s for s in _BARS if (period.end - period.start) / s <= _MOST_BARS), 13 * _BARS[-1])
     first = datetime.fromtimestamp(
@@ -57,7 +57,7 @@ def over_time(data: Json) -> tuple[str, str]:
 
 
 def worst(data: Json, kind: str) -> str:
-    """Against the period before."""
+    """Returns a chart of the worst pools or causes, beside the period before."""
     entries = data["worst"][kind][::-1]  # drawn from the bottom up
     longest = max(max(each["seconds"], each["previous_seconds"]) for each in entries)
     chart = pygal.HorizontalBar(
@@ -102,7 +102,7 @@ def _options(colours: tuple[str, ...], most: float) -> dict[str, Any]:
 
 
 def _svg(chart: Any) -> str:
-    """Without its settings, which it writes into a script for a library that is not loaded."""
+    """Renders a chart without the script that pygal adds for a library that we do not load."""
     root = chart.render_tree()
     for parent in list(root.iter()):
         for unwanted in [child for child in parent if child.tag in ("script", "title", "desc")]:

@@ -1,4 +1,4 @@
-"""What a period's outages and incidents add up to. Planned outages count in none of it."""
+"""Adds up a period's outages and incidents. Planned outages count in no figure for nodes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,13 +18,14 @@ from shared.model.steps import Step
 from shared.workloads import names
 
 MOST_WORST = 5
-#: For an outage that still lasts, where a key cannot be null.
+#: Stands for an outage that still lasts, since a JSON key cannot be null.
 STILL_DOWN = "still_down"
 
 type Gap = tuple[datetime, datetime]
 
 
 def unplanned(past: Past, period: Period) -> list[ClusterOutage]:
+    """Returns the unplanned outages that overlap the period."""
     return [
         down
         for down in past.outages
@@ -33,6 +34,7 @@ def unplanned(past: Past, period: Period) -> list[ClusterOutage]:
 
 
 def totals(past: Past, period: Period) -> Json:
+    """Returns all of a period's totals."""
     outages = [down.outage for down in unplanned(past, period)]
     opened = [incident for incident in past.incidents if incident.opened in period]
     repairs = [incident for incident in opened if isinstance(incident, Repair)]
@@ -60,6 +62,7 @@ def totals(past: Past, period: Period) -> Json:
 
 
 def lengths(seconds: Sequence[float]) -> Json:
+    """Returns the count, the median and the longest of some durations."""
     return {
         "count": len(seconds),
         "median_seconds": round(median(seconds), 1) if seconds else None,
@@ -68,10 +71,12 @@ def lengths(seconds: Sequence[float]) -> Json:
 
 
 def outcomes(incidents: Iterable[Incident]) -> dict[str, int]:
+    """Counts the incidents by outcome, the commonest first."""
     return dict(Counter(incident.outcome or "open" for incident in incidents).most_common())
 
 
 def steps(repairs: Iterable[Repair]) -> Json:
+    """Counts, for each step, the ended repairs that tried it and those that it cured."""
     ended = [repair for repair in repairs if repair.closed]
     return {
         step: {
@@ -83,7 +88,10 @@ def steps(repairs: Iterable[Repair]) -> Json:
 
 
 def workload_seconds(past: Past, period: Period) -> dict[tuple[ClusterId, str], float]:
-    """An outage, its repair and its neighbour's may all tell of one time, which counts once."""
+    """Returns each workload's downtime in the period.
+
+    Several outages and repairs may record the same time, which counts once.
+    """
     gaps: dict[tuple[ClusterId, str], list[Gap]] = defaultdict(list)
     for cluster, each, last in _downtimes(past):
         if each.was_down and each.since:
@@ -107,7 +115,10 @@ def _each_once[K](gaps: dict[K, list[Gap]], period: Period) -> dict[K, float]:
 
 
 def _downtimes(past: Past) -> Iterator[tuple[ClusterId, Downtime, datetime | None]]:
-    """Each with the time at which it was no longer followed. A planned outage hurts as much."""
+    """Yields every recorded downtime, with the time at which it was no longer followed.
+
+    Planned outages are included, since they hurt a workload just as much.
+    """
     for down in past.outages:
         yield from ((down.cluster, each, None) for each in down.outage.downtimes or ())
     for incident in past.incidents:
@@ -115,6 +126,7 @@ def _downtimes(past: Past) -> Iterator[tuple[ClusterId, Downtime, datetime | Non
 
 
 def merged(gaps: Iterable[Gap]) -> list[Gap]:
+    """Joins the gaps that overlap, and returns them in order."""
     joined: list[Gap] = []
     for start, end in sorted(gaps):
         if joined and start <= joined[-1][1]:
@@ -125,6 +137,8 @@ def merged(gaps: Iterable[Gap]) -> list[Gap]:
 
 
 def worst(past: Past, period: Period, before: Period) -> Json:
+    """Returns the pools, nodes, causes, workloads and budgets that lost the most time."""
+
     def by(key: Callable[[ClusterOutage], tuple[ClusterId | None, str]]) -> list[Json]:
         seconds, earlier = (_seconds_by(key, past, each) for each in (period, before))
         counts = Counter(map(key, unplanned(past, period)))

@@ -1,22 +1,21 @@
-"""Outages as the commands give them, with those that only an older repair tells of."""
+"""Gives outages the words and the JSON that the commands print."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 
 from cli.output import Json
-from cli.past.rows import ClusterOutage, Past, newest_first
+from cli.past.rows import ClusterOutage, Past
 from shared.model.ids import ClusterId
 from shared.model.incidents import Repair
-from shared.model.outages import Downtime, Downtimes, EndedBy, Outage, Shortfall
-from shared.model.reasons import Outcome
+from shared.model.outages import Downtime, Downtimes, EndedBy, Shortfall
 
 #: In the order in which they are shown. None is an outage that still lasts.
 ENDINGS: dict[EndedBy | None, str] = {
     "nodemend": "Repaired by nodemend",
     "aks": "Repaired by AKS",
     "itself": "Healed by itself",
-    "other": "Rebooted by another",
+    "other": "Rebooted by someone else",
     "removed": "Machine removed",
     None: "Still down",
 }
@@ -35,29 +34,24 @@ _CAUSES = {
 
 
 def cause_in_words(cause: str) -> str:
-    """A condition is given by its name."""
+    """Returns an outage's cause for a person to read. A node condition keeps its name."""
     return _CAUSES.get(cause, cause)
 
 
 def of_repairs(past: Past) -> dict[str, ClusterOutage | None]:
-    """By a repair's id, the outage in which it was opened. None if there is no telling its end."""
+    """Maps the id of each fault's repair to the outage in which it was opened, or to None."""
     by_node: dict[tuple[ClusterId, str], list[ClusterOutage]] = defaultdict(list)
     for down in past.outages:
         by_node[down.cluster, down.outage.node].append(down)
     return {
-        repair.id: _recorded(repair, by_node[repair.cluster_id, repair.node]) or _inferred(repair)
+        repair.id: _recorded(repair, by_node[repair.cluster_id, repair.node])
         for repair in past.incidents
         if isinstance(repair, Repair) and repair.fault.kind != "requested"
     }
 
 
-def with_inferred(past: Past) -> Past:
-    inferred = [down for down in of_repairs(past).values() if down and down.inferred]
-    return Past(past.incidents, newest_first([*past.outages, *inferred]))
-
-
 def _recorded(repair: Repair, outages: Sequence[ClusterOutage]) -> ClusterOutage | None:
-    """The last, if the node came back and went down again while its repair ran."""
+    """Finds a repair's outage. If the node went down twice during it, that is the last one."""
     return next(
         (
             down
@@ -67,35 +61,6 @@ def _recorded(repair: Repair, outages: Sequence[ClusterOutage]) -> ClusterOutage
         ),
         None,
     )
-
-
-def _inferred(repair: Repair) -> ClusterOutage | None:
-    ended_by: EndedBy
-    if not repair.closed:
-        return None
-    if repair.cured_by:
-        ended_by = "nodemend"
-    elif repair.outcome == Outcome.RECOVERED:
-        same_boot = any("by itself" in entry.message for entry in repair.timeline)
-        ended_by = "itself" if same_boot else "other"
-    elif repair.outcome in (Outcome.GONE, Outcome.EVICTED):
-        ended_by = "removed"
-    else:
-        return None
-    outage = Outage(
-        node=repair.node,
-        pool=repair.pool,
-        began=repair.fault.since,
-        fault=repair.fault.kind,
-        condition=repair.fault.condition,
-        mode="enforce",
-        repair_at=repair.opened,
-        incident=repair.id,
-        ended=repair.well_since or repair.closed,
-        ended_by=ended_by,
-        step=repair.cured_by,
-    )
-    return ClusterOutage(repair.cluster_id, outage, inferred=True)
 
 
 def gaps_as_json(downtimes: Downtimes | None, end: datetime) -> Json:
@@ -117,6 +82,7 @@ def gaps_as_json(downtimes: Downtimes | None, end: datetime) -> Json:
 
 
 def as_json(down: ClusterOutage, now: datetime) -> Json:
+    """Returns the outage as every command's JSON gives it."""
     outage = down.outage
     return {
         "cluster": down.cluster.name,
@@ -134,5 +100,5 @@ def as_json(down: ClusterOutage, now: datetime) -> Json:
         "incident": outage.incident or None,
         "holds": list(outage.holds),
         **gaps_as_json(outage.downtimes, now),
-        "estimated": down.inferred,
+        "estimated": False,  # every outage is a recorded one, but scripts may read this key
     }

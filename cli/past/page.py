@@ -1,4 +1,4 @@
-"""A report as one HTML page that loads nothing and runs nothing."""
+"""Lays out a report as one HTML page that loads nothing and runs nothing."""
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -13,6 +13,7 @@ _LONGEST_TEXT = 2000
 
 
 def page(data: Json) -> str:
+    """Returns the report's HTML."""
     pages = Environment(
         loader=PackageLoader("cli.past", "."),
         autoescape=True,

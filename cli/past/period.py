@@ -1,4 +1,4 @@
-"""The time that a report covers, and the time that it is compared with."""
+"""Works out the period that a report covers, and the one that it is compared with."""
 
 import re
 from dataclasses import dataclass
@@ -13,24 +13,29 @@ _USUAL = "30d"
 
 @dataclass(frozen=True, slots=True)
 class Period:
+    """A period is a stretch of time that a report sums up."""
+
     start: datetime
-    #: Not included.
+    #: The end is not part of the period.
     end: datetime
 
     def __contains__(self, time: datetime) -> bool:
         return self.start <= time < self.end
 
     def meets(self, start: datetime, end: datetime | None) -> bool:
+        """Says whether a time from `start` to `end` overlaps the period. With no end it goes on."""
         return start in self or (start < self.start and (end is None or end > self.start))
 
     def seconds_of(self, start: datetime, end: datetime | None) -> float:
-        """Of a time that may lie partly outside it, or still go on."""
+        """Returns how many seconds of the time from `start` to `end` lie within the period."""
         return max((min(end or self.end, self.end) - max(start, self.start)).total_seconds(), 0)
 
 
 def periods(since: str | None, month: str | None, now: datetime) -> tuple[Period, Period]:
-    """The one asked for, and the one before. A month that has not ended is set against as many
-    days of the last."""
+    """Returns the period asked for, and the one before.
+
+    A month that has not ended is compared with as many days of the last.
+    """
     if month is None:
         length = duration_of("--since", _USUAL if since is None else since)
         return Period(now - length, now), Period(now - 2 * length, now - length)

@@ -20,25 +20,25 @@ from shared.table.transaction import PAGE, Transaction
 
 @dataclass(frozen=True, slots=True)
 class ClusterOutage:
-    """An outage, in its cluster."""
+    """Pairs an outage with its cluster, which the stored row does not name."""
 
     cluster: ClusterId
     outage: Outage
-    #: Worked out from a repair of a release that recorded no outages.
-    inferred: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Past:
-    #: Both the newest first.
+    """Holds the incidents and the outages that were read."""
+
+    #: Both lists have the newest first.
     incidents: list[Incident]
     outages: list[ClusterOutage]
 
 
 def during(deployment: Deployment, cluster: str | None, period: Period) -> Past:
-    """The open rows, the incidents opened in it, and the outages that ended in it or span its end.
+    """Reads the open rows, the period's incidents, and the outages that end in it or span its end.
 
-    It must end now, or at the end of a month.
+    The period must end now, or at the end of a month.
     """
 
     def closed(tx: Transaction, kind: Kind[Any]) -> Iterable[Any]:
@@ -55,7 +55,7 @@ def latest(
     most: int | None,
     target: str | None,
 ) -> Past:
-    """The open rows, and `most` closed ones of each kind and cluster that `target` may mean."""
+    """Reads the open rows, and up to `most` closed ones of each kind that `target` may mean."""
 
     def closed(tx: Transaction, kind: Kind[Any]) -> Iterable[Any]:
         if target is None:
@@ -70,7 +70,10 @@ def latest(
 
 
 def _may_mean(target: str, incident: str) -> bool:
-    """An id has the end of its node's name in it, and a run's id starts with its incident's."""
+    """Says from an id alone whether `target` may mean that incident, which saves reading it.
+
+    An id has the end of its node's name in it, and a run's id starts with its incident's.
+    """
     name = re.sub(r"[^a-z0-9.-]", "-", target[-42:])
     return f"-{name}-" in incident or incident.startswith(target) or target.startswith(incident)
 
@@ -106,4 +109,5 @@ def _read(
 
 
 def newest_first(outages: Iterable[ClusterOutage]) -> list[ClusterOutage]:
+    """Sorts outages by when they began, the newest first."""
     return sorted(outages, key=lambda down: (down.outage.began, down.outage.node), reverse=True)

@@ -1,4 +1,4 @@
-"""Observe mode's scorecard: what became of the nodes that nodemend would have repaired."""
+"""Works out observe mode's scorecard: what became of the nodes that would have been repaired."""
 
 from collections import Counter
 
@@ -13,7 +13,7 @@ from shared.policy.schema import Policy
 
 
 def scorecard(past: Past, period: Period, policy: Policy, *, observing: bool) -> Json | None:
-    """None if nothing is observed now, and nothing was in the period."""
+    """Returns the scorecard, or None if nothing is observed now or was in the period."""
     seen = [down for down in figures.unplanned(past, period) if down.outage.mode == "observe"]
     incidents = [i for i in past.incidents if i.opened in period and i.outcome == Outcome.OBSERVED]
     if not (observing or seen or incidents):
@@ -46,7 +46,7 @@ def scorecard(past: Past, period: Period, policy: Policy, *, observing: bool) ->
 
 
 def _estimate(due: list[ClusterOutage], period: Period, policy: Policy) -> Json:
-    """As if each repair's first step had cured its node, in the time that it is given to."""
+    """Estimates the downtime saved, as if each first step had cured its node in recover_within."""
     nodes, workloads, needless = 0.0, [], 0
     for down in due:
         outage = down.outage
@@ -66,7 +66,7 @@ def _estimate(due: list[ClusterOutage], period: Period, policy: Policy) -> Json:
 
 
 def _workloads_saved(outages: list[tuple[ClusterOutage, Period]]) -> float:
-    """A workload that was down for the loss of several nodes counts once."""
+    """Adds up the workload downtime saved. A gap that several nodes caused counts once."""
     gaps: dict[tuple[object, str], list[figures.Gap]] = {}
     for down, after in outages:
         for each in down.outage.downtimes or ():

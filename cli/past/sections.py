@@ -1,4 +1,4 @@
-"""A report's data in words and tables, for the terminal and the page alike."""
+"""Puts a report's data into words and tables, for the terminal and the page alike."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -18,16 +18,20 @@ type Rows = list[tuple[str, ...]]
 
 @dataclass(frozen=True, slots=True)
 class Section:
+    """A section is a titled table, with the sentences above and below it."""
+
     title: str
-    #: The first is the header.
+    #: The first row is the header.
     rows: Rows = field(default_factory=list)
     above: Sequence[str] = ()
     below: Sequence[str] = ()
+    #: A figure that was not measured. It comes first below the table, and the page marks it out.
+    estimate: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Headline:
-    """Less is better, for each of them."""
+    """A headline is one main figure beside its earlier value. Lower is always better."""
 
     name: str
     value: str
@@ -37,7 +41,7 @@ class Headline:
 
 
 def length(seconds: float | None) -> str:
-    """In its two largest units."""
+    """Formats a duration in its two largest units, such as 2h 5m."""
     if seconds is None:
         return NOTHING
     left, parts = round(seconds), list[str]()
@@ -49,14 +53,18 @@ def length(seconds: float | None) -> str:
 
 
 def minute(time: datetime) -> str:
+    """Formats a time in UTC, to the minute."""
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M}"
 
 
 def span_of(period: Json) -> str:
+    """Formats a period's start and end."""
     return f"{minute(period['start'])} to {minute(period['end'])} UTC"
 
 
 def headlines(data: Json) -> list[Headline]:
+    """Returns the report's main figures."""
+
     def of(name: str, pick: Callable[[Json], float | None], show: Callable[..., str]) -> Headline:
         now, before = pick(data["summary"]), pick(data["previous"])
         change = f"{now / before - 1:+.0%}" if now is not None and before else ""
@@ -76,6 +84,7 @@ def headlines(data: Json) -> list[Headline]:
 
 
 def endings(data: Json) -> Section:
+    """Returns the table of what ended the outages."""
     rows: Rows = []
     for ending, name in ENDINGS.items():
         now, before = (
@@ -89,6 +98,8 @@ def endings(data: Json) -> Section:
 
 
 def steps(data: Json) -> Section:
+    """Returns the table of each step's success, with the outcomes of repairs and drains."""
+
     def success(counts: Json) -> str:
         cured, tried = counts["cured"], counts["tried"]
         return f"{cured} of {tried} ({cured / tried:.0%})" if tried else NOTHING
@@ -106,11 +117,12 @@ def steps(data: Json) -> Section:
 
 
 def counts(by_name: dict[str, int]) -> str:
+    """Formats counts by name, such as "2 recovered, 1 handed over"."""
     return ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in by_name.items())
 
 
 def worst(data: Json, kind: str) -> Section:
-    """Of `pools`, `nodes`, `causes`, `workloads` or `budgets`."""
+    """Returns the table of the worst `pools`, `nodes`, `causes`, `workloads` or `budgets`."""
     entries = data["worst"][kind]
     of_nodes = kind not in ("workloads", "budgets")
     rows: Rows = [
@@ -128,16 +140,19 @@ def worst(data: Json, kind: str) -> Section:
 
 
 def name_of(data: Json, kind: str, entry: Json) -> str:
+    """Returns the name to show for one of the worst entries."""
     if kind == "causes":
         return cause_in_words(entry["name"])
     return placed(data, entry["cluster"], entry["name"] or "(none)")
 
 
 def placed(data: Json, cluster: str, name: str) -> str:
+    """Adds the cluster to a name, if the report covers several."""
     return f"{name} in {cluster}" if len(data["clusters"]) > 1 else name
 
 
 def scorecard(data: Json) -> list[Section]:
+    """Returns observe mode's two sections, or none if there is no scorecard."""
     if not (card := data["scorecard"]):
         return []
     rows: Rows = [
@@ -148,29 +163,33 @@ def scorecard(data: Json) -> list[Section]:
     ]
     lead = f"nodemend would have repaired {counted(card['would_repair'], 'node')}."
     header = ("Left alone, it was", "Nodes", "Median down", "Longest")
-    repairs = Section("Observe mode: the scorecard", _headed(header, rows), [lead], _asides(card))
+    repairs = Section(
+        "Observe mode: the scorecard", _headed(header, rows), [lead], _asides(card), _estimate(card)
+    )
     return [repairs, _drains(data, card)]
 
 
+def _estimate(card: Json) -> str:
+    if not card["would_repair"]:
+        return ""
+    estimate = card["estimate"]
+    return (
+        f"Estimate: enforcing would have saved {length(estimate['node_seconds_saved'])} of "
+        f"node downtime and {length(estimate['workload_seconds_saved'])} of workload "
+        "downtime, if each first step had cured its node in "
+        f"{length(estimate['repair_takes_seconds'])} (repair.recover_within). "
+        f"{estimate['back_before_repair_ended']} of the {card['would_repair']} came back "
+        "within that time anyway."
+    )
+
+
 def _asides(card: Json) -> list[str]:
-    estimate, lines = card["estimate"], []
-    if card["would_repair"]:
-        lines.append(
-            f"Estimate: enforcing would have saved {length(estimate['node_seconds_saved'])} of "
-            f"node downtime and {length(estimate['workload_seconds_saved'])} of workload "
-            "downtime, if each first step had cured its node in "
-            f"{length(estimate['repair_takes_seconds'])} (repair.recover_within). "
-            f"{estimate['back_before_repair_ended']} of the {card['would_repair']} came back "
-            "within that time anyway."
-        )
+    lines = []
     if card["held"]:
         reasons = ", ".join(f"{count} for {reason}" for reason, count in card["held"].items())
-        lines.append(f"Due, but it would have held back: {reasons}.")
+        lines.append(f"Due for a repair, but a guard would have held it: {reasons}.")
     if card["not_due"]:
-        lines.append(f"Not down for long enough to be due: {counted(card['not_due'], 'outage')}.")
-    if card["not_followed"]:
-        more = counted(card["not_followed"], "more repair")
-        lines.append(f"An earlier release observed {more}, and did not record how it ended.")
+        lines.append(f"Too short to be due for a repair: {counted(card['not_due'], 'outage')}.")
     return lines
 
 
@@ -192,13 +211,13 @@ def _drains(data: Json, card: Json) -> Section:
     if len(blocked) > len(rows):
         below.append(f"These are the latest {len(rows)}. `-o json` has all.")
     if card["drains_not_judged"]:
-        below.append(f"An earlier release did not judge {card['drains_not_judged']} of them.")
+        below.append(f"{card['drains_not_judged']} of them were not checked for blocked pods.")
     header = ("Node", "When (UTC)", "For", "Blocked by")
     return Section("Observe mode: drains", _headed(header, rows), [lead], below)
 
 
 def outages(data: Json, most: int) -> Section:
-    """The longest, if there are too many."""
+    """Returns the table of outages. If there are more than `most`, it has the longest."""
     found, below = data["outages"], []
     if len(found) > most:
         below = [f"These are the longest {most} of {len(found)}. `-o csv` has all."]
@@ -208,7 +227,7 @@ def outages(data: Json, most: int) -> Section:
         (
             minute(each["began"]),
             placed(data, each["cluster"], each["node"]),
-            length(each["seconds"]) + " (estimate)" * each["estimated"],
+            length(each["seconds"]),
             cause_in_words(each["cause"]) + " (planned)" * each["planned"],
             ending_of(each),
             listing([down["workload"] for down in each["downtime"] or ()], 2),
@@ -220,6 +239,7 @@ def outages(data: Json, most: int) -> Section:
 
 
 def ending_of(outage: Json) -> str:
+    """Says what ended an outage, with the step that cured it or the hold that kept us off."""
     step = f" ({outage['step']})" if outage["step"] else ""
     held = outage["holds"] and outage["ended_by"] not in ("nodemend", "aks")
     return ENDINGS[outage["ended_by"]] + step + (f"; held: {outage['holds'][-1]}" if held else "")

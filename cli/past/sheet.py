@@ -1,4 +1,4 @@
-"""A report's outages as CSV."""
+"""Writes a report's outages as CSV."""
 
 import csv
 import io
@@ -19,6 +19,7 @@ _LONGEST_CELL = 30_000
 
 
 def sheet(data: Json) -> str:
+    """Returns the CSV, with a header and one row for each outage."""
     out = io.StringIO()
     # Quoted, so that a spreadsheet that splits at semicolons does not start a cell within a name.
     writer = csv.writer(out, quoting=csv.QUOTE_STRINGS)

@@ -1,1 +1,1 @@
-"""What a drain and a dead node would do to each workload, for `nodemend risk`."""
+"""Works out what a drain and a dead node would do to each workload, for `nodemend risk`."""

@@ -34,7 +34,7 @@ _USUAL_JOB = Controller(replicas=1)
 
 @dataclass(frozen=True, eq=False)
 class Needs:
-    """What a pod asks of a node. Pods that ask the same share one."""
+    """Holds what a pod asks of a node. Pods that ask the same share one."""
 
     spec: Scheduling
     requests: Amounts
@@ -42,8 +42,10 @@ class Needs:
 
 @dataclass
 class ClusterModel:
+    """Holds as much of a cluster as `risk` needs."""
+
     nodes: dict[str, Node] = field(default_factory=dict)
-    #: By node. One that does not say is taken to have room.
+    #: Gives each node's size. A node that states none is taken to have room.
     allocatable: dict[str, Amounts] = field(default_factory=dict)
     #: By NAMESPACE/NAME, which is also each one's `uid`. None of them has finished.
     pods: dict[str, Pod] = field(default_factory=dict)
@@ -56,17 +58,18 @@ class ClusterModel:
     budgets: list[Budget] = field(default_factory=list)
     #: By NAMESPACE/NAME, the object that each budget of an operator's belongs to.
     budget_owners: dict[str, str] = field(default_factory=dict)
-    #: By claim.
+    #: These two are keyed by claim.
     volumes: dict[str, Volume] = field(default_factory=dict)
     volume_manifests: dict[str, VolumeManifest] = field(default_factory=dict)
 
 
 def workload_of(pod: Pod) -> str:
-    """A static pod's owner is its Node, which is no workload."""
+    """Names a pod's workload. A bare or static pod counts as a workload of its own."""
     return pod.workload if pod.workload and not pod.mirror else f"Pod {pod.label}"
 
 
 def read(objects: Iterable[tuple[str, Object]]) -> ClusterModel:
+    """Builds the model from a dump's objects, each given with its kind."""
     reader = _Reader()
     for kind, item in objects:
         reader.take(kind, item)
@@ -97,6 +100,7 @@ class _Reader:
         }
 
     def take(self, kind: str, item: Object) -> None:
+        """Keeps what is needed of one object, and refuses one that is malformed or repeated."""
         if kind not in self._takers:
             return
         if not (name := name_of(item)):
@@ -115,6 +119,7 @@ class _Reader:
             raise Unusable(f"{what}: {error}.") from None
 
     def cluster(self) -> ClusterModel:
+        """Links pods to their workloads and claims to their volumes, and returns the model."""
         found = self._found
         for pod in found.pods.values():
             # A dump that has been cut down may lack the hash label by which the app knows these.

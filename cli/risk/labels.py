@@ -8,6 +8,8 @@ from shared.workloads.selectors import Selector
 
 
 class PodsByLabel:
+    """Indexes pods by label, one key at a time as selectors ask for it."""
+
     def __init__(self, pods: Iterable[Pod]) -> None:
         self._all: dict[str, list[Pod]] = defaultdict(list)
         self._with: dict[tuple[str, str, str], list[Pod]] = defaultdict(list)
@@ -16,6 +18,7 @@ class PodsByLabel:
             self._all[pod.namespace].append(pod)
 
     def matching(self, namespace: str, selector: Selector | None) -> list[Pod]:
+        """Returns the namespace's pods that the selector matches."""
         if selector is None:
             return []
         choices = [

@@ -1,4 +1,4 @@
-"""Which nodes a selector, tolerations or requests allow.
+"""Finds the nodes that a selector, tolerations or requests allow.
 
 A set of nodes is the bits of an int, since 150,000 pods cannot each try 5,000 nodes.
 """
@@ -19,6 +19,8 @@ type Bits = int
 
 
 class NodeSets:
+    """Indexes a cluster's nodes by label and by taint, as sets of bits."""
+
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._names = [node.name for node in nodes]
         self.bit = {name: 1 << number for number, name in enumerate(self._names)}
@@ -35,25 +37,29 @@ class NodeSets:
                     ]
 
     def names(self, bits: Bits) -> Iterator[str]:
+        """Yields the names of the nodes in a set."""
         while bits:
             yield self._names[(last := bits.bit_length() - 1)]
             bits ^= 1 << last
 
     def labelled(self, key: str, value: str) -> Bits:
+        """Returns the nodes that have the label."""
         return self._labelled[key].get(value, 0)
 
     def selected(self, selector: Selector) -> Bits:
+        """Returns the nodes that the selector matches."""
         required = (*selector.match_expressions, *selector.match_fields)
         by_label = (self.labelled(*label) for label in selector.match_labels.items())
         return reduce(and_, (*by_label, *map(self._meeting, required)), self.all)
 
     def in_terms(self, terms: NodeTerms | None) -> Bits:
+        """Returns the nodes that match any of an affinity's terms, or all if it has none."""
         if not (terms and terms.node_selector_terms):
             return self.all
         return reduce(or_, map(self.selected, terms.node_selector_terms))
 
     def barring(self, tolerations: Sequence[Toleration]) -> dict[Taint, Bits]:
-        """The taints that are not tolerated, with their nodes."""
+        """Returns each taint that is not tolerated, with the nodes that have it."""
         return {
             taint: bits
             for taint, bits in self._tainted.items()
@@ -70,7 +76,7 @@ class NodeSets:
 
 
 class Ranking:
-    """The nodes that have at least so much of something."""
+    """Sorts the nodes by how much of one resource they have free."""
 
     def __init__(self, amounts: Mapping[str, float], sets: NodeSets) -> None:
         names = sorted(amounts, key=amounts.__getitem__)
@@ -79,4 +85,5 @@ class Ranking:
         self._best = list(accumulate(most_first, or_, initial=0))
 
     def at_least(self, amount: float) -> Bits:
+        """Returns the nodes that have at least this much free."""
         return self._best[len(self._amounts) - bisect_left(self._amounts, amount)]

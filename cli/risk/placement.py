@@ -1,4 +1,4 @@
-"""Whether the pods of one node could start on others, by the scheduler's hard rules."""
+"""Says whether the pods of one node could start on others, by the scheduler's required rules."""
 
 import math
 from collections import Counter, defaultdict
@@ -19,11 +19,11 @@ from shared.workloads.selectors import Selector
 
 @dataclass(frozen=True, slots=True)
 class Placement:
-    """Why a pod cannot start elsewhere, if it cannot."""
+    """Says why a pod cannot start on another node, if it cannot."""
 
-    #: Once the pod is gone.
+    #: Says why it cannot start elsewhere once the old pod is gone.
     after: Cause | None = None
-    #: While it is still there, as in a surge or on a dead node. Its anti-affinity then counts it.
+    #: Says why it cannot while the old pod still exists, as in a surge or on a dead node.
     beside: Cause | None = None
 
 
@@ -32,13 +32,15 @@ _ANYWHERE = Placement()
 
 @dataclass(slots=True)
 class _Moved:
-    """Where the pods of one node have gone so far."""
+    """Records where the pods of one node have gone so far."""
 
     pods: dict[str, list[Pod]] = field(default_factory=lambda: defaultdict(list))
     nodes: Bits = 0
 
 
 class Scheduler:
+    """Models Kubernetes' scheduler, as far as its filters go."""
+
     def __init__(self, cluster: ClusterModel, by_label: PodsByLabel) -> None:
         self._cluster, self._by_label = cluster, by_label
         self._sets = sets = NodeSets([*cluster.nodes.values()])
@@ -53,7 +55,10 @@ class Scheduler:
         self._ranking = lru_cache(32)(self._ranking_of)
 
     def places(self, node: Node, pods: Sequence[Pod]) -> dict[str, Placement]:
-        """By UID. They take room from each other, so those with the least choice go first."""
+        """Places all of a node's pods elsewhere, and returns the result by UID.
+
+        The pods take room from each other, so those with the least choice go first.
+        """
         choices = {pod.uid: self._choices(pod, node) for pod in pods}
 
         def order(pod: Pod) -> tuple[int, ...]:
@@ -73,7 +78,7 @@ class Scheduler:
         return places
 
     def _choices(self, pod: Pod, node: Node) -> tuple[Bits, Cause | None]:
-        """With the rule that leaves it none."""
+        """Returns the nodes that a pod could go to, or else the rule that leaves it none."""
         left = self._usable & ~self._sets.bit.get(node.name, 0)
         if not left:
             return 0, no_place("nodes")
@@ -133,7 +138,7 @@ class Scheduler:
         return Ranking(free, self._sets)
 
     def _free(self, node: str, resource: str, outranks: float) -> float:
-        """With the room that pods of a lower priority would be made to give up."""
+        """Returns a node's free amount, with what pods of a lower priority would give up."""
         size = self._cluster.allocatable[node]
         if resource.startswith(PORT):
             total: float = ONE
@@ -143,7 +148,10 @@ class Scheduler:
         return total - sum(each[resource] for priority, each in used if priority >= outranks)
 
     def _taken_domains(self, pod: Pod, node: Node, *, leaving: bool) -> Bits:
-        """The nodes that its anti-affinity rules out. `leaving`: the node's own pods have gone."""
+        """Returns the nodes that a pod's anti-affinity rules out.
+
+        With `leaving`, the pods of its own node count as gone.
+        """
         needs, taken = self._cluster.needs[pod.uid], 0
         for term, (bits, alone) in zip(
             needs.spec.apart_from, self._avoided(needs, pod.namespace), strict=True
@@ -153,7 +161,10 @@ class Scheduler:
         return taken
 
     def _avoided_by(self, needs: Needs, namespace: str) -> list[tuple[Bits, set[str]]]:
-        """For each term: the domains with such pods, and the nodes that hold all of a domain's."""
+        """Returns two things for each anti-affinity term.
+
+        They are the domains that have such pods, and the nodes that hold all of a domain's.
+        """
         avoided = []
         for term in needs.spec.apart_from:
             domains: dict[Bits, set[str]] = defaultdict(set)
@@ -170,6 +181,7 @@ class Scheduler:
 
 
 def is_usable(node: Node) -> bool:
+    """Says whether a node is Ready and schedulable."""
     return node.ready and not node.unschedulable
 
 

@@ -1,4 +1,4 @@
-"""What becomes of one node's pods in a drain and when the node dies, by the app's own rules."""
+"""Judges one node's pods in a drain and when the node dies, by the app's own rules."""
 
 import math
 from collections import Counter
@@ -37,6 +37,8 @@ _NOW = datetime(2000, 1, 1, tzinfo=UTC)
 
 @dataclass(frozen=True, slots=True)
 class Fate:
+    """A fate is one pod's verdict, with its causes."""
+
     verdict: RiskVerdict
     causes: tuple[Cause, ...] = ()
 
@@ -46,11 +48,13 @@ OK = Fate("ok")
 
 @dataclass(frozen=True, kw_only=True)
 class NodeAtRisk:
+    """Holds one node's pods, and all that is needed to judge its loss."""
+
     node: Node
-    #: Those that a drain would move.
+    #: Lists the pods that a drain would move.
     pods: Sequence[Pod]
     known: Workloads
-    #: By the pod's UID.
+    #: Says where each pod could go, by its UID.
     places: Mapping[str, Placement]
     #: By workload, why it would have no Ready pod without this node.
     why_alone: Mapping[str, Cause]
@@ -73,7 +77,7 @@ class NodeAtRisk:
         return {pod.uid: self._lost(pod) or drain.fate(pod) for pod in self.pods}
 
     def on_node_loss(self, rules: Rules) -> dict[str, Fate]:
-        """Judges its stopping for good, with no notice."""
+        """Judges the node's stopping for good, with no notice."""
         # Any toleration but an endless one runs out, and the pod is then terminating.
         in_the_end = {
             pod.uid: failover.action_for(replace(pod, terminating=True), self.known)
@@ -119,11 +123,15 @@ class NodeAtRisk:
     def _why_no_proof(self) -> Cause | None:
         if self.node.is_flagged(SKIP):
             return words.no_proof(f"the node has {SKIP}")
-        return None if self.node.machine else words.no_proof("the node names no VM that it may ask")
+        return (
+            None
+            if self.node.machine
+            else words.no_proof("the node names no VM that nodemend can read")
+        )
 
 
 class _Drain:
-    """One drain of a node, with what it adds up over the node's pods."""
+    """Judges one drain of a node, with the counts that span the node's pods."""
 
     def __init__(self, at_risk: NodeAtRisk, planner: Planner) -> None:
         self._at_risk, self._planner = at_risk, planner
@@ -138,6 +146,7 @@ class _Drain:
         self._homeless = self._by_budget(pod for pod in serving if self._places[pod.uid].after)
 
     def fate(self, pod: Pod) -> Fate:
+        """Judges one pod in this drain."""
         noted = (*filter(None, [self._places[pod.uid].after]), *_worth_knowing(pod))
         refusal, moved = self._refusal(pod), None
         if refusal and (moved := self._moved(pod)):

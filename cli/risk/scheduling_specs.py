@@ -1,4 +1,4 @@
-"""What the scheduler and the disruption controller go by, which the app itself never reads."""
+"""Decodes the fields that the scheduler goes by, which the app itself never reads."""
 
 from msgspec import field
 
@@ -21,11 +21,14 @@ class _Container(Container):
     ports: tuple[_Port, ...] | None = None
 
     def asked(self) -> Amounts:
+        """Returns the container's requests, with each host port as one more."""
         ports = {f"{PORT}{p.host_port}/{p.protocol}": ONE for p in self.ports or () if p.host_port}
         return (self.resources.asked() if self.resources else {}) | ports
 
 
 class PodTerm(Wire):
+    """A term is one required rule of a pod's anti-affinity."""
+
     topology_key: str = ""
     label_selector: Selector | None = None
     namespaces: tuple[str, ...] = ()
@@ -45,7 +48,7 @@ class _Affinity(Wire):
 
 
 class Scheduling(Wire):
-    """Of a pod's spec. It is the same for all the pods of one template."""
+    """Holds the scheduling fields of a pod's spec, which all pods of one template share."""
 
     node_selector: dict[str, str] | None = None
     affinity: _Affinity | None = None
@@ -57,7 +60,7 @@ class Scheduling(Wire):
     overhead: Quantities | None = None
 
     def requests(self) -> Amounts:
-        """An init container runs by itself, unless it is a sidecar."""
+        """Totals the pod's requests. An init container runs alone, unless it is a sidecar."""
         first = self.init_containers or ()
         running = (*self.containers, *(each for each in first if each.is_sidecar))
         total = pod_total(
@@ -67,16 +70,20 @@ class Scheduling(Wire):
 
     @property
     def node_terms(self) -> NodeTerms | None:
+        """Returns the pod's required node affinity."""
         wanted = (self.affinity or _Affinity()).node_affinity
         return wanted.required_during_scheduling_ignored_during_execution
 
     @property
     def apart_from(self) -> tuple[PodTerm, ...]:
+        """Returns the pod's required anti-affinity."""
         avoided = (self.affinity or _Affinity()).pod_anti_affinity
         return avoided.required_during_scheduling_ignored_during_execution
 
 
 class ScheduledPod(Wire):
+    """Decodes a Pod for its scheduling fields alone."""
+
     spec: Scheduling = field(default_factory=Scheduling)
 
 
@@ -85,6 +92,8 @@ class _Allocatable(Wire):
 
 
 class SizedNode(Wire):
+    """Decodes a Node for its allocatable resources alone."""
+
     status: _Allocatable = field(default_factory=_Allocatable)
 
 
@@ -94,5 +103,7 @@ class _ClaimSpec(Wire):
 
 
 class Claim(Wire):
+    """Decodes a PersistentVolumeClaim for its access modes and its volume."""
+
     metadata: Metadata
     spec: _ClaimSpec = field(default_factory=_ClaimSpec)

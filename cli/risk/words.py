@@ -1,4 +1,4 @@
-"""Each reason that a workload is at risk, with its fix. Pure."""
+"""Words each reason that a workload is at risk, with its fix."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,8 +10,10 @@ from shared.workloads.budgets import Budget
 
 @dataclass(frozen=True, slots=True)
 class Cause:
+    """A cause is one reason that a workload is at risk."""
+
     reason: str
-    #: In the workload's own manifest, or in its cluster.
+    #: Says what to change, in the workload's own manifest or in its cluster.
     fix: str = ""
 
 
@@ -26,7 +28,7 @@ ONE_NODE = Cause(
 )
 NO_OTHER_READY_POD = Cause(
     "Its other pods are not Ready, or are on nodes that are cordoned or down.",
-    "Get a second pod Ready on a sound node.",
+    "Get a second pod Ready on a healthy, schedulable node.",
 )
 JOB = Cause("Its Job would start the pod's work again.")
 EMPTY_DIR = Cause(
@@ -48,7 +50,7 @@ SURGE = "Set workloads.surge: true in nodemend's policy."
 FAILOVER = "Set workloads.failover: true in nodemend's policy."
 
 _NO_PLACE = {
-    "nodes": Cause("no other node is Ready and open", "Add a node."),
+    "nodes": Cause("no other node is Ready and schedulable", "Add a node."),
     "selector": Cause(
         "no other node matches its node selector or affinity", "Add such a node, or loosen that."
     ),
@@ -74,6 +76,7 @@ _NO_PLACE = {
 
 
 def no_place(rule: str, detail: str = "") -> Cause:
+    """Says which scheduling rule leaves a pod no other node."""
     if rule == "room":
         special = f"{detail} free" if detail.startswith(PORT) else None
         detail = special or ("room for a pod" if detail == "pods" else f"enough {detail} free")
@@ -82,6 +85,7 @@ def no_place(rule: str, detail: str = "") -> Cause:
 
 
 def local_data(claim: str) -> Cause:
+    """Says that a volume is lost with its node."""
     return Cause(
         f"Its volume {claim} is local data, on the node's own disk.",
         "Use a managed disk, or keep a copy of the data on another node.",
@@ -89,17 +93,19 @@ def local_data(claim: str) -> Cause:
 
 
 def awaited(kind: str, *, for_its_disk: bool) -> Cause:
+    """Says why Kubernetes starts no new pod while the old one is on a dead node."""
     if kind == "StatefulSet" or for_its_disk:
         what = (
             "A StatefulSet's pod" if kind == "StatefulSet" else "A pod with a ReadWriteOnce volume"
         )
         return Cause(f"{what} may run only once, so Kubernetes never moves it off a dead node.")
     return Cause(
-        f"Its {kind} starts no new pod until the old one has ended, as none does on a dead node."
+        f"Its {kind} starts no new pod until the old one ends, and on a dead node it never does."
     )
 
 
 def moved_by(operator: str, *, switches: bool) -> Cause:
+    """Says how a pod's operator moves it in a drain."""
     if switches:
         return Cause(
             f"{operator} first makes another pod the primary, which pauses writes briefly."
@@ -108,19 +114,23 @@ def moved_by(operator: str, *, switches: bool) -> Cause:
 
 
 def no_proof(why: str) -> Cause:
-    return Cause(f"nodemend cannot prove its node off: {why}.")
+    """Says why failover cannot prove that the node has stopped."""
+    return Cause(f"Failover cannot prove that its node has stopped: {why}.")
 
 
 def not_surged(why: str) -> Cause:
+    """Says why a pod cannot be surged."""
     return Cause(f"No replacement can start before it stops: {why}.")
 
 
 def protected(annotation: str, *, for_a_time: bool) -> Cause:
+    """Says which drains an annotation against disruption holds."""
     holds = "holds a repair's drain" + " for a time after the pod's start" * for_a_time
-    return Cause(f"It has {annotation}, which {holds}, but not one of Azure's.")
+    return Cause(f"It has {annotation}, which {holds}, but not a forced drain.")
 
 
 def overlapping(budgets: Sequence[Budget], *, is_an_operators: bool) -> Cause:
+    """Says that a pod has several budgets, and so can never be evicted."""
     names = listing(sorted(each.name for each in budgets))
     which = "only its operator's" if is_an_operators else "one"
     return Cause(
@@ -136,7 +146,7 @@ def refusing(one: Budget, owner: str | None) -> Cause:
         return cause
     if one.is_whole or one.never_allows or one.failing:
         return Cause(cause.reason, f"Run more instances, or allow a disruption, through {owner}.")
-    return Cause(cause.reason, "Cure its pods.")
+    return Cause(cause.reason, "Get its pods Ready.")
 
 
 def _refusing(one: Budget) -> Cause:
@@ -154,6 +164,6 @@ def _refusing(one: Budget) -> Cause:
     if one.allowed < 1:
         return Cause(
             f"{name} allows no eviction now: {one.healthy} of {one.wanted} pods are Ready.",
-            "Cure its pods, or set unhealthyPodEvictionPolicy: AlwaysAllow.",
+            "Get its pods Ready, or set unhealthyPodEvictionPolicy: AlwaysAllow.",
         )
     return Cause(f"{name} waits for replacements that have no node to start on.")

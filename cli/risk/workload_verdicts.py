@@ -1,4 +1,4 @@
-"""Each workload's verdicts, as the worst over its nodes, and what would better them."""
+"""Gives each workload the worst verdict of any of its nodes, and what would improve it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,47 +21,54 @@ from shared.workloads.selectors import Requirement, Selector
 
 
 def worst(*verdicts: RiskVerdict) -> RiskVerdict:
+    """Returns the worst of the verdicts, or `ok` if there are none."""
     return max(verdicts, key=ORDER.index, default="ok")
 
 
 @dataclass(slots=True)
 class Scenario:
-    """A drain, or the loss of a node."""
+    """Holds a workload's verdicts for either a drain or the loss of a node."""
 
-    #: Only where it is not `ok`.
+    #: Holds the verdict for each node where it is not `ok`.
     by_node: dict[str, RiskVerdict] = field(default_factory=dict)
-    #: With surge and failover on.
+    #: Holds the verdict if surge and failover were on.
     at_best: RiskVerdict = "ok"
 
     @property
     def verdict(self) -> RiskVerdict:
+        """Returns the worst verdict of any node."""
         return worst(*self.by_node.values())
 
     @property
     def is_helped(self) -> bool:
+        """Says whether switching on surge and failover would improve the verdict."""
         return ORDER.index(self.at_best) < ORDER.index(self.verdict)
 
 
 @dataclass(slots=True)
 class Risk:
+    """Holds one workload's verdicts and their causes."""
+
     workload: str
     nodes: set[str] = field(default_factory=set)
     drain: Scenario = field(default_factory=Scenario)
     loss: Scenario = field(default_factory=Scenario)
-    #: With the worst that each one leads to.
+    #: Maps each cause to the worst verdict that it leads to.
     causes: dict[Cause, RiskVerdict] = field(default_factory=dict)
 
     @property
     def verdict(self) -> RiskVerdict:
+        """Returns the worse of the drain's verdict and the node loss's."""
         return worst(self.drain.verdict, self.loss.verdict)
 
     @property
     def worst_first(self) -> list[Cause]:
+        """Returns the causes, with those of the worst verdict first."""
         return sorted(self.causes, key=lambda cause: -ORDER.index(self.causes[cause]))
 
     @property
     def fixes(self) -> list[str]:
-        """Those for the worst come first. Ours are named only where they change a verdict."""
+        """Returns the fixes, worst first. Surge and failover are named only if they would help."""
         ours = ((words.FAILOVER, self.loss), (words.SURGE, self.drain))
         cures = [(fix, question.verdict) for fix, question in ours if question.is_helped]
         cures += [(cause.fix, verdict) for cause, verdict in self.causes.items() if cause.fix]
@@ -69,6 +76,7 @@ class Risk:
         return list(dict.fromkeys(fix for fix, _ in cures))
 
     def take(self, question: Scenario, node: str, fate: Fate, at_best: Fate) -> None:
+        """Adds one pod's fate to the workload's verdicts."""
         if fate.verdict != "ok":
             question.by_node[node] = worst(fate.verdict, question.by_node.get(node, "ok"))
             question.at_best = worst(at_best.verdict, question.at_best)
@@ -77,7 +85,7 @@ class Risk:
 
 
 def judge(cluster: ClusterModel, rules_of: Callable[[str], Rules]) -> list[Risk]:
-    """`rules_of` is given a pool."""
+    """Judges every workload. `rules_of` returns the policy's rules for a pool."""
     risks = {name: Risk(name) for name in cluster.replicas}
     for pod in cluster.pods.values():
         risk = risks.get(name := workload_of(pod)) or risks.setdefault(name, Risk(name))
@@ -172,6 +180,7 @@ def _representative(pods: Sequence[Pod], usable: set[str]) -> list[Pod]:
 
 
 def _why_alone(pods: Sequence[Pod]) -> Cause:
+    """Says why a workload has no Ready pod on any other node."""
     if not any(pod.ready for pod in pods):
         return words.NOT_READY
     if len(pods) == 1:

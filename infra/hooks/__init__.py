@@ -1,1 +1,1 @@
-"""What azd runs around a deployment. Standard library only, on Python 3.10 or later."""
+"""Holds the hooks that azd runs around a deployment, on Python 3.10 or later."""

@@ -1,4 +1,4 @@
-"""`python -m infra.hooks HOOK`, as azure.yaml runs it."""
+"""Runs one hook. azure.yaml calls it as `python -m infra.hooks HOOK`."""
 
 import argparse
 import sys
@@ -8,8 +8,9 @@ from infra.hooks.programs import HookError
 
 
 def preprovision() -> None:
+    """Checks the parameters, and learns what an earlier deployment was granted."""
     for cluster in checks.check_parameters():
-        if cluster.fenced and not environment.optional("NODEMEND_SUBNET_ID"):
+        if cluster.restricted_access and not environment.optional("NODEMEND_SUBNET_ID"):
             print(
                 f"{cluster.name} is private or takes only listed addresses. nodemend will not"
                 " reach it until NODEMEND_SUBNET_ID names a subnet that can."
@@ -18,6 +19,7 @@ def preprovision() -> None:
 
 
 def postprovision() -> None:
+    """Grants the app its rights in each cluster, and takes back those that it no longer needs."""
     # Checked again: clusters typed at azd's prompt reach the environment only as an output.
     watched = checks.check_parameters()
     for warning in policy.warnings(watched):
@@ -27,6 +29,7 @@ def postprovision() -> None:
 
 
 def postdeploy() -> None:
+    """Subscribes the app to Event Grid, which needs its functions to exist."""
     app_id = environment.required("NODEMEND_FUNCTION_APP_ID")
     watched = clusters.watched()
     ledger.add_wanted()
@@ -39,18 +42,21 @@ def postdeploy() -> None:
 
 
 def postup() -> None:
+    """Prints what is not set up, and the dashboard's URL."""
     # Not in postdeploy, whose output `azd up` may draw its progress table over.
     for line in summary.lines():
         print(line)
 
 
 def predown() -> None:
+    """Records what the app was granted, before azd clears its outputs."""
     # This runs before azd asks whether to go on, so it only takes notes.
     if environment.optional("NODEMEND_FUNCTION_APP_ID"):
         ledger.add_wanted()
 
 
 def postdown() -> None:
+    """Takes back all that the app was granted, once the app is gone."""
     if not ledger.targets():
         return
     if arm.get(ledger.app_id(), "2023-12-01"):
@@ -66,6 +72,7 @@ HOOKS = {
 
 
 def main(arguments: list[str]) -> int:
+    """Runs the named hook, and returns the exit code."""
     parser = argparse.ArgumentParser(prog="python -m infra.hooks")
     parser.add_argument("hook", choices=HOOKS)
     hook = parser.parse_args(arguments).hook

@@ -13,6 +13,7 @@ from infra.hooks.programs import HookError
 
 
 def reconcile(app_id: str, watched: Sequence[Cluster], topics: Sequence[str]) -> None:
+    """Grants the app access to these clusters and topics, and takes it back from all others."""
     app = app_id.rpartition("/")[2]
     wanted = [*(cluster.id for cluster in watched), *topics]
     unwanted = [id_ for id_ in ledger.targets() if id_.lower() not in map(str.lower, wanted)]

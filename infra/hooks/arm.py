@@ -1,4 +1,4 @@
-"""Azure Resource Manager, through az. Each call names its subscription; none is ever selected."""
+"""Calls Azure Resource Manager through az. Each call names its subscription; none is selected."""
 
 import json
 import re
@@ -14,10 +14,12 @@ Resource = dict[str, Any]
 
 
 def subscription_of(resource_id: str) -> str:
+    """Returns the subscription in an ARM id, in lower case."""
     return resource_id.split("/")[2].lower()
 
 
 def get(resource_id: str, version: str) -> Resource | None:
+    """Returns a resource, or None if it does not exist."""
     try:
         found: Resource = az("rest", "--url", f"{resource_id}?api-version={version}")
     except HookError as error:
@@ -28,6 +30,7 @@ def get(resource_id: str, version: str) -> Resource | None:
 
 
 def each(collection: str, version: str, query: str = "") -> Iterator[Resource]:
+    """Yields every resource of a collection, page by page."""
     url = f"{collection}?api-version={version}{query}"
     while url:
         page = az("rest", "--url", url)
@@ -36,12 +39,14 @@ def each(collection: str, version: str, query: str = "") -> Iterator[Resource]:
 
 
 def delete(resource_id: str, version: str) -> None:
+    """Deletes a resource."""
     az("rest", "--method", "delete", "--url", f"{resource_id}?api-version={version}")
 
 
 def deploy(
     template: str, parameters: dict[str, object], *, name: str, subscription: str, location: str
 ) -> None:
+    """Deploys one of infra's Bicep templates to a subscription."""
     values = {key: {"value": value} for key, value in parameters.items()}
     az(
         *("deployment", "sub", "create", "--name", name, "--no-prompt"),

@@ -11,6 +11,7 @@ _ADMISSION = "validatingadmissionpolicybinding,validatingadmissionpolicy"
 
 
 def bind(app: str, cluster: Cluster) -> None:
+    """Applies and binds the roles that are switched on, and removes the others."""
     roles = manifests.wanted()
     run = kubectl.connect(cluster)
     # First, so that what fails below cannot keep a right that was switched off.
@@ -23,6 +24,7 @@ def bind(app: str, cluster: Cluster) -> None:
 
 
 def unbind(app: str, cluster: Cluster) -> None:
+    """Removes the app's bindings, and each role that no other deployment uses."""
     _remove(kubectl.connect(cluster), app, [*ROLES, *RETIRED])
 
 

@@ -40,6 +40,7 @@ _FLAGS = (
 
 
 def check_parameters() -> list[clusters.Cluster]:
+    """Checks the parameters and the clusters that they name, and returns those clusters."""
     _check_forms()
     # azd has a sign-in of its own, so it does not notice when az has none.
     az("account", "show", "--subscription", environment.required("AZURE_SUBSCRIPTION_ID"))

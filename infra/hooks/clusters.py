@@ -1,4 +1,4 @@
-"""What the hooks need to know about a cluster."""
+"""Reads what the hooks need to know about a cluster."""
 
 from dataclasses import dataclass
 
@@ -10,38 +10,46 @@ VERSION = "2024-09-01"
 
 @dataclass(frozen=True)
 class Cluster:
+    """Holds the facts about an AKS cluster that decide how the app is given access."""
+
     id: str
     node_group: str
     entra: bool
-    #: Private, or open only to listed addresses.
-    fenced: bool
+    #: Says whether the API server is private, or open only to listed addresses.
+    restricted_access: bool
     locked_down: bool
     stopped: bool
-    #: Of its nodes and pods, where the network is the customer's.
+    #: Lists the subnets of its nodes and pods, where the network is the customer's.
     subnets: tuple[str, ...]
 
     @property
     def subscription(self) -> str:
+        """Returns the id of the cluster's subscription."""
         return arm.subscription_of(self.id)
 
     @property
     def group(self) -> str:
+        """Returns the name of the cluster's resource group."""
         return self.id.split("/")[4]
 
     @property
     def name(self) -> str:
+        """Returns the cluster's name."""
         return self.id.split("/")[8]
 
     @property
     def node_group_id(self) -> str:
+        """Returns the ARM id of the node resource group."""
         return f"/subscriptions/{self.subscription}/resourceGroups/{self.node_group}"
 
 
 def is_cluster(resource_id: str) -> bool:
+    """Says whether an ARM id is a cluster's. The ledger holds topics too."""
     return "/providers/microsoft.containerservice/" in resource_id.lower()
 
 
 def find(cluster_id: str) -> Cluster | None:
+    """Reads a cluster from ARM, or returns None if it does not exist."""
     resource = arm.get(cluster_id, VERSION)
     if not resource:
         return None
@@ -54,7 +62,9 @@ def find(cluster_id: str) -> Cluster | None:
         id=cluster_id,
         node_group=properties["nodeResourceGroup"],
         entra=bool(properties.get("aadProfile")),
-        fenced=bool(access.get("enablePrivateCluster") or access.get("authorizedIPRanges")),
+        restricted_access=bool(
+            access.get("enablePrivateCluster") or access.get("authorizedIPRanges")
+        ),
         locked_down=lockdown.get("restrictionLevel") == "ReadOnly",
         stopped=(properties.get("powerState") or {}).get("code") == "Stopped",
         subnets=tuple(filter(None, subnets)),
@@ -62,6 +72,7 @@ def find(cluster_id: str) -> Cluster | None:
 
 
 def watched() -> list[Cluster]:
+    """Reads the clusters of NODEMEND_CLUSTERS, which must all exist."""
     found = []
     for cluster_id in environment.listed("NODEMEND_CLUSTERS"):
         cluster = find(cluster_id)

@@ -1,4 +1,4 @@
-"""The Event Grid subscriptions. The app works without them, so failing to make one is no error."""
+"""Makes and removes the Event Grid subscriptions. The app works without them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from infra.hooks.programs import HookError
 
 @dataclass(frozen=True)
 class Feed:
+    """A feed is one kind of Azure event that the app subscribes to."""
+
     name: str
     function: str
     topic_type: str
@@ -43,7 +45,7 @@ FEEDS = (
 
 
 def subscribe(app_id: str, subscription: str, clusters: Sequence[Cluster]) -> list[str]:
-    """Returns the ARM ids of the event subscriptions that it made."""
+    """Subscribes the app to each feed, and returns the ARM ids. A failure is only printed."""
     made = []
     for feed in FEEDS:
         try:
@@ -57,7 +59,7 @@ def subscribe(app_id: str, subscription: str, clusters: Sequence[Cluster]) -> li
 
 
 def shortcomings(subscription: str) -> Iterator[str]:
-    """What the event subscriptions, as they now are, will not do."""
+    """Yields a sentence for each thing that the event subscriptions will not do as they are."""
     made = environment.listed("NODEMEND_EVENT_SUBSCRIPTIONS")
     for feed in FEEDS:
         ours = (
@@ -88,6 +90,7 @@ def _why_not(subscription: str, feed: Feed) -> str:
 
 
 def unsubscribe(app_id: str, subscription: str) -> None:
+    """Removes the app's event subscriptions, and each topic of ours that nobody else uses."""
     for place in {subscription, arm.subscription_of(app_id)}:
         roles.unassign(place, _mark(app_id, subscription))
     deleted = []
@@ -139,7 +142,7 @@ def _subscribe(app_id: str, subscription: str, feed: Feed, clusters: Sequence[Cl
 
 
 def _free_name(app_id: str, topic: arm.Resource, feed: Feed) -> str:
-    """A second deployment must not take over the first one's events."""
+    """Returns a name for the subscription that does not take over another deployment's."""
     subscribers = _subscribers(topic)
     own_name = f"{feed.name}-{app_id.rpartition('-')[2]}"
     for each in subscribers:

@@ -13,7 +13,7 @@ _AFTER_ADMISSION = {"argocd.argoproj.io/sync-wave": "1"}
 
 
 def folder() -> Path | None:
-    """None if the hooks are to apply the rights themselves."""
+    """Returns the folder for the files, or None if the hooks apply the rights themselves."""
     if not environment.optional(_VARIABLE):
         return None
     project = arm.INFRA.parent
@@ -24,6 +24,7 @@ def folder() -> Path | None:
 
 
 def write(root: Path, app: str, cluster: Cluster) -> None:
+    """Writes a cluster's roles, bindings and admission policy."""
     roles = manifests.wanted()
     documents = []
     for role in roles:
@@ -34,6 +35,7 @@ def write(root: Path, app: str, cluster: Cluster) -> None:
 
 
 def remove(root: Path, app: str, cluster_id: str) -> None:
+    """Deletes a cluster's files."""
     _store(root, app, cluster_id, admission="", roles="")
 
 

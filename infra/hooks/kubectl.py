@@ -1,4 +1,4 @@
-"""kubectl against one cluster, as whoever is signed in to az, with a kubeconfig of its own."""
+"""Runs kubectl against one cluster, as whoever is signed in to az, with its own kubeconfig."""
 
 import base64
 import json
@@ -17,7 +17,7 @@ Kubectl = Callable[[str, Mapping[str, str]], str]
 
 
 def connect(cluster: Cluster) -> Kubectl:
-    """Directly where that works. Otherwise AKS runs kubectl inside the cluster, which is slower."""
+    """Returns a way to run kubectl: from here if that works, or else inside the cluster."""
     try:
         direct = partial(_run_here, _kubeconfig(cluster))
         direct("get --raw /version --request-timeout=10s", {})

@@ -1,4 +1,4 @@
-"""Where the hooks have granted something, so that they can take it back.
+"""Records where the hooks have granted something, so that they can take it back.
 
 Its two variables are not outputs, because `azd down` clears those before postdown runs.
 """
@@ -13,19 +13,25 @@ _TARGETS = "NODEMEND_GRANTED_ON"
 
 
 def wanted() -> list[str]:
+    """Returns the clusters and the topic that the parameters name now."""
     return environment.listed("NODEMEND_CLUSTERS") + environment.listed("NODEMEND_EVENTS_TOPIC_ID")
 
 
 def app_id() -> str:
+    """Returns the ARM id of the app that the grants were made to."""
     return environment.optional(_APP)
 
 
 def targets() -> list[str]:
+    """Returns the clusters and topics on which something may have been granted."""
     return environment.listed(_TARGETS)
 
 
 def recover() -> None:
-    """A pipeline's runner starts with no ledger, so ask the app before its settings change."""
+    """Fills an empty ledger from the deployed app's settings, before they change.
+
+    A pipeline's runner starts with no ledger.
+    """
     if targets():
         return
     subscription, name = map(environment.required, ("AZURE_SUBSCRIPTION_ID", "AZURE_ENV_NAME"))
@@ -40,9 +46,11 @@ def recover() -> None:
 
 
 def add_wanted() -> None:
+    """Adds the wanted clusters and topic, before anything is granted on them."""
     environment.record(_APP, [environment.required("NODEMEND_FUNCTION_APP_ID")])
     keep(targets() + wanted())
 
 
 def keep(ids: Iterable[str]) -> None:
+    """Replaces the ledger's targets with these."""
     environment.record(_TARGETS, environment.distinct(ids))

@@ -1,4 +1,4 @@
-"""The Kubernetes objects that give the app its rights, and which of them are switched on."""
+"""Builds the Kubernetes objects that give the app its rights."""
 
 import json
 import re
@@ -17,6 +17,7 @@ RETIRED = ["nodemend-failover"]
 
 
 def wanted() -> list[str]:
+    """Returns the ClusterRoles that the parameters switch on."""
     switches = {
         BASE: True,
         DELETE_PODS: environment.flag("NODEMEND_ALLOW_DELETE_PODS"),
@@ -26,15 +27,17 @@ def wanted() -> list[str]:
 
 
 def own_name(app: str, role: str) -> str:
-    """Deployments share the roles, but whatever names an identity belongs to one of them."""
+    """Returns this deployment's name for a binding or a policy. Deployments share the roles."""
     return f"{role}-{app.removeprefix('nodemend-')}"
 
 
 def role(name: str) -> str:
+    """Returns a ClusterRole's manifest."""
     return (INFRA / ROLES[name]).read_text(encoding="utf-8")
 
 
 def binding(app: str, role: str, annotations: dict[str, str] | None = None) -> str:
+    """Returns the manifest that binds a ClusterRole to the app's identity."""
     extra = {"annotations": annotations} if annotations else {}
     group = "rbac.authorization.k8s.io"
     found = {
@@ -48,6 +51,7 @@ def binding(app: str, role: str, annotations: dict[str, str] | None = None) -> s
 
 
 def admission(app: str) -> str:
+    """Returns the admission policy that confines this app's patches of pods."""
     text = (INFRA / "admission-surge.yaml").read_text(encoding="utf-8")
     text = re.sub(rf"(?m)(?<=: ){SURGE}$", own_name(app, SURGE), text)
     return text.replace("NODEMEND_USER", _user())

@@ -21,11 +21,11 @@ _PLAIN = re.compile(r"[\w./:=-]+", re.ASCII)
 
 
 class HookError(Exception):
-    """Something that the person who runs azd can put right."""
+    """Reports something that the person who runs azd can put right."""
 
 
 def run(program: str, *arguments: str, files: Mapping[str, str] | None = None) -> str:
-    """Runs in a private folder that holds `files`, and returns what the program printed."""
+    """Runs a program in a private folder that holds `files`, and returns what it printed."""
     path = shutil.which(program)
     if not path:
         raise HookError(f"{program} is not installed, or not on PATH.")
@@ -46,6 +46,7 @@ def run(program: str, *arguments: str, files: Mapping[str, str] | None = None) -
 
 
 def az(*arguments: str, files: Mapping[str, str] | None = None) -> Any:
+    """Runs az and returns its JSON. It tries again while Azure has yet to see a new resource."""
     # On Windows az is a batch file, and cmd would act on the & in a URL or the ) in a group's
     # name. az reads any argument from a file, given as @NAME.
     awkward = {f"arg{n}": word for n, word in enumerate(arguments) if not _PLAIN.fullmatch(word)}

@@ -1,4 +1,4 @@
-"""The app's Azure roles outside its own resource group, kept equal to the parameters."""
+"""Keeps the app's Azure roles outside its own resource group equal to the parameters."""
 
 from collections.abc import Collection, Sequence
 
@@ -49,6 +49,7 @@ def grant(app: str, subscription: str, clusters: Sequence[Cluster], topics: Sequ
 
 
 def revoke(app: str, subscription: str) -> None:
+    """Deletes the app's role assignments and custom roles in a subscription."""
     unassign(subscription, _mark(app))
     definitions = f"/subscriptions/{subscription}/providers/Microsoft.Authorization/roleDefinitions"
     for role in list(arm.each(definitions, _VERSION, "&$filter=type eq 'CustomRole'")):

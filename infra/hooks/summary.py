@@ -1,4 +1,4 @@
-"""What a deployment came to, and what is left for a person to do."""
+"""Sums up a deployment, and what is left for a person to do."""
 
 from collections.abc import Iterator
 
@@ -9,6 +9,7 @@ _ALERT_RECEIVERS = ("NODEMEND_ALERT_EMAIL", "NODEMEND_ALERT_ACTION_GROUP_ID")
 
 
 def lines() -> Iterator[str]:
+    """Yields the lines that `azd up` ends with."""
     watched = clusters.watched()
     yield f"\nnodemend watches {', '.join(cluster.name for cluster in watched)}."
     if folder := gitops.folder():
@@ -19,7 +20,7 @@ def lines() -> Iterator[str]:
     if not environment.optional("NODEMEND_TEAMS_CHANNELS"):
         yield "No cards will go to Teams: set NODEMEND_TEAMS_URL."
     if not any(map(environment.optional, _ALERT_RECEIVERS)):
-        yield f"Nobody is told if scans stop: set {' or '.join(_ALERT_RECEIVERS)}."
+        yield f"Nobody is alerted if scans stop: set {' or '.join(_ALERT_RECEIVERS)}."
     if not (environment.optional("NODEMEND_OPERATORS_GROUP_ID") or _a_person_deploys()):
         yield "Only this pipeline may use the dashboard: set NODEMEND_OPERATORS_GROUP_ID."
     yield f"Dashboard: {environment.required('NODEMEND_DASHBOARD_URL')}"

@@ -1,4 +1,4 @@
-"""Event Grid system topics. A subscription has one of each type at most, so they are shared."""
+"""Manages Event Grid system topics. A subscription has one of each type, so they are shared."""
 
 from infra.hooks import arm, environment
 from infra.hooks.programs import HookError
@@ -10,6 +10,7 @@ _TAGS = {"created-by": "nodemend"}
 
 
 def find(subscription: str, topic_type: str) -> arm.Resource | None:
+    """Returns the subscription's system topic of this type, if it has one."""
     topics = f"/subscriptions/{subscription}/providers/Microsoft.EventGrid/systemTopics"
     for topic in arm.each(topics, VERSION):
         if topic["properties"]["topicType"].lower() == topic_type.lower():
@@ -18,6 +19,7 @@ def find(subscription: str, topic_type: str) -> arm.Resource | None:
 
 
 def create(app: str, subscription: str, topic_type: str) -> arm.Resource:
+    """Creates a system topic in nodemend's own resource group, and returns it."""
     name = topic_type.rpartition(".")[2]
     location = environment.required("AZURE_LOCATION")
     group = arm.get(_group_id(subscription), _GROUP_VERSION)
@@ -42,11 +44,12 @@ def create(app: str, subscription: str, topic_type: str) -> arm.Resource:
 
 
 def is_ours(resource: arm.Resource) -> bool:
+    """Says whether nodemend created the resource."""
     return _TAGS.items() <= (resource.get("tags") or {}).items()
 
 
 def delete_group_if_empty(subscription: str, deleted: list[str]) -> None:
-    """`deleted` are the topics on their way out, which Azure may still list."""
+    """Deletes our group of topics if it holds only `deleted`, which Azure may still list."""
     group = arm.get(_group_id(subscription), _GROUP_VERSION)
     if group and is_ours(group):
         held = {each["id"].lower() for each in arm.each(f"{group['id']}/resources", _GROUP_VERSION)}

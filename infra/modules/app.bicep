@@ -60,7 +60,7 @@ resource app 'Microsoft.Web/sites@2023-12-01' = {
         maximumInstanceCount: 40
         alwaysReady: [for name in alwaysReady: { name: name, instanceCount: 1 }]
         // Python's default is 1, which would leave a second notice waiting for a cold instance.
-        // A storm that one instance takes has all of its nodes cordoned before any pod is evicted.
+        // If one instance takes many notices at once, it cordons all of their nodes before it evicts.
         triggers: { http: { perInstanceConcurrency: 256 } }
       }
     }

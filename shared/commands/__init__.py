@@ -1,1 +1,1 @@
-"""The app answers the command line here: requests, cancellations and `doctor`."""
+"""Holds the app's side of the command line: requests, cancellations and `doctor`."""

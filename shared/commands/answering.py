@@ -11,6 +11,7 @@ from shared.threads import Threads
 
 
 def answer(services: Services, client: Engine) -> None:
+    """Starts the jobs for requests that are due, and answers `doctor`."""
     with alert_on_error(services, None, "request"):
         take_requests.dispatch(services, client)
     with alert_on_error(services, None, "doctor"):
@@ -19,7 +20,10 @@ def answer(services: Services, client: Engine) -> None:
 
 @contextmanager
 def beside(services: Services, client: Engine) -> Iterator[None]:
-    """A slow answer holds up no alert: it goes on through later ticks, which start no other."""
+    """Answers the command line on another thread while the caller delivers alerts.
+
+    A slow answer so holds up no alert. It goes on through later ticks, which start no second one.
+    """
     caches = services.caches
     if caches.answering is None or caches.answering.done():
         pool = Threads(1, thread_name_prefix="answer")

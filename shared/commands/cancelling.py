@@ -1,6 +1,6 @@
-"""`nodemend cancel`, as it is stored. The app then winds the incident down.
+"""Stores what `nodemend cancel` asks for. The incident's run then cleans up and ends.
 
-The write is conditional, like the intent before a call to ARM: no attempt starts after it.
+The write is conditional, like the intent before a call to ARM, so no attempt starts after it.
 """
 
 from contextlib import suppress
@@ -19,9 +19,10 @@ from shared.table.transaction import Transaction
 
 
 def cancel(tx: Transaction, seen: Incident, asked: Asked) -> list[tuple[Incident, Incident]]:
-    """Leaves it pending in `tx`, and gives each incident before and after. None if it has ended.
+    """Puts the cancellation in `tx`, and returns each incident as it was and as it will be.
 
-    A repair and a failover of one machine answer one fault, and are cancelled together.
+    The list is empty if the incident has ended. A repair and a failover of one machine answer one
+    fault, so they are cancelled together.
     """
     found: list[Incident | None] = (
         [tx.get(DRAINS, seen.key)]
@@ -40,7 +41,7 @@ def cancel(tx: Transaction, seen: Incident, asked: Asked) -> list[tuple[Incident
 
 
 def withdraw(tx: Transaction, node: str, asked: Asked) -> list[Request]:
-    """The node's requests that have not started. Leaves that pending in `tx`."""
+    """Drops the node's waiting requests in `tx`, and returns them."""
     found = [each for each in tx.all(REQUESTS).values() if each.node == node and each.is_waiting]
     for request in found:
         tx.put(REQUESTS, request.id, requests.dropped(request, asked.says("withdrew it"), asked.at))
@@ -55,6 +56,7 @@ def _cancelled(incident: Incident, asked: Asked) -> Incident:
 
 
 def _hold_the_fault(tx: Transaction, incident: Incident, asked: Asked) -> None:
+    """Hands the node to the person, or the next scan would open a new repair for the same fault."""
     vm_id = incident.vm_id
     with suppress(Unreadable):
         history = None if vm_id else tx.get(HISTORIES, digest(incident.node))

@@ -1,4 +1,4 @@
-"""The node and the VM that a person's request names."""
+"""Reads the node and the VM that a person's request names."""
 
 from dataclasses import dataclass
 
@@ -12,24 +12,26 @@ from shared.policy.schema import Rules
 from shared.services import Services
 from shared.table.transaction import Transaction
 
-_OBSERVE = "The mode of its pool is observe, in which nodemend changes nothing."
+_OBSERVE = "Its pool is in observe mode, in which nodemend changes nothing."
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Target:
+    """Holds the node of a request, with its VM and all else that a plan is made from."""
+
     node: Node
     vm: Vm
     cluster: Cluster
     snapshot: Snapshot | None
     rules: Rules
-    #: With what is known so far.
+    #: Holds what is known so far. The caller adds the plan.
     preview: Preview
 
 
 def read_target(
     services: Services, tx: Transaction, cluster_id: ClusterId, node: Node | None
 ) -> Target | Preview:
-    """A Preview says why nothing can be asked for it."""
+    """Returns the request's target, or a Preview that says why the request is refused."""
     if node is None:
         return Preview(at=services.now(), found=False)
     preview = Preview(at=services.now(), pool=node.pool, boot_id=node.boot_id, ready=node.ready)

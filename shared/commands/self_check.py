@@ -1,7 +1,7 @@
-"""The app's side of `nodemend doctor`.
+"""Checks the app's own rights and settings for `nodemend doctor`.
 
-An operator cannot act as the app, so the command line leaves a request in the table, and the app
-checks its own links. It also keeps there the policy that it runs.
+A person cannot act as the app, so the command leaves a request in the table and the app answers it.
+The app also stores its policy there, for the commands to read.
 """
 
 from collections.abc import Iterator, Sequence
@@ -34,18 +34,20 @@ _ABANDONED = timedelta(hours=1)
 
 @dataclass(frozen=True, slots=True)
 class Check:
+    """A check is one line of `doctor`'s result, with the fix if something is wrong."""
+
     name: str
     #: A note is worth knowing, but nodemend works.
     status: Literal["ok", "note", "fail", "skip"]
     detail: str
     fix: str = ""
-    #: An ARM id; empty for what concerns the whole deployment.
+    #: Holds the cluster's ARM id. It is empty for a check of the whole deployment.
     cluster: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Right:
-    """One verb on one Kubernetes resource, in every namespace."""
+    """A right is one verb on one Kubernetes resource, in every namespace."""
 
     verb: str
     group: str
@@ -57,18 +59,23 @@ class Right:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CheckAnswer:
+    """Holds the app's answer to `doctor`: its checks, and the clusters and channels that it has."""
+
     checks: tuple[Check, ...]
     clusters: tuple[str, ...]
-    #: As shared/alerts/routing.py names them.
+    #: Lists the app's channels, by the names that shared/alerts/routing.py gives them.
     channels: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CheckRequest:
-    """It carries what infra/ grants, since infra/ is not deployed with the app."""
+    """Asks the app to check itself.
+
+    It carries the rights that infra/ grants, since infra/ is not deployed with the app.
+    """
 
     asked: datetime
-    #: As in roles.json.
+    #: Lists the ARM actions of each role, as in infra/roles.json.
     actions: dict[str, tuple[str, ...]]
     rights: tuple[Right, ...]
     rights_to_delete_pods: tuple[Right, ...]
@@ -79,8 +86,10 @@ class CheckRequest:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Deployed:
+    """Holds the policy that the app runs, so that the command line can judge by it."""
+
     policy: dict[str, Any] = field(default_factory=dict)
-    #: NODEMEND_MODE, which replaces the policy's own.
+    #: Holds NODEMEND_MODE, which replaces the policy's own.
     mode: Mode | None = None
 
 
@@ -89,6 +98,7 @@ DEPLOYED = Kind("deployed", Deployed)  # in APP
 
 
 def serve(services: Services) -> None:
+    """Stores the app's policy, answers `doctor`'s new requests, and deletes abandoned ones."""
     with _isolated(services):  # the next tick tries again
         _store_policy(services)
     tx = services.begin(APP)
@@ -102,13 +112,16 @@ def serve(services: Services) -> None:
 
 
 def _isolated(services: Services) -> AbstractContextManager[None]:
-    """An alert needs a cluster, and an app may have none yet."""
+    """Keeps an error from stopping the other requests.
+
+    The alert about an error needs a cluster, and an app may have none yet.
+    """
     clusters = services.settings.clusters
     return isolated(services, clusters[0], "doctor") if clusters else suppress(Unavailable)
 
 
 def _store_policy(services: Services) -> None:
-    """Once for each process: neither the file nor the settings change while it runs."""
+    """Stores the policy once for each process, since it cannot change while the process runs."""
     if services.caches.policy_stored:
         return
     settings, tx = services.settings, services.begin(APP)
@@ -127,8 +140,10 @@ def _answer(services: Services, request: CheckRequest) -> CheckAnswer:
             found.extend(_check_cluster(services, request, cluster))
         except Exception as error:  # the other clusters are still checked
             alert_unexpected_error(services, cluster, "doctor", error)
-            detail = f"Its checks broke off with {type(error).__name__}."
-            fix = "Use the nodemend that was deployed. The app's log has the traceback."
+            detail = f"The checks of this cluster failed with an unexpected {type(error).__name__}."
+            fix = (
+                "Install the release of nodemend that is deployed. The app's log has the traceback."
+            )
             found.append(Check("cluster", "fail", detail, fix))
         return [replace(check, cluster=str(cluster)) for check in found]
 
@@ -142,6 +157,7 @@ def _answer(services: Services, request: CheckRequest) -> CheckAnswer:
 
 
 def _rules_of(policy: Policy, cluster: ClusterId) -> list[Rules]:
+    """Returns every set of rules that may apply to a pool of the cluster."""
     return [policy.rules(cluster, pool) for pool in {pool for _, pool in policy.scopes}]
 
 
@@ -206,7 +222,11 @@ def _check_rights(kube: Kube, request: CheckRequest, rules: Sequence[Rules]) -> 
 def _check_pools(
     services: Services, cluster_id: ClusterId, cluster: Cluster, *, reachable: bool
 ) -> Iterator[Check]:
-    """Auto-provisioned, hosted and virtual nodes are in no pool that ARM lists."""
+    """Says which steps each pool gets.
+
+    It reads the nodes too, since auto-provisioned, hosted and virtual nodes are in no pool that ARM
+    lists.
+    """
     nodes: list[Node] = []
     with suppress(Unavailable):  # the scan's check says why
         nodes = services.kube(cluster_id).nodes() if reachable else []
@@ -224,7 +244,7 @@ def _check_pools(
 
 
 def _subnets_to_join(policy: Policy, cluster_id: ClusterId, cluster: Cluster) -> list[str]:
-    """Of the pools that a replace would scale back."""
+    """Returns the subnets of the pools that nodemend would scale back up after a replace."""
     subnets = {
         subnet
         for name, pool in cluster.pools.items()
@@ -265,7 +285,7 @@ def _check_lockdown(cluster: Cluster, vm_steps: Sequence[str]) -> Check:
         p.vm_kind.auto_provisioned for p in cluster.pools.values()
     ):
         detail = f"{locked} and has only auto-provisioned nodes, so no step can repair one."
-        return Check("lockdown", "note", detail, "nodemend still drains them, and tells a person.")
+        return Check("lockdown", "note", detail, "nodemend still drains them, and alerts a person.")
     if not vm_steps:
         return Check("lockdown", "ok", f"{locked}, and the ladder only replaces.")
     return Check(
@@ -288,7 +308,7 @@ def _check_entra(services: Services, cluster_id: ClusterId, cluster: Cluster) ->
 
 
 def _check_overrides(services: Services) -> Iterator[Check]:
-    """A misspelt name takes a setting away without a word."""
+    """Notes each policy override that matches nothing, since a misspelt name fails silently."""
     try:
         names = {
             cluster: services.cluster(cluster, cached=True).pools.keys()

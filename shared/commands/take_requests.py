@@ -1,7 +1,7 @@
 """Takes the requests that the command line leaves in the table.
 
-One is marked as started in the transaction that stores its incident, so no crash and no second
-worker can act on it twice.
+A request is marked as started in the transaction that stores its incident, so neither a crash nor a
+second worker can make it happen twice.
 """
 
 from collections.abc import Callable
@@ -31,20 +31,27 @@ DROPPED = "Request was not carried out"
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
+    """A proposal is what a request would do now: the plan to show, and the incident to store."""
+
     preview: Preview
-    #: The incident as it is stored, if it is, and as it would be. None if it cannot start.
+    #: Holds the open incident that the request would join, if there is one.
     before: Incident | None = None
+    #: Holds the incident as it would be stored, or None if it cannot start.
     after: Incident | None = None
     #: Puts what else goes with the incident into the transaction.
     claim: Callable[[], None] = lambda: None
 
 
-#: It only reads, and leaves nothing pending in the transaction.
+#: Works out what a request would do. It only reads, and leaves nothing in the transaction.
 type Propose = Callable[[Services, Transaction, ClusterId, Request], Proposal]
 
 
 def dispatch(services: Services, client: Engine) -> None:
-    """Starts a job where a request is due. Expiry needs no engine, which may be why it expired."""
+    """Expires old requests, and starts a job for each cluster that has one due.
+
+    Expiry is done here and not in the job, since a request may have expired because the engine is
+    down.
+    """
 
     def of(cluster: ClusterId) -> None:
         with isolated(services, cluster, "request"):
@@ -64,6 +71,7 @@ def dispatch(services: Services, client: Engine) -> None:
 def take(
     services: Services, client: Engine, cluster: ClusterId, action: Action, propose: Propose
 ) -> None:
+    """Moves each of the cluster's due requests for this action one state on, the oldest first."""
     found = services.begin(cluster).all(REQUESTS).values()
     for request in sorted(found, key=lambda request: request.asked.at):
         if request.action == action and request.is_due(services.now()):
@@ -99,6 +107,7 @@ def _take(
 def _stage(
     tx: Transaction, cluster: ClusterId, before: Request, after: Request | None, services: Services
 ) -> None:
+    """Puts the request's new state in `tx`, with an alert if it was dropped."""
     tx.put(REQUESTS, before.id, after)
     if after and after.state == "dropped":
         _alert_dropped(tx, cluster, after, services)
@@ -123,6 +132,7 @@ def _alert_dropped(
 
 
 def _options(request: Request) -> str:
+    """Returns the command-line options that would make the same request again."""
     if request.length:
         return f" --for {span(request.length)}"
     return f" --step {request.step}" if request.step else ""

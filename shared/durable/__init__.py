@@ -1,1 +1,1 @@
-"""All that talks to the Durable engine."""
+"""Holds all of the code that talks to the Durable engine."""

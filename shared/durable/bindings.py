@@ -11,6 +11,7 @@ from shared.durable.stages import Stage
 
 
 def add_stages(blueprint: df.Blueprint, stages: Mapping[str, Stage]) -> None:
+    """Registers each stage as an orchestrator function under the stage's name."""
     for name, stage in stages.items():
         _add(blueprint, str(name), stage)
 

@@ -1,4 +1,4 @@
-"""How an orchestrator calls an activity, and how it waits."""
+"""Lets an orchestrator call an activity, and wait for a time or a wake event."""
 
 from collections.abc import Generator
 from datetime import UTC, datetime, timedelta
@@ -9,7 +9,7 @@ from durabletask import task
 from shared.durable.messages import WAKE, Payload, Progress
 from shared.model.copying import replace
 
-#: Checks before an orchestration starts afresh, which keeps its history small.
+#: A stage continues as new after this many checks, which keeps its history small.
 CHECKS = 40
 
 SAFE_TO_REPEAT = task.RetryPolicy(
@@ -24,13 +24,18 @@ type Steps[T] = Generator[task.Task[Any], Any, T]
 
 
 def clock(ctx: task.OrchestrationContext) -> datetime:
+    """Returns the orchestration's time, which is the same in every replay."""
     return ctx.current_utc_datetime.replace(tzinfo=UTC)
 
 
 def call(
     ctx: task.OrchestrationContext, activity: str, payload: Payload, retry: task.RetryPolicy | None
 ) -> Steps[Progress]:
-    """A failed activity never fails the run, which would strand its node: it checks again."""
+    """Calls an activity, and returns its answer.
+
+    A failed activity gives an answer that says to check again soon. Failing the run instead would
+    leave its node unattended until the next sweep.
+    """
     try:
         answer = yield ctx.call_activity(activity, input=payload, retry_policy=retry)
     except task.TaskFailedError as error:
@@ -47,11 +52,13 @@ def call(
 
 
 def sleep(ctx: task.OrchestrationContext, until: datetime | None) -> Steps[None]:
+    """Waits until the time, if one is given."""
     if until:
         yield ctx.create_timer(until.astimezone(UTC).replace(tzinfo=None))
 
 
 def sleep_or_wake(ctx: task.OrchestrationContext, until: datetime | None) -> Steps[None]:
+    """Waits until the time, if one is given, or until the wake event comes."""
     if until:
         timer = ctx.create_timer(until.astimezone(UTC).replace(tzinfo=None))
         woken = ctx.wait_for_external_event(WAKE)

@@ -15,11 +15,13 @@ from shared.model.ids import ClusterId
 from shared.services import Services
 from shared.threads import Threads
 
-#: A job that has not ended by then is terminated, or its cluster would get no other.
+#: A job that runs for longer is terminated, or its cluster would never get another.
 _LONGEST = timedelta(minutes=5)
 
 
 def dispatch(services: Services, client: Engine, activity: str) -> None:
+    """Starts a job that runs the activity, for each cluster."""
+
     def run(cluster: ClusterId) -> None:
         with isolated(services, cluster, "start"):
             start(services, client, activity, cluster)
@@ -29,7 +31,7 @@ def dispatch(services: Services, client: Engine, activity: str) -> None:
 
 
 def start(services: Services, client: Engine, activity: str, cluster: ClusterId) -> None:
-    """Unless that cluster's last one is still running."""
+    """Starts the activity's job for one cluster, unless the last such job is still running."""
     name = re.sub(
         r"[^\w.-]", "-", f"{activity.removesuffix('_cluster')}-{cluster.key}", flags=re.ASCII
     )

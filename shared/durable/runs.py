@@ -25,7 +25,7 @@ _WHILE_SUSPENDED = timedelta(seconds=30)
 
 
 class Engine(Protocol):
-    """As much of the Durable client as nodemend uses."""
+    """Declares the methods of the Durable client that nodemend uses."""
 
     def schedule_new_orchestration(
         self,
@@ -36,21 +36,29 @@ class Engine(Protocol):
         instance_id: str,
         tags: dict[str, str],
         version: str,
-    ) -> str: ...
+    ) -> str:
+        """Starts an orchestration, and returns its id."""
 
     def get_orchestration_state(
         self, instance_id: str, /, *, fetch_payloads: bool = True
-    ) -> OrchestrationState | None: ...
+    ) -> OrchestrationState | None:
+        """Returns an orchestration's state, or None if the engine does not know it."""
 
-    def raise_orchestration_event(self, instance_id: str, event_name: str, /) -> None: ...
+    def raise_orchestration_event(self, instance_id: str, event_name: str, /) -> None:
+        """Sends an event to an orchestration."""
 
-    def terminate_orchestration(self, instance_id: str, /) -> None: ...
+    def terminate_orchestration(self, instance_id: str, /) -> None:
+        """Ends an orchestration. Activities that it has begun go on."""
 
-    def purge_orchestration(self, instance_id: str, /) -> object: ...
+    def purge_orchestration(self, instance_id: str, /) -> object:
+        """Deletes an ended orchestration, so that its id can be used again."""
 
 
 def ask[T](call: Callable[[], T], seconds: float = 3) -> T:
-    """The Durable client has no timeout of its own."""
+    """Makes a call to the engine, and raises Unavailable if it fails or takes too long.
+
+    The Durable client has no timeout of its own.
+    """
     try:
         return within(seconds, "The Durable engine", call)
     except grpc.RpcError as error:
@@ -58,12 +66,12 @@ def ask[T](call: Callable[[], T], seconds: float = 3) -> T:
 
 
 def status(client: Engine, run: str, seconds: float = 3) -> OrchestrationStatus | None:
-    """None if the engine knows of no such run."""
+    """Returns the run's status, or None if the engine knows of no such run."""
     state = ask(lambda: client.get_orchestration_state(run, fetch_payloads=False), seconds)
     return state.runtime_status if state else None
 
 
-class Ending(Enum):
+class RunEnding(Enum):
     """Says why an open incident's run will not go on."""
 
     #: It failed, it ended too early, or the engine does not know it.
@@ -74,25 +82,28 @@ class Ending(Enum):
     OTHER_VERSION = auto()
 
 
-def ending(client: Engine, incident: Incident) -> Ending | None:
+def ending(client: Engine, incident: Incident) -> RunEnding | None:
     """Returns why the incident needs a new run, or None if its run goes on or is suspended.
 
     What a person did to a run counts before its version, so that an upgrade undoes none of it.
     """
     state = ask(lambda: client.get_orchestration_state(incident.run))
     if state is None:
-        return Ending.LOST
+        return RunEnding.LOST
     if state.runtime_status == OrchestrationStatus.TERMINATED:
-        return Ending.TERMINATED
+        return RunEnding.TERMINATED
     if state.runtime_status == OrchestrationStatus.SUSPENDED:
         return None
     if state.serialized_input and json.loads(state.serialized_input).get("version") != VERSION:
-        return Ending.OTHER_VERSION
-    return Ending.LOST if state.runtime_status in ENDED else None
+        return RunEnding.OTHER_VERSION
+    return RunEnding.LOST if state.runtime_status in ENDED else None
 
 
 def start(client: Engine, incident: Incident, head_start: float = 0) -> None:
-    """A failure is only logged: the incident is stored, and the sweep starts what has no run."""
+    """Starts the incident's run.
+
+    A failure is only logged: the incident is stored, and the sweep starts any run that is missing.
+    """
     cluster = incident.cluster_id
     tags = {
         "kind": incident.kind,
@@ -115,7 +126,10 @@ def start(client: Engine, incident: Incident, head_start: float = 0) -> None:
 
 
 def wake(client: Engine, incident: Incident) -> None:
-    """Only saves time: without it, the run checks again when its timer fires."""
+    """Makes the incident's run check now.
+
+    A failure is only logged, since the run checks anyway when its timer fires.
+    """
     try:
         ask(lambda: client.raise_orchestration_event(incident.run, WAKE))
     except Unavailable as error:
@@ -123,12 +137,16 @@ def wake(client: Engine, incident: Incident) -> None:
 
 
 def wake_or_start(client: Engine, incident: Incident) -> None:
+    """Wakes the incident's run, or starts it if the engine does not know it."""
     with suppress(Unavailable):  # then the sweep does
         (start if status(client, incident.run) is None else wake)(client, incident)
 
 
 def is_halted(client: Engine, incident: Incident) -> bool:
-    """By a person, in the dashboard. An engine that does not answer at once says no."""
+    """Says whether a person has terminated or suspended the incident's run.
+
+    The answer is no if the engine does not reply at once, so that an outage stops no drain.
+    """
     with suppress(Unavailable):
         halted = (OrchestrationStatus.TERMINATED, OrchestrationStatus.SUSPENDED)
         return status(client, incident.run, _BRIEFLY) in halted
@@ -153,6 +171,7 @@ def serve(
 
 
 def _parent_stopped(services: Services, client: Engine, ticket: Ticket) -> Progress | None:
+    """Returns the answer for a stage whose parent has ended or is suspended, or else None."""
     try:
         parent = status(client, ticket.run, 1)
     except Unavailable:

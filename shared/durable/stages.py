@@ -1,7 +1,7 @@
-"""A run is a parent that names its stages, and a sub-orchestration that waits out each.
+"""Runs an incident as a parent orchestration with one sub-orchestration for each stage.
 
 Activities decide which stage comes next. The child sends its status up to the parent, where the
-dashboard shows it, and the parent passes a wake down.
+dashboard shows it, and the parent passes a wake event down.
 """
 
 import json
@@ -18,10 +18,11 @@ from shared.model.copying import replace
 from shared.model.ids import digest
 
 STATUS = "status"
-#: The activity that stores that somebody terminated a stage.
+#: This activity records that somebody terminated a stage.
 STOP = "stop_incident"
-#: Stages and events before a parent starts afresh, and the statuses that one child may send it.
+#: A parent continues as new after this many stages and events, which keeps its history small.
 _MOST_EVENTS = 100
+#: A child ends after sending this many statuses, so that its parent gets to continue as new.
 _MOST_REPORTS = 40
 _LONGEST_ID = 100
 
@@ -31,7 +32,7 @@ class OtherVersion(Exception):
 
 
 class Run:
-    """The parent's side."""
+    """Drives the parent orchestration of an incident: it calls activities and waits for stages."""
 
     def __init__(self, ctx: task.OrchestrationContext, payload: Payload) -> None:
         self._ctx = ctx
@@ -46,20 +47,23 @@ class Run:
         self._children: int = payload.get("children", 0)
         self._events = 0
         self._waits: dict[str, task.Task[Any]] = {}
-        #: Where the run had got to, if it has continued as new.
+        #: Holds where the run had got to, if it has continued as new.
         self.resumed = Progress.load(payload["next"]) if "next" in payload else None
 
     @property
     def is_long(self) -> bool:
+        """Says whether the history has grown enough for the run to continue as new."""
         return self._events >= _MOST_EVENTS
 
     def continue_as_new(self, progress: Progress) -> None:
+        """Restarts the run with an empty history, to go on from `progress`."""
         carried = {"children": self._children, "next": replace(progress, status={}).dump()}
         self._ctx.continue_as_new(self._ticket | {"version": VERSION} | carried)
 
     def activity(
         self, name: str, before: Progress, retry: task.RetryPolicy | None
     ) -> Steps[Progress]:
+        """Calls an activity from the parent, and returns its answer."""
         self._events += 1
         return (yield from calls.call(self._ctx, name, before.about | self._ticket, retry))
 
@@ -87,11 +91,13 @@ class Run:
                 self._ctx.send_event(instance, WAKE)
 
     def _wait(self, event: str) -> task.Task[Any]:
+        """Returns the one pending wait for an event. A second wait would swallow the next event."""
         if event not in self._waits:
             self._waits[event] = self._ctx.wait_for_external_event(event)
         return self._waits[event]
 
     def _ended(self, child: task.Task[Any]) -> Steps[Progress]:
+        """Returns the last answer of a stage that has ended, or records that it was terminated."""
         try:
             progress = Progress.load(child.get_result())
         except (task.TaskFailedError, msgspec.ValidationError):
@@ -107,14 +113,15 @@ class Run:
 
 @dataclass(frozen=True, slots=True)
 class Stage:
-    """The child's side."""
+    """A stage is a sub-orchestration that repeats one check until the check names another stage."""
 
-    #: The activity that it repeats.
+    #: Names the activity that the stage repeats.
     check: str
-    #: An activity that a check may ask for. It gets no retry: the next check sees what it did.
+    #: Names an activity that a check may ask for. It gets no retry: the next check sees its effect.
     acts: str | None = None
 
     def run(self, ctx: task.OrchestrationContext, payload: Payload) -> Steps[Payload | None]:
+        """Runs the stage, and returns the answer that ended it."""
         payload = dict(payload)
         progress = Progress.load(payload.pop("first"))
         reports, reported = payload.pop("reported", (0, ""))
@@ -138,7 +145,10 @@ class Stage:
 
 
 def _child_id(run: str, stage: str) -> str:
-    """It starts with its parent's, so that a search in the dashboard lists them together."""
+    """Returns a stage's instance id.
+
+    The id starts with the parent's, so that a search in the dashboard lists them together.
+    """
     suffix = f":{stage}"
     if len(run + suffix) > _LONGEST_ID:
         suffix = f"~{digest(run, 8)}{suffix}"

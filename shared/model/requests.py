@@ -1,4 +1,4 @@
-"""A person's request for a repair or a drain, from the command line to its incident.
+"""Defines a person's request for a repair or a drain, and the states that it goes through.
 
 The app shows what it would do, the person confirms that, and the app does it only if the machine is
 still as shown. Later releases must read these rows: add fields only with defaults.
@@ -15,9 +15,9 @@ from shared.model.models import Time, Verdict
 from shared.model.steps import Step
 from shared.model.times import moment
 
-#: From when the plan was shown. Later than this, its reader may have gone back to bed.
+#: A request must start this soon after its plan was shown, while its author is still watching.
 VALID_FOR = timedelta(minutes=10)
-#: The same for one that the app has taken, and that a guard holds.
+#: A confirmed request that a guard holds may wait this long instead.
 HELD_FOR = timedelta(hours=1)
 
 Action = Literal["repair", "drain"]
@@ -27,61 +27,65 @@ State = Literal["new", "shown", "confirmed", "held", "started", "dropped"]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Preview:
-    """What the app would do for a request, by one fresh read."""
+    """A preview is what the app would do for a request, judged from one fresh read of the node."""
 
     at: Time
-    #: False if the cluster has no such node.
+    #: Is False if the cluster has no such node.
     found: bool = True
-    #: Why the node or its VM could not be read. Nothing else is then known.
+    #: Says why the node or its VM could not be read. Nothing else is then known.
     error: str | None = None
-    #: Why it will not be done, however long it waits.
+    #: Says why the request is refused. Unlike a hold, a refusal does not pass.
     refusal: str | None = None
     pool: str = ""
     vm: str = ""
     vm_id: str = ""
     boot_id: str = ""
     ready: bool = False
-    #: The open incident that it would change, instead of opening one.
+    #: Names the open incident that the request would change, instead of opening one.
     joins: str = ""
     steps: tuple[Step, ...] = ()
-    #: Sentences.
+    #: Says what would happen, in sentences for the person who confirms it.
     plan: tuple[str, ...] = ()
-    #: What a drain would do with each pod.
+    #: Says what a drain would do with each pod.
     pods: dict[str, str] = field(default_factory=dict)
     holds: tuple[Verdict, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
+    """A request is one `nodemend repair` or `nodemend drain`, as it is stored."""
+
     id: str
     action: Action
     node: str
     asked: Asked
     step: Step | None = None
-    #: How long a drained node stays closed.
+    #: Says how long a drained node stays cordoned.
     length: timedelta | None = None
     delete_emptydir_data: bool = False
     state: State = "new"
     shown: Preview | None = None
-    #: By the app's clock. A request that is over stays until then, for the command to read.
+    #: Goes by the app's clock. A finished request is kept until then, for the command to read.
     expires: Time | None = None
     check_at: Time | None = None
     holds: tuple[Verdict, ...] = ()
     incident: str = ""
-    #: Whether that incident was open already.
+    #: Says whether that incident was open already.
     joined: bool = False
-    #: Why it was dropped.
+    #: Says why the request was dropped, or why its node could not be read.
     message: str = ""
 
     @property
     def is_waiting(self) -> bool:
+        """Says whether the person has confirmed the request and it has not started yet."""
         return self.state in ("confirmed", "held")
 
     def has_expired(self, now: datetime) -> bool:
+        """Says whether the request is too old to start, or, if it is finished, to keep."""
         return self.expires is not None and now >= self.expires
 
     def is_due(self, now: datetime) -> bool:
-        """Whether the app is to read the node for it."""
+        """Says whether the app should read the node for this request now."""
         rested = self.check_at is None or now >= self.check_at
         return self.state == "new" or (self.is_waiting and rested and not self.has_expired(now))
 
@@ -90,7 +94,10 @@ REQUESTS = Kind("request", Request)  # by id
 
 
 def advanced(request: Request, seen: Preview, check_every: timedelta) -> Request:
-    """For a request that is due. `started` calls for its incident, in the same transaction."""
+    """Returns a due request in its next state, given a fresh preview.
+
+    If that state is `started`, the caller must store the incident in the same transaction.
+    """
     if request.state == "new":
         return replace(request, state="shown", shown=seen, expires=seen.at + VALID_FOR)
     assert request.shown
@@ -115,6 +122,7 @@ def advanced(request: Request, seen: Preview, check_every: timedelta) -> Request
 
 
 def expired(request: Request, now: datetime) -> Request:
+    """Returns the request as dropped for its age, with what it was waiting for."""
     assert request.expires
     why = request.message or " ".join(hold.message for hold in request.holds)
     why = why or "The app did not get to it in time."
@@ -122,10 +130,12 @@ def expired(request: Request, now: datetime) -> Request:
 
 
 def dropped(request: Request, why: str, now: datetime) -> Request:
+    """Returns the request as dropped, and keeps it long enough for the command to read why."""
     return replace(request, state="dropped", message=why, expires=now + VALID_FOR)
 
 
 def _changed(action: Action, shown: Preview, seen: Preview) -> str | None:
+    """Says what has changed since the plan was shown, or returns None if the plan holds."""
     if not seen.found:
         return "The node is gone."
     if seen.refusal:

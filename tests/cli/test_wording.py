@@ -54,7 +54,7 @@ def test_a_node_that_is_with_a_person_is_listed_once_and_has_no_repair_due(world
         world.run("2m")
         text = says("status")
         assert text.count(f"{vm.name} in aks-shop") == 1
-        assert "With a person" in text
+        assert "Handed to a person" in text
         assert f"`nodemend resume --cluster aks-shop --node {vm.name} -g rg`" in text
         explained = says("explain", "--live")
         assert f"{vm.name}: hold (handed_over)" in explained

@@ -16,7 +16,9 @@ ID = (
     f"/subscriptions/{HOME}/resourceGroups/rg(eu)"
     "/providers/Microsoft.ContainerService/managedClusters/Shop"
 )
-SHOP = Cluster(ID, "", entra=True, fenced=False, locked_down=False, stopped=False, subnets=())
+SHOP = Cluster(
+    ID, "", entra=True, restricted_access=False, locked_down=False, stopped=False, subnets=()
+)
 ON, OFF = "{workloads: {surge: true}}", "{workloads: {surge: false}}"
 
 

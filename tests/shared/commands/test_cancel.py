@@ -18,7 +18,7 @@ def test_the_cards_command_stops_a_repair_until_resume(world, terminal, vm):
     vm.fail(fixed_by="reimage")
     world.run_until(lambda: vm.calls)
     command = terminal.cancel(on_the_card(world, "RepairStarted"))
-    assert "restart cannot be called back" in command.text
+    assert "too late to stop the restart" in command.text
     repair = world.finish(vm)
     assert (repair.outcome, repair.last.state) == ("cancelled", "succeeded")
     assert (
