@@ -4,7 +4,7 @@ import re
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from cli.errors import Unusable
+from cli.unusable import Unusable
 from shared.model.text import plain
 from shared.policy.loader import PolicyError, load_policy
 from shared.policy.schema import Policy

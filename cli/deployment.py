@@ -8,10 +8,10 @@ from pathlib import Path
 from azure.core.exceptions import ClientAuthenticationError
 
 from cli import credentials
-from cli.errors import Unusable
 from cli.finding import programs
 from cli.finding.hints import DeploymentHints
 from cli.output import warn
+from cli.unusable import Unusable
 from shared.commands.self_check import DEPLOYED
 from shared.model.copying import replace
 from shared.model.errors import Unavailable, Unreadable

@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 
 from cli import unreadable
 from cli.deployment import Deployment, for_each
-from cli.errors import Unusable
 from cli.output import Json
 from cli.past.outage_output import gaps_as_json
+from cli.unusable import Unusable
 from shared.alerts.card_commands import cluster_name
 from shared.alerts.cards import run_url
 from shared.model import phases

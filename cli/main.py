@@ -42,6 +42,7 @@ def options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
+    """Keeps the options that come before a command's name, for that command to find."""
     context.obj = DeploymentHints(subscription, group)
 
 

@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 import typer
 
-from cli.errors import Unusable
+from cli.unusable import Unusable
 from shared.model.errors import Unavailable
 from shared.model.text import plain
 

@@ -9,8 +9,8 @@ from shared import telemetry
 from shared.alerts.error_alerts import alert_once_a_day, isolated
 from shared.durable import runs
 from shared.durable.messages import SUPERSEDED, Progress, Ticket
-from shared.model.alert_rows import DAILY_ALERTS, cluster_alert
 from shared.durable.runs import Engine, RunEnding
+from shared.model.alert_rows import DAILY_ALERTS, cluster_alert
 from shared.model.cluster_rows import PAUSES, SNAPSHOT
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Gone, Refused, Unreadable
@@ -224,9 +224,7 @@ def _settle(services: Services, cluster: ClusterId, pod: Pod) -> None:
             f"{pod.label} was released from its ReplicaSet for a surge. nodemend can neither "
             f"give it back nor evict it, so it keeps running with no owner. {error}"
         )
-        alert = cluster_alert(
-            cluster, services.now(), "warning", reason, TITLES[reason], text
-        )
+        alert = cluster_alert(cluster, services.now(), "warning", reason, TITLES[reason], text)
         advice = f"If it is not needed: `kubectl delete pod -n {pod.namespace} {pod.name}`."
         alert_once_a_day(
             services,

@@ -2,8 +2,8 @@
 
 from cli import incident_lookup
 from cli.deployment import Deployment
-from cli.errors import Unusable
 from cli.output import CommandResult, Line
+from cli.unusable import Unusable
 from repair.guards import approval
 from shared.model.incidents import REPAIRS, Repair
 from shared.model.text import listing

@@ -7,8 +7,8 @@ from typing import Any
 from cli import incident_lookup
 from cli.commands import repair_and_drain
 from cli.deployment import Deployment, for_each
-from cli.errors import Unusable
 from cli.output import CommandResult, Line
+from cli.unusable import Unusable
 from drain.rules import FORCED_EVENTS
 from shared.commands import cancelling
 from shared.model import sent

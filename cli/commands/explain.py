@@ -9,8 +9,8 @@ from cli.arguments import policy_of, time_of
 from cli.dumps import documents
 from cli.dumps.node_list import newest_heartbeat, nodes_in
 from cli.dumps.scope import scope_of
-from cli.errors import Unusable
 from cli.output import CommandResult, Line
+from cli.unusable import Unusable
 from drain.rules import judge_conditions
 from repair.scan.assess import assess_file
 from shared.model.models import Node, Verdict

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from cli import incident_lookup, unreadable
 from cli.arguments import duration_of, name_of, reason_of, time_of
 from cli.deployment import Deployment, for_each
-from cli.errors import Unusable
 from cli.output import CommandResult, Json, Line
+from cli.unusable import Unusable
 from shared.alerts.card_commands import cluster_name
 from shared.model.cluster_rows import PAUSES, SNAPSHOT, Pause
 from shared.model.errors import Unavailable, Unreadable

@@ -10,8 +10,8 @@ from datetime import timedelta
 from cli import incident_lookup
 from cli.arguments import name_of, reason_of
 from cli.deployment import Deployment
-from cli.errors import Unusable
 from cli.output import CommandResult, Json, Line
+from cli.unusable import Unusable
 from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId, digest

@@ -9,12 +9,12 @@ from cli.arguments import policy_of
 from cli.dumps import documents
 from cli.dumps.cluster import COMMAND, KINDS, Dump
 from cli.dumps.scope import scope_of
-from cli.errors import Unusable
 from cli.output import CommandResult, Json, Line, table
 from cli.risk import cluster_model as reading
 from cli.risk.cluster_model import ClusterModel
 from cli.risk.pod_verdicts import ORDER, RiskVerdict
 from cli.risk.workload_verdicts import Risk, judge
+from cli.unusable import Unusable
 from shared.model.text import counted, listing
 from shared.workloads import names
 

@@ -120,7 +120,7 @@ def up(
 def _copy(file: str, pools: list[str], name: str) -> "Cluster":
     from cli.dumps.cluster import KINDS, Dump
     from cli.dumps.documents import naming
-    from cli.errors import Unusable
+    from cli.unusable import Unusable
     from sandbox import SandboxError
     from sandbox.replica.copying import replica_of
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from cli.demo import cast, claims, view
+from cli.demo import cast, verification, view
 from cli.demo.observer import Observer, as_operator
 from cli.demo.script import OutOfTime, Script
 from cli.demo.seen import Record
@@ -58,7 +58,9 @@ def run(directory: Path | None) -> bool:
         console.print(f"The logs are in {box.folder.logs}; start with app.log.", soft_wrap=True)
         return False
     took = time.monotonic() - began
-    console.print(Text(f"\nAll {len(claims.CHECKS)} checks passed in {took:.0f} s.", "bold green"))
+    console.print(
+        Text(f"\nAll {len(verification.CHECKS)} checks passed in {took:.0f} s.", "bold green")
+    )
     console.print(_NEXT.format(nodemend=_command()), soft_wrap=True)
     return True
 
@@ -89,7 +91,7 @@ def _play(console: Console, box: Sandbox) -> tuple[Record, str | None]:
 
 
 def _verdict(console: Console, record: Record, awaited: str | None) -> str | None:
-    results = claims.judge(record)
+    results = verification.judge(record)
     view.report(console, results)
     if awaited:
         return f"Time ran out after {TIME_LIMIT} s, while waiting for {awaited}."

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from cli.demo import cast, claims
+from cli.demo import cast, verification
 from cli.demo.observer import Observer
 from cli.demo.seen import Frame, Record
 from cli.demo.view import View
@@ -118,7 +118,7 @@ class Script:
             scanned = frame.scan and frame.scan.at
             faults = (frame.histories[n].fault if n in frame.histories else None for n in cast.MASS)
             held = all(fault and scanned and scanned > fault.due + _HELD_FOR for fault in faults)
-            return held and bool(claims.breaker_cards(frame))
+            return held and bool(verification.breaker_cards(frame))
 
         self._until("the breaker's alert", is_decided)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from cli.demo import claims
+from cli.demo import verification
 from cli.demo.seen import Frame
 from repair.guards import breaker
 from repair.health import diagnosis
@@ -105,7 +105,7 @@ def lines(frame: Frame) -> Iterator[tuple[object, StoryLine]]:
             text = f"Breaker open: {breaker.describe(pool, found)}."
             yield (pool, found.opened), StoryLine(found.opened, pool, text, "held")
     for card in frame.cards:
-        if card in claims.breaker_cards(frame) or TITLES["RepairHandedOver"] in card.title:
+        if card in verification.breaker_cards(frame) or TITLES["RepairHandedOver"] in card.title:
             yield card, StoryLine(frame.time, "Teams", f"Alert sent. {card.title}")
 
 

@@ -18,9 +18,9 @@ from rich.text import Text
 
 from cli.demo import story
 from cli.demo.cast import short
-from cli.demo.claims import Result
 from cli.demo.seen import Frame
 from cli.demo.story import StoryLine, Tone
+from cli.demo.verification import Result
 from shared.model.text import plain
 
 _STYLES: dict[Tone, str] = {

@@ -6,7 +6,7 @@ from typing import Any
 
 from cli.dumps import documents
 from cli.dumps.objects import Object, is_namesake, objects_in
-from cli.errors import Unusable
+from cli.unusable import Unusable
 from shared.model.text import counted, listing, plain
 
 #: Maps each kind that is read to kubectl's word for it.

@@ -12,7 +12,7 @@ from typing import Any
 
 from cli.dumps import yaml_documents
 from cli.dumps.json_documents import InvalidJson, JsonReader
-from cli.errors import Unusable
+from cli.unusable import Unusable
 
 #: The first limit is for a dump of Nodes, and the other two for that of a whole cluster.
 MAX_BYTES = 512 * 1024**2

@@ -8,7 +8,7 @@ import ijson
 
 from cli.dumps.limits import MAX_DEPTH, TOO_DEEP
 from cli.dumps.objects import NUMBER
-from cli.errors import Unusable
+from cli.unusable import Unusable
 from shared.model.text import plain
 
 #: One object may have this many characters. etcd stores 1.5 MiB at most.

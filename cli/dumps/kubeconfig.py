@@ -11,7 +11,7 @@ import urllib3
 from kubernetes import client, config
 
 from cli.dumps.node_list import LEASE_NAMESPACE
-from cli.errors import Unusable
+from cli.unusable import Unusable
 from shared.model.errors import Forbidden, Gone, Unavailable
 
 PAGE = 500

@@ -16,7 +16,7 @@ from cli.dumps.objects import (
     name_of,
     objects_in,
 )
-from cli.errors import Unusable
+from cli.unusable import Unusable
 from shared.adapters.kube.manifests import LeaseManifest, NodeManifest
 from shared.model.models import Node
 from shared.model.text import counted, listing, plain

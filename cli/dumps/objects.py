@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from cli.errors import Unusable
+from cli.unusable import Unusable
 from shared.model.notices import CONDITIONS
 from shared.model.text import plain
 

@@ -1,6 +1,6 @@
 """Decides which of a policy's overrides apply to a dump, which does not name its cluster."""
 
-from cli.errors import Unusable
+from cli.unusable import Unusable
 from shared.model.text import listing
 from shared.policy.schema import Policy
 

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from cli.dumps.limits import MAX_DEPTH, TOO_DEEP
-from cli.errors import Unusable
+from cli.unusable import Unusable
 from shared.model.text import plain
 from shared.policy.yaml_reader import StrictLoader
 

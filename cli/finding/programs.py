@@ -6,7 +6,7 @@ import subprocess
 
 import msgspec
 
-from cli.errors import Unusable
+from cli.unusable import Unusable
 from shared.model.errors import Unavailable
 from shared.model.text import plain
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from cli.errors import Unusable
 from cli.finding.hints import DeploymentHints
 from cli.finding.programs import OR_A_SANDBOX
 from cli.output import warn
+from cli.unusable import Unusable
 from shared.adapters.permissions import Arm, Resource
 from shared.model.errors import Forbidden, Gone, Unavailable
 from shared.model.text import counted, listing

@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from cli.errors import Unusable
 from cli.interface.options import (
     ClusterOption,
     Directory,
@@ -18,6 +17,7 @@ from cli.interface.options import (
     connected,
 )
 from cli.output import CommandResult, Format, Line, reporting_errors, show
+from cli.unusable import Unusable
 from shared.model.steps import Step
 
 NodeArgument = Annotated[str, typer.Argument(metavar="NODE", help="The node's name.")]

@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 
 import typer
 
-from cli.errors import Unusable
 from cli.interface import options
 from cli.interface.options import Directory, Output, connected
 from cli.output import Format, reporting_errors, show
+from cli.unusable import Unusable
 
 PolicyFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A policy, in place of the defaults.")

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cli.errors import Unusable
 from cli.finding.hints import DeploymentHints
 from cli.output import Format
+from cli.unusable import Unusable
 
 if TYPE_CHECKING:
     from cli.deployment import Deployment

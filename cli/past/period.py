@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from cli.arguments import duration_of
-from cli.errors import Unusable
+from cli.unusable import Unusable
 from shared.model.text import plain
 
 _USUAL = "30d"

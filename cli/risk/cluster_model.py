@@ -8,9 +8,9 @@ import msgspec
 from cli.dumps.node_list import node_of
 from cli.dumps.objects import Object, decode, name_of
 from cli.dumps.objects import field as field_of
-from cli.errors import Unusable
 from cli.risk import scheduling_specs
 from cli.risk.scheduling_specs import Claim, Scheduling
+from cli.unusable import Unusable
 from shared.adapters.kube.manifests import NodeManifest
 from shared.adapters.kube.pod_manifests import PodManifest
 from shared.adapters.kube.resource_manifests import Amounts, amounts

@@ -118,7 +118,7 @@ def _notes(
         "Their rollouts are taken as done": [
             str(each.name) for each in groups if each.is_rolling_out
         ],
-        "Not Ready in the dump, but well here": [
+        "Not Ready in the dump, but healthy here": [
             node.metadata.name for node in found.nodes if node.status.unready
         ],
     }

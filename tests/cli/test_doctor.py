@@ -225,7 +225,9 @@ def test_a_dead_app_and_what_only_some_policies_need(box, policy, ask, failures)
         found = failures("--wait", "1s")
         assert "did not answer" in found["app"]
         assert "No scan has run since" in found["scan"]
-        box.wait_for(lambda: "None has run since" in failures("--wait", "1s").get("inventory", ""))
+        box.wait_for(
+            lambda: "No inventory has run since" in failures("--wait", "1s").get("inventory", "")
+        )
     finally:
         box.configure(policy=policy, settings=oncall)
         box.start_app()

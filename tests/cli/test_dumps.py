@@ -7,7 +7,7 @@ import yaml
 
 from cli.dumps import cluster, documents, json_documents
 from cli.dumps.cluster import Dump
-from cli.errors import Unusable
+from cli.unusable import Unusable
 
 STATUS = {"nodeInfo": {"bootID": "1", "port": 10250}}
 ITEMS = [

@@ -10,8 +10,8 @@ from html.parser import HTMLParser
 import pytest
 
 from cli import deployment
-from cli.errors import Unusable
 from cli.past.period import Period, periods
+from cli.unusable import Unusable
 from shared.model.incidents import CLOSED_REPAIRS, closed_key, incident_id
 from shared.model.outages import Downtime, Outage, Shortfall, place_of
 from shared.table.transaction import Transaction

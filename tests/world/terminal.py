@@ -5,7 +5,7 @@ from functools import partial
 
 from cli.commands import cancel, pause_and_resume, repair_and_drain, status
 from cli.deployment import Deployment
-from cli.errors import Unusable
+from cli.unusable import Unusable
 from shared.commands import answering
 from shared.model.errors import Unavailable
 from tests.world.clock import span

@@ -3,8 +3,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from cli.demo import cast
-from cli.demo.claims import IDENTITY
 from cli.demo.seen import Call, Card, Frame, PodRun, Record, SeenNode, SeenPod, Write
+from cli.demo.verification import IDENTITY
 from shared.model.ids import MachineId
 from shared.model.incident_alerts import TITLES
 from shared.model.incidents import Drain, Repair

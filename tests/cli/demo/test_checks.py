@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from cli.demo import cast, claims
+from cli.demo import cast, verification
 from cli.demo.cast import DRAINED, EXEMPT, FROZEN, GUARDED, LONE, MASS, SPOT, WINDOWS
 from cli.demo.seen import Call, Card, PodRun, Record, Write
 
@@ -41,7 +41,7 @@ def without(field, name):
     return frame(LAST, **{field: lambda items: {k: v for k, v in items.items() if k != name}})
 
 
-def call(name, operation="restart", caller=claims.IDENTITY):
+def call(name, operation="restart", caller=verification.IDENTITY):
     return lambda record: record.calls.append(Call(name, operation, caller))
 
 
@@ -69,7 +69,7 @@ def repair_for(name):
 
 
 def skip_the_restart(record):
-    record.calls.remove(Call(REIMAGED, "restart", claims.IDENTITY))
+    record.calls.remove(Call(REIMAGED, "restart", verification.IDENTITY))
 
 
 def called_by_a_stranger(record):
@@ -159,7 +159,7 @@ DOCTORED = [
 
 
 def test_a_good_run_passes(record):
-    assert [result for result in claims.judge(record) if result.problems] == []
+    assert [result for result in verification.judge(record) if result.problems] == []
 
 
 @pytest.mark.parametrize(
@@ -167,14 +167,14 @@ def test_a_good_run_passes(record):
 )
 def test_a_doctored_run_fails(record, claim, doctor, complaint):
     doctor(record)
-    (result,) = (result for result in claims.judge(record) if claim in result.claim)
+    (result,) = (result for result in verification.judge(record) if claim in result.claim)
     assert complaint in " ".join(result.problems)
 
 
 def test_every_check_is_shown_to_fail():
-    assert all(any(words in claim for words, _, _ in DOCTORED) for claim in claims.CHECKS)
+    assert all(any(words in claim for words, _, _ in DOCTORED) for claim in verification.CHECKS)
 
 
 def test_an_app_that_does_nothing_passes_only_the_check_on_other_nodes(record):
-    results = claims.judge(Record(frames=record.frames[:1]))
+    results = verification.judge(Record(frames=record.frames[:1]))
     assert [result.claim[:13] for result in results if not result.problems] == ["No other node"]

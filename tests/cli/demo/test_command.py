@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from cli.demo import cast, claims, run
+from cli.demo import cast, run, verification
 from sandbox import SandboxFailure
 
 ROOT = Path(__file__).parents[3]
@@ -55,7 +55,7 @@ def play(monkeypatch, tmp_path):
 def test_a_failure_says_why_and_keeps_the_logs(play, record, tmp_path, capsys, ending):
     record.serving[cast.GUARDED] += [1] if ending == "wrong" else []
     outcome, why = {
-        "wrong": ((record, None), f"1 of {len(claims.CHECKS)} checks failed."),
+        "wrong": ((record, None), f"1 of {len(verification.CHECKS)} checks failed."),
         "late": ((record, "the repairs to end"), "while waiting for the repairs to end."),
         "broken": (SandboxFailure("etcd ended"), "etcd ended"),
     }[ending]
@@ -93,7 +93,7 @@ def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path):
     done = subprocess.run(command, cwd=elsewhere, env=env, capture_output=True, text=True)
 
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
-    assert all(f"  ok  {claim}\n" in done.stdout for claim in claims.CHECKS)
+    assert all(f"  ok  {claim}\n" in done.stdout for claim in verification.CHECKS)
     assert "\x1b" not in done.stdout
     commands = (" ".join(p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"]))
     assert [command for command in commands if str(tmp_path) in command] == []

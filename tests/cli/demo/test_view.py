@@ -5,7 +5,7 @@ import pytest
 from rich.console import Console
 
 from cli.demo import cast, view
-from cli.demo.claims import Result
+from cli.demo.verification import Result
 
 HOSTILE = "[red]x[/blue] :fire: \x1b]0;title\x07\x1b[2J"
 
