@@ -105,3 +105,10 @@ def test_a_second_cluster_has_its_own_repairs(world):
     vm.fail()
     assert world.finish(vm).outcome == "recovered"
     assert (len(other.arm.calls), world.arm.calls, world.repairs()) == (1, [], [])
+
+
+def test_a_node_that_is_gone_has_no_attachments(world):
+    vm = world.machines[0]
+    vm.node.edit(volumes={"disk"})
+    vm.node.delete()
+    assert world.kube.attachments(vm.name) == set()
