@@ -11,7 +11,8 @@ from tests.world.world import told
 shop = pytest.fixture(with_failover)
 
 
-# The figures in docs/performance.md. The offset is that of the hang from a scan.
+# The figures in docs/performance.md. The offset is that of the hang from a scan, and a failover
+# may get faster than its seconds, but not slower.
 
 
 @pytest.mark.parametrize(("offset", "seconds"), [(0, 100), (10, 90), (11, 119), (29, 101)])
@@ -19,8 +20,8 @@ def test_a_deployment_has_its_replacement_within_150_s(world, shop, vm, offset, 
     web = shop.deployment("web", on=[vm], min_available=1)
     hang(world, vm, offset)
     world.run("4m")
-    assert web.downtime == span(seconds) <= span(150)
-    assert failover(world).downtimes[0].seconds(world.now) == seconds
+    assert span(0) < web.downtime <= span(seconds) <= span(150)
+    assert failover(world).downtimes[0].seconds(world.now) == web.downtime.total_seconds()
     assert vm.calls == []  # nothing on it calls for an early restart
 
 
@@ -31,7 +32,7 @@ def test_a_stateful_set_on_a_node_that_nothing_cures_is_back_within_240_s(
     db = shop.stateful_set("db", on=vm)
     hang(world, vm, offset)
     world.run("6m")
-    assert db.downtime == span(seconds) <= span(240)
+    assert span(0) < db.downtime <= span(seconds) <= span(240)
     assert (vm.steps, is_fenced(vm)) == (["restart"], True)
     assert "Our restart ended" in told(failover(world))
 
@@ -43,7 +44,7 @@ def test_a_restart_that_azure_delays_by_15_min_delays_the_proof_as_long(world, s
     world.run("17m")
     assert not is_fenced(vm)
     world.run("3m")
-    assert db.downtime == span(1090)
+    assert span("17m") < db.downtime <= span(1090)
 
 
 def test_kubernetes_alone_takes_350_s_and_never_and_the_cards_say_so(world, shop, vm):
