@@ -1,1 +1,1 @@
-"""The real app in a world where everything goes wrong, by the throw of seeded dice."""
+"""Runs the real app in a world where everything goes wrong, under judges. See docs/testing.md."""

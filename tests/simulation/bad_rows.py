@@ -1,4 +1,8 @@
-"""Rows that the app cannot read: a newer release's, or damaged ones. A person mends each later."""
+"""Makes rows unreadable, as a newer release or damage would. A person mends each one later.
+
+The app must leave such a row as it is, and alert on it. The alert is excused if something else
+failed after the app met the row, or if the row was mended within 50 s of that.
+"""
 
 from functools import partial
 

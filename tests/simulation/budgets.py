@@ -1,4 +1,16 @@
-"""Nothing that we choose to do takes a workload below its budget, going by the pods that serve."""
+"""Judges that no optional eviction, and no reboot of ours, takes a workload below its budget.
+
+It goes by the pods that really serve. Each deletion by failover must be on a timeline.
+
+These are excused:
+
+- A forced drain: a Redeploy, Preempt or Terminate is pending, the Node's mark still names one that
+  has ended, or ARM holds our step.
+- A pod that became Ready after that invocation read the node.
+- A budget that is short only for pods that still looked Ready, at the act or at that read, and that
+  we had not stopped. Unless something else failed meanwhile, that does not excuse a pod whose node
+  has been silent for `health.silent_after` and three scans, or whose event Event Grid delivered.
+"""
 
 from tests.simulation.acts import Cause, Judge
 from tests.simulation.violations import BUDGETS, require

@@ -1,4 +1,12 @@
-"""No data goes that need not, and no pod that could have moved is left to be rebooted."""
+"""Judges that no data goes that need not, and that no pod that could have moved is rebooted.
+
+Data may go if the disk goes anyway, or if the policy or an approval allows it. These are excused:
+
+- An eviction for a step that wipes the disk, if the repair had stored that step and then ended
+  before it. If a restart comes instead, the invariant is broken.
+- The reboot of a pod whose template names its node, or that became Ready after that invocation read
+  the node.
+"""
 
 import json
 

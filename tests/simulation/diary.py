@@ -1,4 +1,4 @@
-"""What people and chance have done in a seed. The checks find their excuses here."""
+"""What people and chance have done in a seed. The judges find their excuses here."""
 
 from dataclasses import dataclass
 from datetime import datetime

@@ -1,4 +1,12 @@
-"""Failover and surge never run a pod twice, destroy nothing, and leave nothing behind."""
+"""Judges that failover and surge never run a pod twice, destroy nothing, and leave nothing behind.
+
+A taint without proof is never excused. But with failover on, the seeds' ARM reports no reboot that
+did not happen, since the proof rests on its word. These are excused:
+
+- The removal of a pod that Kubernetes would have kept, if its VM has been deleted.
+- A second copy, if somebody deleted the Node of a VM that runs, since Kubernetes itself then starts
+  it. For the same reason no seed rolls out a Deployment whose disk only one node can have.
+"""
 
 from tests.simulation.acts import Cause, Judge
 from tests.simulation.violations import ENDS, KEPT, NO_STRAYS, ONE_COPY, PROVED, require

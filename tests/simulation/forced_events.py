@@ -1,4 +1,31 @@
-"""Every forced event is on record, and is drained in time if the API server allowed that."""
+"""Judges that every forced event is on record, and is drained in time if the API server allowed it.
+
+A Ready node's pods are asked to leave within 3 s of the drain falling due. In a storm that holds
+for the cordon, and the evictions get 10 s more. At the deadline any node is cordoned, and every pod
+on it has been asked. Only that is checked for a pod that is given time: see `_may_wait`. An event
+that happened has a drain, or a `blind_spell` alert if a monitoring gap hid every trace of it.
+
+An outage of the table, the engine or ARM never excuses a late drain. These do:
+
+- No drain is expected in observe mode, under a pause of drains or an unreadable pause that may be
+  one, after a person has uncordoned the node or terminated its run, without a running VM or a Node,
+  or if no notice could have reached any instance.
+- The 3 s are not checked if the API server was out, slow or failed a call in that time or since an
+  earlier cordon for the event, or if an instance had crashed in the 45 s before.
+- The deadline is not checked if the same holds for the last 10 s, or if the Node registered in the
+  6 s before those. With polling, `app.poll_every` is added to that and to the 45 s.
+- Nothing is checked for a Redeploy in a condition, which names no source, on a VM that we have
+  redeployed too.
+- No drain is expected for an event that passes for the move of a cancelled one: it has that one's
+  type, is announced before that one's time, and that one's condition gave no EventId.
+
+No record is expected if the VM's row was unreadable and an instance crashed before it was mended.
+Nor is one expected if Event Grid never delivered the event, and one of these holds:
+
+- No condition showed it for 3 s and a poll, and no single outage hid it from notice to deadline.
+- That outage was short enough to miss every scan (see `_surely_noticed`), or came before any scan.
+- An instance crashed before the table was back to store it.
+"""
 
 from datetime import timedelta
 

@@ -1,6 +1,15 @@
-"""Six invariants that are judged call by call, from the world's own records of one cluster.
+"""Judges a cluster call by call: which nodes the app touches, how often, and under which caps.
 
 Nothing here calls the app's code: the policy is read as a plain document, and rows as plain JSON.
+
+These are excused:
+
+- A cordon of a healthy node, if ARM was at work on a step of ours when that invocation began. The
+  step cannot be called back, so the node is drained for it.
+- A second restart after `repair.unconfirmed_wait`, if the first one's acceptance was never stored.
+- An attempt beyond `repair.attempts`, if an operation ended with `OperationPreempted`.
+- A requested repair while the breaker should be open, since no scan may have confirmed the faults
+  yet. tests/shared/commands shows that an open breaker holds it.
 """
 
 import json

@@ -1,6 +1,16 @@
-"""Every fault that outlasts its wait is repaired or alerted on.
+"""Judges that every fault that outlasts its wait is repaired, or that a person is alerted to it.
 
-Each minute counts against the app, unless the world shows a reason for it to hold back in silence.
+A fault's wait is the policy's, plus the scans that confirm it. Each hold that the world shows a
+cause for adds its limit: an exempt taint, AKS's own repair, a scheduled event, a failed host, a
+breaker that cleared. A flapping Node that has registered again gets `flapping.window` more.
+
+A fault is excused if its machine was handed to a person at most `flapping.ready_for` before it
+began. Otherwise each minute counts against the app, except while:
+
+- a pause covers the node, the cluster upgrades, or the VM is down for a boot;
+- `guards.rate` is used up, or another machine of its pool has an open incident;
+- within the last 4 min a service was out, a call failed, an instance crashed, most kubelets were
+  quiet, or a row about the machine or its whole cluster was unreadable.
 """
 
 from collections import Counter

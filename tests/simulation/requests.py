@@ -1,4 +1,13 @@
-"""What must hold of requests and cancellations, judged from the wire and rows as plain JSON."""
+"""Judges requests and cancellations, from the app's calls and from rows as plain JSON.
+
+These are excused:
+
+- A healthy node gets the one step that a person asked for, and its cordon.
+- A cordon or an eviction after a cancellation, if a service was out, a call failed or a row was
+  unreadable from 5 min before it.
+- A second drain for a cancelled event whose condition gave no EventId, if Event Grid first
+  announces it after it has moved. It then passes for another event.
+"""
 
 import json
 from collections import Counter

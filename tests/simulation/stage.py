@@ -113,7 +113,11 @@ def _play_to_the_end(stage):
 
 
 def _overdue_after_a_crash(world, diary):
-    """While a VM's row is unreadable, the end of its event is kept in an instance's memory."""
+    """Yields the machines whose drain is excused from ending by itself.
+
+    While a VM's row is unreadable, the end of its event is kept in an instance's memory, and a
+    crash loses it. The drain must then say that it is overdue, and a person's uncordon must end it.
+    """
     for row in diary.bad_rows:
         ended = row.ended or world.now
         if any(row.began <= crashed <= ended for crashed, _ in world.host.crashes):

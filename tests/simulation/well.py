@@ -1,4 +1,10 @@
-"""No VM that has been well for a minute is touched, whatever its Node shows."""
+"""Judges that no VM is touched that has been well for a minute, whatever its Node shows.
+
+These are excused:
+
+- A cordon, if ARM was at work on a step of ours when that invocation began.
+- `flapping.ready_for` more, if the policy repairs flapping and the VM really went down that often.
+"""
 
 from shared.model.models import MARK
 from tests.simulation.violations import WELL, require
