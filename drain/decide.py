@@ -1,11 +1,10 @@
 """What a drain does next. Pure."""
 
 from collections.abc import Collection, Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from drain import outcomes, rules
-from drain.intake import merge
-from drain.moves import Decision, Evict, Observation, Wait
+from drain import drain_rules, event_matching, outcomes
+from drain.moves import Close, Decision, DrainObservation, Evict, Pending
 from shared.model.cluster_rows import Pause
 from shared.model.copying import replace
 from shared.model.ids import MachineId
@@ -19,17 +18,20 @@ from shared.model.times import moment, span
 from shared.nodes import downtime
 from shared.nodes.eviction_rules import was_uncordoned
 
+#: Without the table, a notice that is later than this may be a copy of one that is long over.
+_TOO_LATE = timedelta(seconds=30)
 
-def ending(drain: Drain, seen: Observation) -> Ending | None:
-    return rules.ending(drain, seen.event, seen.node, vm_gone=seen.vm_gone, now=seen.now)
+
+def ending(drain: Drain, seen: DrainObservation) -> Ending | None:
+    return drain_rules.ending(drain, seen.event, seen.node, vm_gone=seen.vm_gone, now=seen.now)
 
 
-def noting_new_boot(drain: Drain, seen: Observation) -> Drain:
+def noting_new_boot(drain: Drain, seen: DrainObservation) -> Drain:
     """A boot that is not the event must not pass for its end."""
     node = seen.node
-    if not (node and node.ready and rules.has_rebooted(drain, node)):
+    if not (node and node.ready and drain_rules.has_rebooted(drain, node)):
         return drain
-    if not rules.is_still_to_come(drain, seen.event, seen.known, node, seen.now):
+    if not drain_rules.is_still_to_come(drain, seen.event, seen.known, node, seen.now):
         return drain
     assert drain.evictions
     # A Node that has registered again has lost its cordon, and may have taken pods.
@@ -39,53 +41,82 @@ def noting_new_boot(drain: Drain, seen: Observation) -> Drain:
     )
     message = f"The node has rebooted, but the {drain.event_type} is still to come."
     if drain.until:
-        message = f"The node has rebooted. {rules.awaited(drain)}"
-    return drain.noted(seen.now, Reason.EVENT_STILL_DUE, message)
+        message = f"The node has rebooted. {drain_rules.awaited(drain)}"
+    return replace(drain, rebooted_early=True).noted(seen.now, Reason.EVENT_STILL_DUE, message)
 
 
-def noting_stops(drain: Drain, seen: Observation) -> Drain:
+def noting_stops(drain: Drain, seen: DrainObservation) -> Drain:
     """Pods that were still on the node stopped with its VM."""
     node, event = seen.node, seen.event
-    went = seen.vm_gone or not (node and node.ready) or rules.has_rebooted(drain, node)
+    went = seen.vm_gone or not (node and node.ready) or drain_rules.has_rebooted(drain, node)
     if not (went and drain.evictions and event.type != "Freeze" and event.ending != "canceled"):
         return drain
-    at = max(min(drain.until or rules.deadline(event), seen.now), drain.evictions.began)
+    at = max(min(drain.until or drain_rules.deadline(event), seen.now), drain.evictions.began)
     return replace(drain, downtimes=downtime.stopped(drain.downtimes, at))
 
 
-def is_kept_empty(drain: Drain, seen: Observation) -> bool:
+def is_kept_empty(drain: Drain, seen: DrainObservation) -> bool:
     """It has been drained, and its event is still to come."""
     node = seen.node
     if not node or drain.outcome != Outcome.DRAINED or drain.stopped or ending(drain, seen):
         return False
-    return not (rules.has_rebooted(drain, node) or was_uncordoned(drain, node))
+    return not (drain_rules.has_rebooted(drain, node) or was_uncordoned(drain, node))
 
 
-def next_move(drain: Drain, seen: Observation) -> Decision:
+def next_move(drain: Drain, seen: DrainObservation) -> Decision:
     event, node, policy, now = seen.event, seen.node, seen.rules, seen.now
     if drain.cancelled:
         return outcomes.call_off(drain, seen)
     if how := ending(drain, seen):
-        return outcomes.wind_down(drain, replace(seen, event=merge.end(event, how, now)))
-    verdict = rules.judge(event, policy, now)
+        return outcomes.wind_down(drain, replace(seen, event=event_matching.end(event, how, now)))
+    verdict = drain_rules.judge(event, policy, now)
     if why := _dismissal(drain, seen, verdict):
         return outcomes.dismiss(drain, seen, why)
     idle = _idle(drain, seen)
     if verdict.action == "wait" and verdict.look_again:
-        wait = Wait(verdict.message, min(verdict.look_again, idle), DrainPhase.WAITING, "waiting")
+        wait = Pending(
+            verdict.message, min(verdict.look_again, idle), DrainPhase.WAITING, "waiting"
+        )
         return Decision(drain, event, wait)
     if policy.mode == "observe":
         return outcomes.observed(drain, seen)
-    if node is None and not drain.evictions and now >= rules.deadline(event):
-        gone = replace(seen, event=merge.end(event, "gone", now), vm_gone=True)
+    if node is None and not drain.evictions and now >= drain_rules.deadline(event):
+        gone = replace(seen, event=event_matching.end(event, "gone", now), vm_gone=True)
         return outcomes.wind_down(drain, gone)
     if node and drain.outcome != Outcome.DRAINED and not drain.stopped:
         return Decision(drain, event, Evict(node))
-    wait = Wait(rules.awaited(drain), idle, DrainPhase.AWAITING_EVENT_END)
+    wait = Pending(drain_rules.awaited(drain), idle, DrainPhase.AWAITING_EVENT_END)
     return Decision(_noting_overstay(drain, seen), event, wait)
 
 
-def paused(drain: Drain, pauses: Iterable[Pause], seen: Observation) -> Verdict | None:
+def is_safe_unconfirmed(decision: Decision, seen: DrainObservation, is_stored: bool) -> bool:
+    """Says whether a forced drain may make its move although the table has not confirmed it.
+
+    Only the table knows that an event is long over, or comes from our own repair. So the drain
+    evicts unless either may be so, and it ends only when the node has rebooted.
+    """
+    drain, event, move = decision.drain, decision.event, decision.move
+    if isinstance(move, Close):
+        return move.uncordon is not None and drain_rules.has_rebooted(drain, move.uncordon)
+    if not isinstance(move, Evict) or drain.evictions:
+        return isinstance(move, Evict)
+    ready = move.node.conditions.get("Ready")
+    since = ready.last_transition_time if ready else None
+    # A node that has become Ready since the notice may have been cured by that very Redeploy.
+    cured = since is not None and since >= drain.opened.replace(microsecond=0)
+    was_broken = not move.node.ready or (cured and not event.by_platform)
+    may_be_ours = event.type == "Redeploy" and was_broken and not is_stored
+    return not may_be_ours and seen.now <= drain_rules.deadline(event) + _TOO_LATE
+
+
+def put_off(drain: Drain, seen: DrainObservation, why: str, state: str | None = None) -> Decision:
+    """Leaves the drain as it is until its next check."""
+    event, rules, now = seen.event, seen.rules, seen.now
+    soon = max(now + drain_rules.pace(event, rules, now), drain_rules.start_time(event, rules))
+    return Decision(drain, event, Pending(why, min(soon, _idle(drain, seen)), None, state))
+
+
+def paused(drain: Drain, pauses: Iterable[Pause], seen: DrainObservation) -> Verdict | None:
     for pause in pauses:
         if pause.drains and pause.covers(drain.cluster_id, drain.pool, drain.node, seen.now):
             text = f"Drains are paused until {moment(pause.until)} ({plain(pause.reason)})."
@@ -95,62 +126,68 @@ def paused(drain: Drain, pauses: Iterable[Pause], seen: Observation) -> Verdict 
 
 def needs_a_place(drain: Drain) -> bool:
     """Under drain.max_optional."""
-    return drain.event_type not in rules.FORCED_EVENTS and not drain.admitted
+    return drain.event_type not in drain_rules.FORCED_EVENTS and not drain.admitted
 
 
 def capped(
     drain: Drain,
     others: Collection[Drain],
     pool_size: int,
-    seen: Observation,
+    seen: DrainObservation,
     unread: Collection[MachineId] = (),
 ) -> Verdict | None:
-    if not rules.is_full(drain, others, pool_size, seen.rules, unread):
+    if not drain_rules.is_full(drain, others, pool_size, seen.rules, unread):
         return None
     text = "As many nodes of its pool as drain.max_optional allows are drained already."
-    soon = rules.is_next_in_line(drain, others, pool_size, seen.rules)
+    soon = drain_rules.is_next_in_line(drain, others, pool_size, seen.rules)
     return Verdict("hold", Hold.MAX_OPTIONAL, text, look_again=None if soon else _idle(drain, seen))
 
 
 def held_or_admitted(
-    drain: Drain, move: Evict, hold: Verdict | None, seen: Observation
+    drain: Drain, move: Evict, hold: Verdict | None, seen: DrainObservation
 ) -> Decision:
     after = replace(drain, hold=Hold(hold.reason) if hold else None)
-    soon = seen.now + rules.pace(seen.event, seen.rules, seen.now)
+    soon = seen.now + drain_rules.pace(seen.event, seen.rules, seen.now)
     if hold:
         if hold.reason != drain.hold:
             after = replace(after, hold_message=hold.message)
             advice = f"To drain it yourself: `kubectl drain {drain.node} --ignore-daemonsets`."
             after = after.noted(seen.now, Reason.DRAIN_HELD, hold.message, "warning", advice)
-        wait = Wait(hold.message, hold.look_again or soon, DrainPhase.ON_HOLD)
+        wait = Pending(hold.message, hold.look_again or soon, DrainPhase.ON_HOLD)
         return Decision(_noting_overstay(after, seen), seen.event, wait)
     if needs_a_place(drain):
         after = replace(after, admitted=seen.now)
-    if rules.has_rebooted(drain, move.node):  # what a reboot took away, we did not drain
-        wait = Wait("The node has rebooted.", soon, DrainPhase.AWAITING_EVENT_END)
+    if drain_rules.has_rebooted(drain, move.node):  # what a reboot took away, we did not drain
+        wait = Pending("The node has rebooted.", soon, DrainPhase.AWAITING_EVENT_END)
         return Decision(_noting_overstay(after, seen), seen.event, wait)
     return Decision(after, seen.event, move)
 
 
-def after_evicting(before: Drain, drain: Drain, seen: Observation) -> Decision:
+def after_evicting(before: Drain, drain: Drain, seen: DrainObservation) -> Decision:
     assert drain.evictions
     event, policy, now = seen.event, seen.rules, seen.now
-    summary = rules.summary(drain.evictions)
+    summary = drain_rules.summary(drain.evictions)
     # No result before ARM has been asked whether the VM is still there.
-    unsure = not (before.evictions or drain.vm_id) and rules.is_late(event, drain.evictions.began)
-    leaving = drain.evictions.left and now < rules.result_time(event, drain.evictions, policy)
+    unsure = not (before.evictions or drain.vm_id) and drain_rules.is_late(
+        event, drain.evictions.began
+    )
+    leaving = drain.evictions.left and now < drain_rules.result_time(event, drain.evictions, policy)
     if not (unsure or leaving):
         drain = outcomes.with_result(drain, now)
     if drain.outcome == Outcome.DRAINED:
-        wait = Wait(summary, _idle(drain, seen), DrainPhase.AWAITING_EVENT_END)
+        wait = Pending(summary, _idle(drain, seen), DrainPhase.AWAITING_EVENT_END)
     elif drain.until and drain.evictions and drain.outcome and drain.evictions.emptied:
-        wait = Wait(summary, _idle(drain, seen), DrainPhase.EVICTING)  # only spared pods are left
+        wait = Pending(
+            summary, _idle(drain, seen), DrainPhase.EVICTING
+        )  # only spared pods are left
     else:
-        wait = Wait("Pods are leaving.", now + rules.pace(event, policy, now), DrainPhase.EVICTING)
+        wait = Pending(
+            "Pods are leaving.", now + drain_rules.pace(event, policy, now), DrainPhase.EVICTING
+        )
     return Decision(_noting_overstay(drain, seen), event, wait)
 
 
-def after_failure(drain: Drain, seen: Observation, error: str) -> Decision:
+def after_failure(drain: Drain, seen: DrainObservation, error: str) -> Decision:
     """For a check that could not read the node, or change it."""
     event, policy, now = seen.event, seen.rules, seen.now
     if drain.cancelled and (
@@ -159,26 +196,28 @@ def after_failure(drain: Drain, seen: Observation, error: str) -> Decision:
         return outcomes.call_off(drain, seen)
     if (ended := event.ended or drain.until) and now - ended >= policy.drain.overstay_after:
         return outcomes.give_up(drain, seen)
-    if now < rules.start_time(event, policy):
+    if now < drain_rules.start_time(event, policy):
         return Decision(
-            drain, event, Wait(error, now + policy.drain.idle_check_every, None, "waiting")
+            drain, event, Pending(error, now + policy.drain.idle_check_every, None, "waiting")
         )
-    if not drain.outcome and not drain.has_noted(Reason.DRAIN_FAILING):
-        drain = drain.noted(now, Reason.DRAIN_FAILING, error, "critical", "Run `nodemend doctor`.")
-    late = drain.evictions and now >= rules.result_time(event, drain.evictions, policy)
+    if not drain.outcome:
+        drain = drain.noted_once(
+            now, Reason.DRAIN_FAILING, error, "critical", "Run `nodemend doctor`."
+        )
+    late = drain.evictions and now >= drain_rules.result_time(event, drain.evictions, policy)
     if late and not drain.outcome:
         drain = outcomes.with_result(drain, now)
     return Decision(
-        drain, event, Wait(error, now + rules.pace(event, policy, now), None, "failing")
+        drain, event, Pending(error, now + drain_rules.pace(event, policy, now), None, "failing")
     )
 
 
-def _idle(drain: Drain, seen: Observation) -> datetime:
+def _idle(drain: Drain, seen: DrainObservation) -> datetime:
     usual = seen.now + seen.rules.drain.idle_check_every
     return min(usual, drain.until or usual)
 
 
-def _dismissal(drain: Drain, seen: Observation, verdict: Verdict) -> str | None:
+def _dismissal(drain: Drain, seen: DrainObservation, verdict: Verdict) -> str | None:
     if seen.node and was_uncordoned(drain, seen.node):
         return "Somebody uncordoned the node" + (
             "." if drain.until else ", so it is left alone for this event."
@@ -190,14 +229,10 @@ def _dismissal(drain: Drain, seen: Observation, verdict: Verdict) -> str | None:
     return None if drain.evictions else drain.stopped
 
 
-def _noting_overstay(drain: Drain, seen: Observation) -> Drain:
-    late = seen.now - max(rules.deadline(seen.event), drain.opened)
-    if (
-        drain.until
-        or late < seen.rules.drain.overstay_after
-        or drain.has_noted(Reason.EVENT_OVERDUE)
-    ):
+def _noting_overstay(drain: Drain, seen: DrainObservation) -> Drain:
+    late = seen.now - max(drain_rules.deadline(seen.event), drain.opened)
+    if drain.until or late < seen.rules.drain.overstay_after:
         return drain
     message = f"It is {span(late)} past its time, and nothing says that it is over."
     advice = f"If it is, `kubectl uncordon {drain.node}` ends the drain."
-    return drain.noted(seen.now, Reason.EVENT_OVERDUE, message, "warning", advice)
+    return drain.noted_once(seen.now, Reason.EVENT_OVERDUE, message, "warning", advice)

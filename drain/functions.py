@@ -1,12 +1,14 @@
-"""The drain's triggers, its orchestrators and its activities. Their names are a contract."""
+"""Registers the drain's triggers, orchestrators and activities. Their names are a contract."""
 
 import azure.durable_functions as df
 import azure.functions as func
 from durabletask.task import OrchestrationContext
 
-from drain import activities, orchestrators
+from drain import drain_activities, orchestrators
+from drain.controller import controller
 from drain.intake import eventgrid as scheduled_events
-from drain.intake import requested, watchers
+from drain.intake import requested_drains, watchers
+from shared import telemetry
 from shared.adapters import eventgrid_envelope
 from shared.alerts.error_alerts import alert_on_error
 from shared.commands import take_requests
@@ -27,19 +29,24 @@ blueprint = df.Blueprint()
 @blueprint.event_grid_trigger("event")
 @blueprint.durable_client_input("client")
 def on_scheduled_event(event: func.EventGridEvent, client: df.SyncDurableFunctionsClient) -> None:
-    """Raising fails the delivery, and repeated failures make Event Grid delay other events."""
-    with alert_on_error(app_services(), None, "notice") as services:
+    """Takes a scheduled event from Event Grid.
+
+    Raising fails the delivery, and repeated failures make Event Grid delay other events. So an
+    event that a second delivery would not help is acknowledged.
+    """
+    with telemetry.invocation(), alert_on_error(app_services(), None, "notice") as services:
         try:
-            scheduled_events.deliver(services, client, eventgrid_envelope.unwrap(event))
+            scheduled_events.deliver(controller(services, client), eventgrid_envelope.unwrap(event))
         except (NotForUs, Unreadable) as why:
             eventgrid_envelope.ignore(event, why)
 
 
 def _add_watcher(name: str) -> None:
-    """A function's name does not depend on a setting, so one with no cluster is there too."""
+    """Registers one timer that reads node conditions. With no cluster to read, it fires daily."""
 
     def timer(timer: func.TimerRequest, client: df.SyncDurableFunctionsClient) -> None:
-        watchers.run(app_services(), client, name)
+        with telemetry.invocation():
+            watchers.run(controller(app_services(), client), name)
 
     settings, app = app_services().settings, app_services().policy.app
     busy = bool(watchers.share_of(name, settings.clusters))
@@ -57,36 +64,62 @@ for _name in watchers.TIMERS:
 @blueprint.activity_trigger("payload")
 @blueprint.durable_client_input("client")
 def take_drain_requests(payload: dict, client: df.SyncDurableFunctionsClient) -> None:
+    """Plans or starts the drains that `nodemend drain` has asked for in one cluster."""
     cluster = ClusterId.parse(payload["cluster"])
     with alert_on_error(app_services(), cluster, "request") as services:
-        take_requests.take(services, client, cluster, "drain", requested.propose)
+        take_requests.take(services, client, cluster, "drain", requested_drains.propose)
 
 
 @blueprint.orchestration_trigger("ctx")
 def drain_node(ctx: OrchestrationContext, payload: Payload) -> Steps[Payload | None]:
+    """Runs one drain, as the Durable dashboard shows it."""
     return (yield from orchestrators.drain_node(ctx, payload))
 
 
 bindings.add_stages(blueprint, orchestrators.STAGES)
 
 
+def _check(payload: dict, client: df.SyncDurableFunctionsClient) -> dict:
+    drains, stage = controller(app_services(), client), payload.get("stage")
+    with telemetry.invocation():
+        return runs.serve(
+            drains.services,
+            client,
+            payload,
+            lambda _, ticket: drain_activities.check(drains, ticket, stage),
+        )
+
+
+def _finish(payload: dict, client: df.SyncDurableFunctionsClient) -> dict:
+    drains = controller(app_services(), client)
+    return runs.serve(
+        drains.services, None, payload, lambda _, ticket: drain_activities.finish(drains, ticket)
+    )
+
+
 @blueprint.activity_trigger("payload")
 @blueprint.durable_client_input("client")
 def check_drain(payload: dict, client: df.SyncDurableFunctionsClient) -> dict:
-    return runs.serve(app_services(), client, payload, activities.check)
+    """Reconciles a drain that is waiting for its time, for a hold to end, or for its event."""
+    return _check(payload, client)
 
 
 @blueprint.activity_trigger("payload")
 @blueprint.durable_client_input("client")
 def evict_pods(payload: dict, client: df.SyncDurableFunctionsClient) -> dict:
-    return runs.serve(app_services(), client, payload, activities.evict)
+    """Reconciles a drain whose pods are leaving."""
+    return _check(payload, client)
 
 
 @blueprint.activity_trigger("payload")
-def uncordon_node(payload: dict) -> dict:
-    return runs.serve(app_services(), None, payload, activities.close)
+@blueprint.durable_client_input("client")
+def uncordon_node(payload: dict, client: df.SyncDurableFunctionsClient) -> dict:
+    """Ends the run of a drain that has uncordoned its node."""
+    return _finish(payload, client)
 
 
 @blueprint.activity_trigger("payload")
-def close_drain(payload: dict) -> dict:
-    return runs.serve(app_services(), None, payload, activities.close)
+@blueprint.durable_client_input("client")
+def close_drain(payload: dict, client: df.SyncDurableFunctionsClient) -> dict:
+    """Ends the run of a drain that had no cordon to take off."""
+    return _finish(payload, client)

@@ -12,7 +12,7 @@ from shared.policy.schema import Rules
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Observation:
+class DrainObservation:
     event: VmEvent
     #: All of the VM's events, and our own calls to it.
     known: VmEvents
@@ -25,7 +25,7 @@ class Observation:
 
 
 @dataclass(frozen=True, slots=True)
-class Wait:
+class Pending:
     message: str
     until: datetime
     #: What it waits as. None: as before.
@@ -47,7 +47,7 @@ class Close:
     uncordon: Node | None = None
 
 
-type Move = Wait | Evict | Close
+type Move = Pending | Evict | Close
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,9 @@
-"""A drain as the Durable dashboard shows it."""
-
-from datetime import timedelta
+"""A drain's orchestrator shows it in the Durable dashboard, and keeps asking for its checks."""
 
 from durabletask.task import OrchestrationContext
 
-from drain.progress import CHECK, EVICT, DrainStage
-from shared.durable.calls import SAFE_TO_REPEAT, Steps, clock, sleep_or_wake
+from drain.drain_stages import CHECK, EVICT, DrainStage
+from shared.durable.calls import SAFE_TO_REPEAT, Steps
 from shared.durable.messages import Payload, Progress, Ticket
 from shared.durable.stages import Run, Stage
 
@@ -19,26 +17,21 @@ STAGES: dict[str, Stage] = {
 
 
 def drain_node(ctx: OrchestrationContext, payload: Payload) -> Steps[Payload | None]:
-    """Wait, cordon and evict, wait for the event's end, uncordon.
+    """Runs the stage that the last activity named, until one gives the result.
 
-    Azure may move or withdraw the event, so each stage ends by naming the next: see decide.py.
+    The usual order is: wait, cordon and evict, wait for the event's end, uncordon. Azure may move
+    or withdraw the event at any time, so the order is not fixed here.
     """
     run = Run(ctx, payload)
-    now = run.resumed or Progress(stage=DrainStage.WAIT)
-    if head_start := Ticket.load(payload).head_start:  # the trigger is making the first pass
-        yield from sleep_or_wake(ctx, clock(ctx) + timedelta(seconds=head_start))
-        now = Progress(stage=DrainStage.EVICT)
-    while not now.result:
+    first = DrainStage.EVICT if Ticket.load(payload).is_evicting else DrainStage.WAIT
+    progress = run.resumed or Progress(stage=first)
+    while not progress.result:
         if run.is_long:
-            run.continue_as_new(now)
+            run.continue_as_new(progress)
             return None
-        match now.stage:
-            case DrainStage.WAIT | DrainStage.HOLD as waiting:
-                now = yield from run.child(waiting, now)
-            case DrainStage.EVICT:
-                now = yield from run.child(DrainStage.EVICT, now)
-            case DrainStage.UNCORDON | DrainStage.CLOSE as ending:
-                now = yield from run.activity(ending, now, SAFE_TO_REPEAT)
-            case _:
-                now = yield from run.child(DrainStage.EVENT, now)
-    return now.result
+        stage = progress.stage or DrainStage.EVENT
+        if stage in STAGES:
+            progress = yield from run.child(stage, progress)
+        else:
+            progress = yield from run.activity(stage, progress, SAFE_TO_REPEAT)
+    return progress.result

@@ -3,9 +3,8 @@
 from collections.abc import Container
 from datetime import datetime
 
-from drain import rules
-from drain.intake import merge
-from drain.moves import Close, Decision, Observation, Wait
+from drain import drain_rules, event_matching
+from drain.moves import Close, Decision, DrainObservation, Pending
 from shared.model import sent
 from shared.model.copying import replace
 from shared.model.incidents import Drain
@@ -39,8 +38,8 @@ def with_result(drain: Drain, now: datetime, *, too_late: bool = False) -> Drain
         over = "Its time was up" if drain.until else "The event was over"
         message = f"{over}, or the VM gone, before the drain began."
     else:
-        outcome = Outcome.PARTIAL if drain.evictions.left else Outcome.DRAINED
-        message = rules.summary(drain.evictions)
+        outcome = Outcome.DRAINED if drain.evictions.is_empty else Outcome.PARTIAL
+        message = drain_rules.summary(drain.evictions)
     if outcome == drain.outcome:
         return drain
     if drain.hold and outcome != Outcome.DRAINED:
@@ -50,17 +49,17 @@ def with_result(drain: Drain, now: datetime, *, too_late: bool = False) -> Drain
     if drain.until and outcome == Outcome.MISSED:
         advice = "Nothing was changed."
     elif drain.until:
-        message += f" {rules.awaited(drain)}"
+        message += f" {drain_rules.awaited(drain)}"
         staying = "The pods named still run there." if outcome == Outcome.PARTIAL else "Nothing."
         advice = f"{staying} To open the node sooner: `nodemend cancel {drain.id}`."
     return replace(drain, outcome=outcome).noted(now, reason, message, severity, advice)
 
 
-def needs_recount(drain: Drain, seen: Observation) -> bool:
+def needs_recount(drain: Drain, seen: DrainObservation) -> bool:
     """Evicted pods may have left since the last check. If the VM went too, there is no telling."""
     if drain.outcome in (Outcome.DRAINED, Outcome.MISSED) or not drain.evictions:
         return False
-    return bool(seen.node and seen.node.ready and not rules.has_rebooted(drain, seen.node))
+    return bool(seen.node and seen.node.ready and not drain_rules.has_rebooted(drain, seen.node))
 
 
 def recounted(drain: Drain, present: Container[str]) -> Drain:
@@ -69,7 +68,7 @@ def recounted(drain: Drain, present: Container[str]) -> Drain:
     return replace(drain, evictions=replace(drain.evictions, left=left))
 
 
-def wind_down(drain: Drain, seen: Observation) -> Decision:
+def wind_down(drain: Drain, seen: DrainObservation) -> Decision:
     """For an event that is over."""
     event, node, now = seen.event, seen.node, seen.now
     if event.ending == "canceled":
@@ -78,13 +77,13 @@ def wind_down(drain: Drain, seen: Observation) -> Decision:
     if drain.outcome not in (Outcome.DRAINED, Outcome.MISSED):
         # A first pass does not wait to ask ARM, so it may have met only the Node of a dead VM.
         never_seen = seen.vm_gone and not drain.vm_id and not drain.outcome
-        late = drain.evictions is not None and rules.is_late(event, drain.evictions.began)
+        late = drain.evictions is not None and drain_rules.is_late(event, drain.evictions.began)
         result = with_result(drain, now, too_late=never_seen and late)
 
     def ended(message: str) -> Drain:
         return result.noted(now, Reason.EVENT_ENDED, message)
 
-    over = rules.over(drain)
+    over = drain_rules.over(drain)
     if seen.vm_gone or not (node and marks.holds(node, drain.id)):
         return Decision(
             drain, event, Close(ended("The VM is gone." if seen.vm_gone else f"{over}."))
@@ -100,11 +99,13 @@ def wind_down(drain: Drain, seen: Observation) -> Decision:
     )
     if now - event.ended >= policy.overstay_after:
         return Decision(drain, event, Close(ended(message)))
-    wait = Wait(message, now + policy.check_every, DrainPhase.AWAITING_EVENT_END, "awaiting_ready")
+    wait = Pending(
+        message, now + policy.check_every, DrainPhase.AWAITING_EVENT_END, "awaiting_ready"
+    )
     return Decision(result, event, wait)
 
 
-def dismiss(drain: Drain, seen: Observation, why: str) -> Decision:
+def dismiss(drain: Drain, seen: DrainObservation, why: str) -> Decision:
     """Stops at once. The event stays known, so that no later notice cordons the node again."""
     node, now = seen.node, seen.now
     if drain.outcome and seen.event.ending != "canceled":
@@ -113,33 +114,39 @@ def dismiss(drain: Drain, seen: Observation, why: str) -> Decision:
         closed = replace(drain, outcome=Outcome.CANCELLED)
         closed = closed.noted(now, Reason.DRAIN_CANCELLED, why, "info", "Nothing.")
     ours = node if node and marks.holds(node, drain.id) else None
-    return Decision(drain, merge.end(seen.event, "dismissed", now), Close(closed, uncordon=ours))
+    return Decision(
+        drain, event_matching.end(seen.event, "dismissed", now), Close(closed, uncordon=ours)
+    )
 
 
-def call_off(drain: Drain, seen: Observation) -> Decision:
+def call_off(drain: Drain, seen: DrainObservation) -> Decision:
     """For `nodemend cancel`."""
     node, event, now = seen.node, seen.event, seen.now
     advice = "Nothing."
-    if event.type in rules.FORCED_EVENTS and not event.ending:
+    if event.type in drain_rules.FORCED_EVENTS and not event.ending:
         advice = f"Azure's {event.type} still comes, and any pods on the node stop with the VM."
     closed = replace(drain, outcome=Outcome.CANCELLED)
     closed = closed.noted(now, Reason.DRAIN_CANCELLED, sent.cancellation(drain), "info", advice)
     ours = node if node and marks.holds(node, drain.id) else None
-    event = event if event.ending else replace(merge.end(event, "dismissed", now), called_off=True)
+    event = (
+        event
+        if event.ending
+        else replace(event_matching.end(event, "dismissed", now), called_off=True)
+    )
     return Decision(drain, event, Close(closed, uncordon=ours))
 
 
-def give_up(drain: Drain, seen: Observation) -> Decision:
-    message = f"{rules.over(drain)}. The sweep lifts our cordon when the cluster answers."
+def give_up(drain: Drain, seen: DrainObservation) -> Decision:
+    message = f"{drain_rules.over(drain)}. The sweep lifts our cordon when the cluster answers."
     closed = drain if drain.outcome else with_result(drain, seen.now)
-    event = merge.end(seen.event, "dismissed", seen.now)
+    event = event_matching.end(seen.event, "dismissed", seen.now)
     return Decision(drain, event, Close(closed.noted(seen.now, Reason.EVENT_ENDED, message)))
 
 
-def observed(drain: Drain, seen: Observation) -> Decision:
+def observed(drain: Drain, seen: DrainObservation) -> Decision:
     closed, pods = pass_notes.observed(drain, seen.would_do.words, seen.now, seen.would_do.blocked)
     message = f"The node would be cordoned and drained now.{pods}"
     advice = "Nothing was changed. Set the mode to enforce to let nodemend act."
     closed = replace(closed, outcome=Outcome.OBSERVED)
     closed = closed.noted(seen.now, Reason.DRAIN_OBSERVED, message, "warning", advice)
-    return Decision(drain, merge.end(seen.event, "dismissed", seen.now), Close(closed))
+    return Decision(drain, event_matching.end(seen.event, "dismissed", seen.now), Close(closed))

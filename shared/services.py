@@ -9,10 +9,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
-from copy import copy
 from datetime import UTC, datetime
 from functools import cache
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from shared.adapters import protocols
 from shared.caches import Caches
@@ -23,7 +22,6 @@ from shared.model.models import Cluster
 from shared.policy.loader import load_policy
 from shared.policy.schema import Policy
 from shared.settings import Settings
-from shared.table.hurried import HurriedTable
 from shared.table.transaction import Table, Transaction
 from shared.threads import within
 
@@ -46,7 +44,6 @@ class Services:
         self._made: dict[object, Any] = {"credential": credential} if credential else {}
         self._making = threading.RLock()
         self.caches = Caches()
-        self._hurried: Table | None = None
 
     def now(self) -> datetime:
         return datetime.now(UTC)
@@ -58,15 +55,16 @@ class Services:
         """Work that outlasts its invocation. It dies with the instance, so it must not be alone."""
         threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
 
+    def call_later(self, seconds: float, work: Callable[[], None]) -> Callable[[], None]:
+        """Runs `work` on a thread after that long. Returns the call that cancels it."""
+        timer = threading.Timer(seconds, work)
+        timer.daemon = True
+        timer.start()
+        return timer.cancel
+
     def begin(self, partition: ClusterId | str) -> Transaction:
         key = partition.key if isinstance(partition, ClusterId) else partition
-        return Transaction(self._hurried or self.table, key, self._met_unreadable)
-
-    def hurried(self, seconds: float) -> Self:
-        """The same services, which raise TableDown once the table has taken so long in all."""
-        hurried = copy(self)
-        hurried._hurried = HurriedTable(self.table, self.now, seconds)
-        return hurried
+        return Transaction(self.table, key, self._met_unreadable)
 
     def _met_unreadable(self, partition: str, key: str, error: Unreadable) -> None:
         self.caches.unreadable[partition, key] = str(error)
@@ -83,12 +81,12 @@ class Services:
 
             return KubeAdapter(lambda: self._access(cluster), self.policy.app.parallel_evictions)
 
-        return self._once(cluster, make)
+        return self.once(cluster, make)
 
     def stored_address(self, cluster: ClusterId) -> Address | None:
         if cluster not in self.caches.addresses:
             with suppress(Unavailable):
-                if address := self.hurried(5).begin(cluster).get(ADDRESS):
+                if address := within(5, "Table Storage", lambda: self.begin(cluster).get(ADDRESS)):
                     self.caches.addresses[cluster] = address
         return self.caches.addresses.get(cluster)
 
@@ -123,7 +121,7 @@ class Services:
 
             return managed_identity(self.settings)
 
-        return self._once("credential", make)
+        return self.once("credential", make)
 
     @property
     def table(self) -> Table:
@@ -132,7 +130,7 @@ class Services:
 
             return AzureTable(self.settings, self.credential)
 
-        return self._once("table", make)
+        return self.once("table", make)
 
     @property
     def aks(self) -> protocols.Aks:
@@ -144,7 +142,7 @@ class Services:
 
             return AksAdapter(self.settings, self.credential)
 
-        return self._once("aks", make)
+        return self.once("aks", make)
 
     @property
     def compute(self) -> protocols.Compute:
@@ -153,7 +151,7 @@ class Services:
 
             return ComputeAdapter(self.settings, self.credential)
 
-        return self._once("compute", make)
+        return self.once("compute", make)
 
     @property
     def teams(self) -> protocols.Channels:
@@ -162,7 +160,7 @@ class Services:
 
             return Teams(self.settings)
 
-        return self._once("teams", make)
+        return self.once("teams", make)
 
     @property
     def pagerduty(self) -> protocols.Channels:
@@ -171,7 +169,7 @@ class Services:
 
             return PagerDuty(self.settings)
 
-        return self._once("pagerduty", make)
+        return self.once("pagerduty", make)
 
     @property
     def webhook(self) -> protocols.Channels:
@@ -180,7 +178,7 @@ class Services:
 
             return Webhook(self.settings)
 
-        return self._once("webhook", make)
+        return self.once("webhook", make)
 
     @property
     def topic(self) -> protocols.Topic:
@@ -189,9 +187,9 @@ class Services:
 
             return TopicAdapter(self.settings, self.credential)
 
-        return self._once("topic", make)
+        return self.once("topic", make)
 
-    def _once[T](self, key: object, make: Callable[[], T]) -> T:
+    def once[T](self, key: object, make: Callable[[], T]) -> T:
         if key not in self._made:
             with self._making:  # two threads that import one SDK at once can deadlock
                 if key not in self._made:
@@ -206,9 +204,7 @@ def app_services() -> Services:
     settings = Settings()
     services = Services(settings, load_policy(settings.policy_file, mode=settings.mode))
     if settings.app_insights:
-        from shared.adapters.monitor import export_metrics
+        from shared.adapters.monitor import export
 
-        threading.Thread(
-            target=lambda: export_metrics(settings, services.credential), daemon=True
-        ).start()
+        threading.Thread(target=lambda: export(settings, services.credential), daemon=True).start()
     return services

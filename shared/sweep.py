@@ -160,8 +160,8 @@ def _uncordon_orphans(services: Services, cluster: ClusterId, name: str) -> None
     if node.machine and any(key.startswith(node.machine.key) for key in unreadable):
         return  # the cordon may belong to the incident that cannot be read
     for orphan in sorted(set(node.mark.holders) - holders):
-        released = cordon.release(kube, node, orphan)
-        reason, message = marks.release_note(node, released)
+        released = cordon.uncordon(kube, node, orphan)
+        reason, message = marks.uncordon_note(node, released)
         telemetry.log("mark_lifted", cluster, node=name, incident=orphan, message=message)
         entry = Entry(time=services.now(), reason=reason, message=f"{orphan} has ended. {message}")
         journal.post_events(services, cluster, node.pool, name, [entry])

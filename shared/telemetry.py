@@ -2,13 +2,13 @@
 
 import json
 import logging
-from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import Event
 
 from opentelemetry import metrics
+from opentelemetry._logs import SeverityNumber, get_logger
 
 from shared.model.ids import ClusterId
 
@@ -41,12 +41,16 @@ def log(event: str, cluster: ClusterId | None, *, warning: bool = False, **field
 
 
 _invocation_over = ContextVar[Event | None]("invocation_over", default=None)
-_late: deque[logging.LogRecord] = deque(maxlen=10_000)
+_late_lines = get_logger("nodemend")
 
 
 @contextmanager
-def outlasted() -> Iterator[None]:
-    """Around an invocation whose threads go on. The host would drop what they log after its end."""
+def invocation() -> Iterator[None]:
+    """Wraps a function whose work may go on, on other threads, after it has returned.
+
+    The Functions host drops what is logged for an invocation that has ended. Such lines go
+    straight to Application Insights instead, into the same table.
+    """
     token = _invocation_over.set(over := Event())
     try:
         yield
@@ -55,18 +59,13 @@ def outlasted() -> Iterator[None]:
         _invocation_over.reset(token)
 
 
-def log_late_lines() -> None:
-    """As lines of the invocation that calls it."""
-    with suppress(IndexError):
-        while True:
-            _log.handle(_late.popleft())
+class _LateLines(logging.Handler):
+    """Exports each line that the host will drop. It does nothing without Application Insights."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (over := _invocation_over.get()) and over.is_set():
+            name = "WARN" if record.levelno == logging.WARNING else record.levelname
+            _late_lines.emit(body=self.format(record), severity_number=SeverityNumber[name])
 
 
-def _is_in_time(record: logging.LogRecord) -> bool:
-    if (over := _invocation_over.get()) and over.is_set():
-        _late.append(record)
-        return False
-    return True
-
-
-_log.addFilter(_is_in_time)
+_log.addHandler(_LateLines())

@@ -9,7 +9,7 @@ from cli.commands import repair_and_drain
 from cli.deployment import Deployment, for_each
 from cli.output import CommandResult, Line
 from cli.unusable import Unusable
-from drain.rules import FORCED_EVENTS
+from drain.drain_rules import FORCED_EVENTS
 from shared.commands import cancelling
 from shared.model import sent
 from shared.model.ids import ClusterId

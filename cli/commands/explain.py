@@ -11,7 +11,7 @@ from cli.dumps.node_list import newest_heartbeat, nodes_in
 from cli.dumps.scope import scope_of
 from cli.output import CommandResult, Line
 from cli.unusable import Unusable
-from drain.rules import judge_conditions
+from drain.drain_rules import judge_conditions
 from repair.scan.assess import assess_file
 from shared.model.models import Node, Verdict
 from shared.model.pools import steps_by_pool

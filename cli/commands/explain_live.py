@@ -7,8 +7,7 @@ from datetime import datetime
 from cli import incident_lookup, node_verdicts, unreadable
 from cli.deployment import Deployment, for_each
 from cli.output import CommandResult, Line
-from drain import rules as drain_rules
-from drain.intake import merge
+from drain import drain_rules, event_matching
 from repair.scan.assess import HEALTHY, Facts, assess, in_mode
 from repair.scan.facts import Stopped, gather
 from shared.model import phases
@@ -152,7 +151,7 @@ def _of_conditions(tx: Transaction, node: Node, facts: Facts, rules: Rules) -> V
         return verdict
     known, found = unreadable.get(tx, VM_EVENTS, node.machine.key) or VmEvents(), []
     for notice in condition_notices(node, facts.now):
-        known, event = merge.absorb(known, notice, rules.drain.own_event_within, facts.now)
+        known, event = event_matching.absorb(known, notice, rules.drain.own_event_within, facts.now)
         ended = Verdict("none", Finding.EVENT_ENDED, f"Its {event.type} is {event.ending}.")
         found.append(ended if event.ending else drain_rules.judge(event, rules, facts.now))
     return _most_pressing(found)
@@ -173,7 +172,7 @@ def _of_drain(services: Services, tx: Transaction, drain: Drain) -> Verdict:
     if drain.hold:
         return Verdict("hold", drain.hold, f"{drain.cause} {incident_lookup.latest(drain)}")
     try:
-        event = merge.find(tx.get(VM_EVENTS, drain.machine.key), drain.event)
+        event = event_matching.find(tx.get(VM_EVENTS, drain.machine.key), drain.event)
     except Unreadable:
         message = f"{drain.cause} The row of its events cannot be read. {progress}"
         return Verdict("drain", Finding.UNREADABLE_ROW, message)

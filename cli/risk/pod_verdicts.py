@@ -10,7 +10,7 @@ from typing import Literal
 from cli.risk import words
 from cli.risk.placement import Placement
 from cli.risk.words import Cause
-from drain import rules as drain_rules
+from drain import drain_rules
 from repair.failover import failover_plan as failover
 from repair.guards.checks import SKIP
 from shared.model.copying import replace

@@ -1,89 +1,54 @@
-"""Scheduled events as the nodes' conditions announce them, by watching or by polling."""
+"""Reads scheduled events from the conditions of a cluster's nodes, by watching or by polling."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future
-from datetime import timedelta
+from collections.abc import Iterable
+from concurrent.futures import wait
+from dataclasses import dataclass
 
-from drain.backstop import follow
-from drain.intake.hidden import read_hidden
-from drain.intake.receive import receive
+from drain.controller import DrainController
+from drain.store import Receipt
 from shared import telemetry
-from shared.alerts.error_alerts import alert_unexpected_error, isolated
-from shared.caches import HandedOn
-from shared.durable.runs import Engine
-from shared.model.cluster_rows import BOOKMARK, Bookmark
-from shared.model.errors import Forbidden, Gone, Unavailable, Unreadable
+from shared.alerts.error_alerts import isolated
+from shared.model.errors import Forbidden, Gone, Unavailable
 from shared.model.ids import ClusterId
-from shared.model.models import Node
-from shared.model.notices import Notice, condition_notices
-from shared.services import Services
-from shared.table.transaction import retrying
-from shared.threads import Threads
+from shared.model.models import DeletedNode, MarkedEvent, Node
+from shared.model.notices import Notice, condition_notices, hidden_notice
 
-#: Nodes of one cluster whose first pass can run at once.
-PARALLEL_NODES = 256
-_TRIES = 3
-# In seconds.
-_TABLE_PATIENCE = 0.5
-_AT_THE_END = 5.0
+#: In seconds, how long the end of a watch or a poll waits for its notices to be stored.
+_TO_STORE = 5.0
+#: In seconds, the longest pause before a watch that has failed is opened again.
 _LONGEST_PAUSE = 1.0
+#: The types of event that a Freeze or a Reboot can hide.
+_HIDDEN = ("Redeploy", "Terminate")
 
 
-def read_all(
-    services: Services,
-    client: Engine,
-    clusters: Sequence[ClusterId],
-    read: Callable[["Reader"], None],
-) -> Threads:
-    """Starts on threads of its own: the app's pool lends only the one that the timer runs on."""
+@dataclass(frozen=True, slots=True)
+class _Shown:
+    """Holds what a Node last showed, since it repeats its conditions with every status."""
 
-    def run(cluster: ClusterId) -> None:
-        pool = Threads(PARALLEL_NODES, thread_name_prefix="notice")
-        pool.submit(_follow_open_drains, services, client, cluster)
-        with isolated(services, cluster, "conditions"):
-            read(Reader(services, client, cluster, pool))
-        pool.submit(_read_hidden, services, client, cluster)
-        pool.shutdown(wait=False)  # what hangs must not keep the next tick from its watch
-
-    readers = Threads(max(1, len(clusters)), thread_name_prefix="conditions")
-    for cluster in clusters:
-        readers.submit(run, cluster)
-    return readers
+    notices: list[Notice]
+    receipts: list[Receipt]
+    marked: tuple[MarkedEvent, ...]
 
 
-def _follow_open_drains(services: Services, client: Engine, cluster: ClusterId) -> None:
-    with isolated(services, cluster, "backstop"):
-        follow.open_drains(services, client, cluster)
+class ConditionReader:
+    """Hands each new notice in one cluster's node conditions to the controller."""
 
-
-def _read_hidden(services: Services, client: Engine, cluster: ClusterId) -> None:
-    with isolated(services, cluster, "conditions"):
-        read_hidden(services, client, cluster)
-
-
-class Reader:
-    def __init__(
-        self,
-        services: Services,
-        client: Engine,
-        cluster: ClusterId,
-        pool: Threads,
-    ) -> None:
-        self._services = services
-        self._client = client
-        self._cluster = cluster
-        self._pool = pool
-        self._kube = services.kube(cluster)
-        self._taken: list[Future[bool]] = []
+    def __init__(self, drains: DrainController, cluster: ClusterId) -> None:
+        self._drains, self._services, self._cluster = drains, drains.services, cluster
+        self._kube = drains.services.kube(cluster)
+        #: By name, the nodes that show a notice or bear a mark. Two watches may overlap on it, and
+        #: at worst both hand on the same notice.
+        self._shown: dict[str, _Shown] = {}
 
     def poll(self) -> None:
-        self._hand_on(self._kube.nodes())
-        self._all_stored()
+        """Lists the nodes once."""
+        self._wait_until_safe(self._take_all(self._kube.nodes()))
 
     def watch(self, seconds: float) -> None:
-        end = time.monotonic() + seconds
-        version, checked, pause = self._bookmark(), False, 0.25
+        """Watches the nodes for that long, from where the last watch got to."""
+        end, receipts = time.monotonic() + seconds, []
+        version, checked, pause = self._drains.store.bookmark(self._cluster), False, 0.25
         while (left := round(end - time.monotonic())) > 0:
             try:
                 if version and not checked and _is_ahead(version, self._kube.latest_version()):
@@ -91,9 +56,12 @@ class Reader:
                 checked = True
                 if not version:
                     nodes, version = self._kube.nodes_and_version()
-                    self._hand_on(nodes)
-                for node, version in self._kube.watch_nodes(version, left):  # noqa: B007, B020
-                    self._hand_on([node] if node else [])
+                    receipts += self._take_all(nodes)
+                for change, version in self._kube.watch_nodes(version, left):  # noqa: B007, B020
+                    if isinstance(change, DeletedNode):
+                        self._shown.pop(change.name, None)
+                    elif change:
+                        receipts += self._take([change])
             except Gone:
                 version = ""
             except Forbidden:
@@ -102,79 +70,67 @@ class Reader:
                 telemetry.log("conditions_failed", self._cluster, warning=True, error=error)
                 time.sleep(min(left, pause := min(pause * 2, _LONGEST_PAUSE)))
         # The bookmark passes a notice only once there is a record of it.
-        version = self._services.caches.bookmarks[self._cluster] = (
-            version if self._all_stored() else ""
-        )
-        retrying(lambda: self._save(Bookmark(version)))
+        safe = self._wait_until_safe(receipts)
+        self._drains.store.save_bookmark(self._cluster, version if safe else "")
 
-    def _bookmark(self) -> str:
-        try:
-            bookmark = self._services.hurried(_TABLE_PATIENCE).begin(self._cluster).get(BOOKMARK)
-        except Unavailable:
-            return self._services.caches.bookmarks.get(self._cluster, "")
-        return bookmark.version if bookmark else ""
+    def read_hidden(self) -> None:
+        """Finds the events that a node's condition hides. It costs no call while none can be.
 
-    def _save(self, bookmark: Bookmark) -> None:
-        tx = self._services.hurried(_AT_THE_END).begin(self._cluster)
-        tx.get(BOOKMARK)
-        tx.put(BOOKMARK, "", bookmark)
-        tx.commit()
+        VMEventScheduled shows one event, the first by its date sorted as text, so a later Freeze
+        can stand in front of a Redeploy. The problem detector still posts an Event for each.
+        """
+        in_front = {
+            name: notice
+            for name, shown in list(self._shown.items())
+            for notice in shown.notices
+            if notice.type in ("Freeze", "Reboot")
+        }
+        for event_type in _HIDDEN if in_front else ():
+            latest = {e.node: e for e in self._kube.events(reason=f"{event_type}Scheduled")}
+            for name in sorted(latest.keys() & in_front.keys()):
+                now = self._services.now()
+                if notice := hidden_notice(in_front[name], event_type, latest[name], now):
+                    self._drains.receive(self._cluster, notice)
 
-    def _all_stored(self) -> bool:
-        end = self._services.now() + timedelta(seconds=_AT_THE_END)
-        try:
-            return all(
-                future.result(max(0, (end - self._services.now()).total_seconds()))
-                for future in self._taken
-            )
-        except TimeoutError:
-            return False
+    def _take_all(self, nodes: list[Node]) -> list[Receipt]:
+        """Takes a listing of all nodes, and forgets those that are not in it."""
+        for name in set(self._shown) - {node.name for node in nodes}:
+            self._shown.pop(name, None)
+        return self._take(nodes)
 
-    def _hand_on(self, nodes: Iterable[Node]) -> None:
+    def _take(self, nodes: list[Node]) -> list[Receipt]:
+        """Hands on what is new on these nodes. Returns a receipt for each notice that they show."""
+        receipts = []
         for node in nodes:
             with isolated(self._services, self._cluster, "notice", node.name):
-                self._hand_on_one(node)
-                follow.node_changed(self._services, self._client, self._cluster, node)
+                receipts += self._take_one(node) if node.machine else []
+        self._drains.notice_new_nodes(self._cluster, nodes)
+        return receipts
 
-    def _hand_on_one(self, node: Node) -> None:
-        handed_on, key = self._services.caches.notices, (self._cluster, node.name)
-        notices = condition_notices(node, self._services.now()) if node.machine else []
-        if not notices:
-            handed_on.pop(key, None)
-            return
-        # A node repeats its conditions with every status, and both watches see each one.
-        last = handed_on.get(key)
-        if (
-            last is None
-            or last.notices != notices
-            or (last.stored.done() and not last.stored.result())
-        ):
-            last = handed_on[key] = HandedOn(notices, self._pool.submit(self._take, node, notices))
-        self._taken.append(last.stored)
+    def _take_one(self, node: Node) -> list[Receipt]:
+        now, last = self._services.now(), self._shown.pop(node.name, _Shown([], [], ()))
+        notices, receipts = condition_notices(node, now), last.receipts
+        if notices != last.notices:
+            receipts = [self._drains.receive(self._cluster, notice, node) for notice in notices]
+        marked = node.mark.events if node.mark else ()
+        for event in marked:
+            overstay = self._services.policy.rules(self._cluster, node.pool).drain.overstay_after
+            if event not in last.marked and now < event.deadline + overstay:
+                self._drains.receive_mark(self._cluster, node, event)
+        if notices or marked:
+            self._shown[node.name] = _Shown(notices, receipts, marked)
+        return receipts
 
-    def _take(self, node: Node, notices: list[Notice]) -> bool:
-        """False if one of them should be taken again."""
-        # A Preempt first: the pass for another event could take all of its time.
-        ordered = sorted(notices, key=lambda notice: notice.type != "Preempt")
-        return all([self._take_one(node, notice) for notice in ordered])  # noqa: C419
-
-    def _take_one(self, node: Node, notice: Notice) -> bool:
-        for tries in range(1, _TRIES + 1):
-            try:
-                receive(self._services, self._client, self._cluster, notice, node)
-            except Unreadable:
-                return True  # a person is told, and no second try fares better
-            except Unavailable as error:
-                telemetry.log("notice_failed", self._cluster, warning=True, error=error)
-                time.sleep(tries / 2)
-            except Exception as error:
-                alert_unexpected_error(self._services, self._cluster, "notice", error, node.name)
-                return False
-            else:
-                return True
-        return False
+    @staticmethod
+    def _wait_until_safe(receipts: Iterable[Receipt]) -> bool:
+        unsafe = [each for each in receipts if not each.is_safe]
+        wait([each.done for each in unsafe], timeout=_TO_STORE)
+        return all(each.is_safe for each in unsafe)
 
 
 def _is_ahead(bookmark: str, latest: str) -> bool:
-    """As in a cluster that was made anew. A watch from there stays silent, and gives no error."""
+    """Says whether the bookmark lies in the cluster's future, as when the cluster was made anew.
+
+    A watch from there would stay silent, and give no error.
+    """
     return not (bookmark.isdecimal() and latest.isdecimal()) or int(bookmark) > int(latest)

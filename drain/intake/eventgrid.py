@@ -1,20 +1,18 @@
-"""Scheduled events as Event Grid delivers them."""
+"""Turns the scheduled events that Event Grid delivers into notices, and queues them."""
 
 import re
+from concurrent.futures import wait
 from datetime import datetime
 from typing import Annotated
 
 import msgspec
 
-from drain.intake.receive import receive
+from drain.controller import DrainController
 from shared.adapters.eventgrid_envelope import Notification
-from shared.durable.runs import Engine
-from shared.model.errors import NotForUs
+from shared.model.errors import NotForUs, TimedOut
 from shared.model.ids import MachineId
 from shared.model.notices import Notice, http_date, known
 from shared.nodes.lookup import owner
-from shared.services import Services
-from shared.threads import Threads
 
 EVENT_TYPE = "microsoft.resourcenotifications.maintenanceresources.scheduledeventemitted"
 #: Azure's page has the first in its sample, and the second in its table.
@@ -24,6 +22,8 @@ RESOURCE_TYPES = (
 )
 #: A placement group, which one event can span, holds 100 VMs.
 MOST_VMS = 1000
+#: In seconds. Event Grid waits 30 for its answer.
+_TO_ANSWER = 24.0
 
 _Short = Annotated[str, msgspec.Meta(max_length=200)]
 _OWNER = re.compile(
@@ -33,6 +33,8 @@ _OWNER = re.compile(
 
 
 class ScheduledEvent(msgspec.Struct, rename="pascal"):
+    """Holds the properties of a scheduled event, as Azure names them."""
+
     event_type: _Short
     event_status: _Short
     resources: Annotated[list[_Short], msgspec.Meta(max_length=MOST_VMS)]
@@ -42,6 +44,7 @@ class ScheduledEvent(msgspec.Struct, rename="pascal"):
 
 
 def notices(notification: Notification, now: datetime) -> list[Notice]:
+    """Returns a notice for each VM that the event names. Raises NotForUs for any other event."""
     # An older sample gives a cluster's notices this event type too.
     if notification.event_type != EVENT_TYPE or notification.resource_type not in RESOURCE_TYPES:
         raise NotForUs(f"{notification.event_type} is not a VM's scheduled event")
@@ -74,21 +77,26 @@ def notices(notification: Notification, now: datetime) -> list[Notice]:
     return found
 
 
-def deliver(services: Services, client: Engine, notification: Notification) -> None:
-    found = notices(notification, services.now())
+def deliver(drains: DrainController, notification: Notification) -> None:
+    """Queues a notice for each VM of the event, and waits until each is stored or cannot be.
+
+    Azure may stop an instance on which no function is running, so the call lasts as long as that
+    takes. It raises Unavailable if neither the table nor a node's mark has one of the notices.
+    """
+    found = notices(notification, drains.services.now())
     assert found[0].machine
-    cluster = owner(services, found[0].machine)  # they share a resource group
-    if len(found) == 1:
-        receive(services, client, cluster, found[0])
-        return
-    with Threads(256) as pool:
-        taken = [pool.submit(receive, services, client, cluster, each) for each in found]
-    for future in taken:  # each has had its turn, whatever became of the others
-        future.result()
+    cluster = owner(drains.services, found[0].machine)  # they share a resource group
+    receipts = [drains.receive(cluster, notice) for notice in found]
+    wait([receipt.done for receipt in receipts], timeout=_TO_ANSWER)
+    for receipt in receipts:
+        if receipt.done.done():
+            receipt.done.result()
+        elif not receipt.is_safe:
+            raise TimedOut("The notice could not be stored in time.")
 
 
 def _machine(event_id: str, name: str) -> MachineId | None:
-    """The event's id names the scale set; only `Resources` names the VMs, as `set_46`."""
+    """Returns the VM that a name such as `set_46` stands for, in the event's scale set."""
     if not (owner := _OWNER.match(event_id.lower())):
         return None
     provider, kind, parent = owner.groups()

@@ -6,15 +6,15 @@ it can, and the others only a larger fleet.
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
+from functools import partial
 
-from drain.intake import conditions
-from shared import telemetry
-from shared.alerts.error_alerts import alert_unreadable_rows
-from shared.durable.runs import Engine
+from drain.controller import DrainController
+from drain.intake.conditions import ConditionReader
+from shared.alerts.error_alerts import alert_unreadable_rows, isolated
 from shared.model.ids import ClusterId
-from shared.services import Services
+from shared.threads import Threads
 
 #: infra/modules/app.bicep keeps those that have clusters always ready.
 TIMERS = ("watch_conditions", "watch_conditions_2", "watch_conditions_3", "watch_conditions_4")
@@ -26,28 +26,42 @@ TICK = timedelta(seconds=5)
 
 
 def needed(clusters: int) -> int:
+    """Returns how many of the timers a fleet of this size keeps busy."""
     return min(len(TIMERS), math.ceil(clusters / CLUSTERS_EACH))
 
 
 def share_of(timer: str, clusters: Sequence[ClusterId]) -> Sequence[ClusterId]:
+    """Returns the clusters that this timer reads."""
     number, timers = TIMERS.index(timer), needed(len(clusters))
     return clusters[number::timers] if number < timers else ()
 
 
-def run(services: Services, client: Engine, timer: str) -> None:
-    clusters = share_of(timer, services.settings.clusters)
-    if services.settings.conditions == "poll":
-        conditions.read_all(services, client, clusters, conditions.Reader.poll).shutdown()
-    elif clusters:
-        with telemetry.outlasted():
-            end = time.monotonic() + RUN_SECONDS
-            watches = conditions.read_all(services, client, clusters, _watch)
-            watches.shutdown(wait=False)
-            while (left := end - time.monotonic()) > 0:
-                telemetry.log_late_lines()
-                time.sleep(min(left, 1))
+def run(drains: DrainController, timer: str) -> None:
+    """Polls or watches each of the timer's clusters, on a thread for each."""
+    services = drains.services
+    clusters, polls = (
+        share_of(timer, services.settings.clusters),
+        services.settings.conditions == "poll",
+    )
+    end = time.monotonic() + RUN_SECONDS
+
+    def isolating(cluster: ClusterId, work: str, call: Callable[[], None]) -> None:
+        with isolated(services, cluster, work):
+            call()
+
+    def read(cluster: ClusterId) -> None:
+        reader = services.once((ConditionReader, cluster), lambda: ConditionReader(drains, cluster))
+        # The other two calls run apart, so that one that hangs keeps no node from being watched.
+        follow = partial(drains.follow_open_drains, cluster)
+        services.background(partial(isolating, cluster, "open_drains", follow))
+        read_nodes = reader.poll if polls else partial(reader.watch, WATCH_SECONDS)
+        isolating(cluster, "conditions", read_nodes)
+        services.background(partial(isolating, cluster, "conditions", reader.read_hidden))
+
+    readers = Threads(max(1, len(clusters)), thread_name_prefix="conditions")
+    for cluster in clusters:
+        readers.submit(read, cluster)
+    readers.shutdown(wait=polls)
+    if clusters and not polls:  # Azure may stop an instance on which no function is running
+        time.sleep(max(0, end - time.monotonic()))
     alert_unreadable_rows(services)
-
-
-def _watch(reader: conditions.Reader) -> None:
-    reader.watch(WATCH_SECONDS)

@@ -9,7 +9,17 @@ from typing import Any, Protocol
 
 from shared.model.alert_rows import Alert
 from shared.model.ids import ClusterId, MachineId
-from shared.model.models import Cluster, Eviction, Node, NodeEvent, Operation, Pod, Pool, Vm
+from shared.model.models import (
+    Cluster,
+    DeletedNode,
+    Eviction,
+    Node,
+    NodeEvent,
+    Operation,
+    Pod,
+    Pool,
+    Vm,
+)
 from shared.model.steps import Step
 from shared.workloads.budgets import Budget
 from shared.workloads.controllers import Controller
@@ -41,10 +51,12 @@ class Kube(Protocol):
     def latest_version(self) -> str:
         """Returns the present resourceVersion of the list of Nodes."""
 
-    def watch_nodes(self, version: str, seconds: int) -> Iterator[tuple[Node | None, str]]:
+    def watch_nodes(
+        self, version: str, seconds: int
+    ) -> Iterator[tuple[Node | DeletedNode | None, str]]:
         """Yields each Node that changes, with the version to resume from.
 
-        A deletion or a bookmark has None for its Node. Raises Gone if `version` is too old.
+        A bookmark has None for its Node. Raises Gone if `version` is too old.
         """
 
     def patch_node(

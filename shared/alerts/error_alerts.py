@@ -15,6 +15,7 @@ from shared.model.reasons import Finding
 from shared.model.text import plain, redact
 from shared.services import Services
 from shared.storage import journal
+from shared.threads import within
 
 REPEAT_AFTER = timedelta(days=1)
 
@@ -91,8 +92,9 @@ def alert_once_a_day(
     key = digest(f"{cluster.key}/{problem.subject}")
     if (last := services.caches.told.get(key)) and now - last < REPEAT_AFTER:
         return
-    try:
-        tx = services.hurried(5).begin(cluster)
+
+    def store() -> None:
+        tx = services.begin(cluster)
         told = tx.get(DAILY_ALERTS, key)
         if told is None or now - told.at >= REPEAT_AFTER:
             told = DailyAlert(at=now, text=alert.text, partition=partition, row=row)
@@ -100,5 +102,8 @@ def alert_once_a_day(
             journal.send(tx, replace(alert, problem=problem))
             tx.commit()
         services.caches.told[key] = told.at
+
+    try:
+        within(5, "Table Storage", store)
     except Exception as error:
         telemetry.log("alert_failed", cluster, warning=True, channel="", error=repr(error))

@@ -24,7 +24,7 @@ from shared.model.times import span
 from shared.services import Services
 from shared.storage import journal
 from shared.table.transaction import Transaction, retrying
-from shared.threads import Threads
+from shared.threads import Threads, within
 
 DROPPED = "Request was not carried out"
 
@@ -55,8 +55,9 @@ def dispatch(services: Services, client: Engine) -> None:
 
     def of(cluster: ClusterId) -> None:
         with isolated(services, cluster, "request"):
-            tx = services.hurried(5).begin(cluster)
-            found, now = tx.all(REQUESTS).values(), services.now()
+            tx = services.begin(cluster)
+            found = within(5, "Table Storage", lambda: tx.all(REQUESTS)).values()
+            now = services.now()
             for request in (each for each in found if each.has_expired(now)):
                 ended = requests.expired(request, now) if request.is_waiting else None
                 _stage(tx, cluster, request, ended, services)

@@ -12,7 +12,7 @@ import msgspec
 
 from shared.model import phases
 from shared.model.ids import ClusterId
-from shared.model.incidents import Incident, Repair
+from shared.model.incidents import Drain, Incident, Repair
 from shared.model.text import plain
 
 #: Raise it, and host.json's defaultVersion, whenever an orchestrator changes what it schedules.
@@ -49,18 +49,20 @@ class Ticket(Message):
     run: str
     #: The VERSION that started the run. It is here because the Durable client does not give it.
     version: str = ""
-    #: Set when the trigger makes the first pass itself: the orchestration waits this long for it.
-    head_start: float = 0
+    #: For a drain: the type of its event, and whether it had begun when the run was started.
+    event_type: str = ""
+    is_evicting: bool = False
 
     @classmethod
-    def of(cls, incident: Incident, head_start: float = 0) -> Self:
+    def of(cls, incident: Incident) -> Self:
         """Returns the ticket for the incident's current run."""
         return cls(
             cluster=incident.cluster,
             key=incident.key,
             run=incident.run,
             version=VERSION,
-            head_start=head_start,
+            event_type=incident.event_type if isinstance(incident, Drain) else "",
+            is_evicting=isinstance(incident, Drain) and incident.evictions is not None,
         )
 
     @property

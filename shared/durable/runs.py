@@ -99,7 +99,7 @@ def ending(client: Engine, incident: Incident) -> RunEnding | None:
     return RunEnding.LOST if state.runtime_status in ENDED else None
 
 
-def start(client: Engine, incident: Incident, head_start: float = 0) -> None:
+def start(client: Engine, incident: Incident) -> None:
     """Starts the incident's run.
 
     A failure is only logged: the incident is stored, and the sweep starts any run that is missing.
@@ -115,7 +115,7 @@ def start(client: Engine, incident: Incident, head_start: float = 0) -> None:
         ask(
             lambda: client.schedule_new_orchestration(
                 f"{incident.kind}_node",
-                input=Ticket.of(incident, head_start).dump(),
+                input=Ticket.of(incident).dump(),
                 instance_id=incident.run,
                 tags=tags,
                 version=VERSION,

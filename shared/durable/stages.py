@@ -44,6 +44,7 @@ class Run:
                 "Another version of nodemend started this run. A new run takes over."
             )
         self._ticket = {"run": ticket.run, "key": ticket.key, "cluster": ticket.cluster}
+        self._ticket |= {"event_type": ticket.event_type} if ticket.event_type else {}
         self._children: int = payload.get("children", 0)
         self._events = 0
         self._waits: dict[str, task.Task[Any]] = {}

@@ -46,10 +46,6 @@ class TimedOut(Unavailable):
     """We stopped waiting. The call goes on."""
 
 
-class TableDown(Unavailable):
-    """Table Storage failed, or took longer than work that is in a hurry can wait."""
-
-
 class Unreadable(Unavailable):
     """A row that this release cannot decode. It is left as it is, for a person."""
 

@@ -19,6 +19,7 @@ from shared.model.models import Time
 from shared.model.node_history import Fault, Heartbeat
 from shared.model.outages import Downtime
 from shared.model.reasons import Hold, Outcome, Severity
+from shared.model.scheduled_events import VmEvent
 from shared.model.steps import STEPS, Step, StepSpec
 
 #: These keep a row well under Table Storage's 1 MiB, which is about 520,000 characters.
@@ -80,6 +81,8 @@ class EvictionProgress:
     began: datetime
     node_uid: str
     boot_id: str
+    #: False while only the cordon is on record, so that `pods` and `left` say nothing.
+    pods_listed: bool = True
     pods: int = 0
     left: tuple[PodLeft, ...] = ()
     #: Evicted although their data is lost or nothing will start them again.
@@ -99,6 +102,11 @@ class EvictionProgress:
     not_surged: tuple[str, ...] = ()
     #: Whether an alert has said that surge lacks a permission.
     surge_refused: bool = False
+
+    @property
+    def is_empty(self) -> bool:
+        """Says whether the last pass found no pod left to evict."""
+        return self.pods_listed and not self.left
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -144,6 +152,8 @@ class Incident(Struct, frozen=True, kw_only=True):
     #: While it is on hold, the reason as a sentence for people.
     hold_message: str = ""
     timeline: tuple[Entry, ...] = ()
+    #: The reasons of the entries that it notes only once, and has noted.
+    reported: tuple[str, ...] = ()
     outcome: Outcome | None = None
     closed: datetime | None = None
 
@@ -189,8 +199,19 @@ class Incident(Struct, frozen=True, kw_only=True):
             timeline = timeline[: MAX_ENTRIES // 3] + timeline[MAX_ENTRIES // 3 + 1 :]
         return replace(self, timeline=timeline)
 
-    def has_noted(self, reason: str) -> bool:
-        return any(entry.reason == reason for entry in self.timeline)
+    def noted_once(
+        self,
+        now: datetime,
+        reason: str,
+        message: str,
+        severity: Severity | None = None,
+        advice: str = "",
+    ) -> Self:
+        """Adds an entry to the timeline, unless one with this reason has been added this way."""
+        if reason in self.reported:
+            return self
+        once = replace(self, reported=(*self.reported, reason))
+        return once.noted(now, reason, message, severity, advice)
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
@@ -325,6 +346,12 @@ class Drain(Incident, frozen=True, kw_only=True):
     #: When it took its place under drain.max_optional.
     admitted: datetime | None = None
     hold: Hold | None = None
+    #: Its event as last known, for when somebody deletes the VM's row of events.
+    event_copy: VmEvent | None = None
+    #: Whether the node has rebooted while the event was still to come.
+    rebooted_early: bool = False
+    #: Whether it ended by taking its cordon off the node, or by trying to.
+    uncordoned: bool = False
 
     @property
     def key(self) -> str:

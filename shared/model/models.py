@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
@@ -71,6 +71,12 @@ class MarkedEvent(Struct, frozen=True, omit_defaults=True):
     event_id: str | None = None
     #: The node condition that announced it. Its turning False may be the only word of the end.
     condition: str | None = None
+
+
+class DeletedNode(NamedTuple):
+    """A watch gives this for a Node that has been deleted."""
+
+    name: str
 
 
 #: What we may put on a node beside the cordon.

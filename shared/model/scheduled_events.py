@@ -26,6 +26,8 @@ class VmEvent:
     started: datetime | None = None
     #: Raised by one of our own repair calls.
     ours: bool = False
+    #: Whether Event Grid has said that Azure itself raised it, and so that it is not ours.
+    by_platform: bool = False
     #: Whether a drain was opened for it.
     claimed: bool = False
     #: The key that its drain has, or will have, among the closed ones.

@@ -98,11 +98,11 @@ def settle_pods[I: Incident](services: Services, incident: I) -> I:
 def uncordon[I: Incident](services: Services, incident: I, node: Node) -> I:
     """Removes the incident's cordon and taint from the node, and alerts if that is refused."""
     try:
-        released = cordon.release(services.kube(incident.cluster_id), node, incident.id)
+        released = cordon.uncordon(services.kube(incident.cluster_id), node, incident.id)
     except (Conflict, Gone):
         raise  # the next check sees the node as it is
     except Refused as error:
         message = f"Our cordon or taint could not be removed. nodemend keeps trying. {error}"
         advice = f"Read `kubectl describe node {node.name}`, and run `nodemend doctor`."
         return incident.noted(services.now(), Reason.UNCORDON_FAILED, message, "warning", advice)
-    return incident.noted(services.now(), *marks.release_note(node, released))
+    return incident.noted(services.now(), *marks.uncordon_note(node, released))

@@ -27,19 +27,21 @@ def cordon(
     for_its_health: bool = False,
 ) -> Node:
     """Cordons the node for the incident. Its mark then says what had to be left out, and why."""
-    judged = _health(node)
+    judged, known = _health(node), _marked(node)
     for _ in range(_TRIES):
         make = partial(marks.cordon_patch, node, incident, taint=taint, event=event, label=label)
         try:
             return _send_what_is_allowed(kube, node, make)[0]
         except Conflict:
             node = _again(kube, node)
+            if event and _marked(node) - known:
+                raise  # another instance may have cordoned it for the same event
             if for_its_health and _health(node) != judged:
                 raise  # it may be well by now, which is for a new decision to say
     raise Conflict(f"Node {node.name} kept changing while it was being cordoned.")
 
 
-def release(kube: Kube, node: Node, incident: str) -> Node:
+def uncordon(kube: Kube, node: Node, incident: str) -> Node:
     """Lifts what the incident put on the node.
 
     If the taint or the label may not be removed, it lifts the rest and raises Denied. The mark
@@ -48,8 +50,8 @@ def release(kube: Kube, node: Node, incident: str) -> Node:
 
     def make(left_out: tuple[Extra, ...] = (), refusal: str = "") -> Patch | None:
         if left_out:
-            return marks.partial_release_patch(node, incident, left_out)
-        return marks.release_patch(node, incident)
+            return marks.partial_uncordon_patch(node, incident, left_out)
+        return marks.uncordon_patch(node, incident)
 
     for _ in range(_TRIES):
         try:
@@ -87,6 +89,10 @@ def _send_what_is_allowed(
 
 def _health(node: Node) -> object:
     return node.boot_id, {name: each.status for name, each in node.conditions.items()}
+
+
+def _marked(node: Node) -> set[MarkedEvent]:
+    return set(node.mark.events if node.mark else ())
 
 
 def _again(kube: Kube, node: Node) -> Node:

@@ -19,7 +19,6 @@ from shared.nodes import (
     other_nodes,
     pass_notes,
     pass_reads,
-    rush,
     surge_patches,
 )
 from shared.nodes.actions import Do, Plan, answered, pods_to
@@ -29,10 +28,8 @@ from shared.nodes.eviction_rules import EvictionOptions, grace, is_last_moment, 
 from shared.services import Services
 from shared.workloads.known import Workloads
 
-#: The longest that one pass waits for its evictions, in seconds.
-PASS_LIMIT = 20.0
-#: For a storm of Preempts: passes that gave up and came again would take the time of evictions.
-STORM_LIMIT = 60.0
+#: In seconds, how long one pass waits for its evictions, and the most with other nodes' ahead.
+PASS_LIMIT, _LONGEST_PASS = 20.0, 60.0
 
 
 def cordon_and_evict[I: Incident](
@@ -42,9 +39,14 @@ def cordon_and_evict[I: Incident](
     node: Node,
     options: EvictionOptions,
 ) -> I:
-    """Makes one pass. `store` is given the incident before and after each change."""
-    kube, progress = services.kube(incident.cluster_id), incident.evictions
-    node = cordon.cordon(
+    """Makes one whole pass."""
+    node = cordon_for(services.kube(incident.cluster_id), incident, node, options)
+    return evict(services, store, incident, node, options)
+
+
+def cordon_for(kube: Kube, incident: Incident, node: Node, options: EvictionOptions) -> Node:
+    """Cordons the node for the incident, with the taint and the label that the options ask for."""
+    return cordon.cordon(
         kube,
         node,
         incident.id,
@@ -53,14 +55,37 @@ def cordon_and_evict[I: Incident](
         label=options.load_balancer_wait is not None,
         for_its_health=isinstance(incident, Repair),
     )
+
+
+def evict[I: Incident](
+    services: Services,
+    store: Callable[[I, I], I],
+    incident: I,
+    node: Node,
+    options: EvictionOptions,
+    *,
+    extra_seconds: float = 0,
+) -> I:
+    """Makes one pass over a cordoned node. `store` gets the incident before and after each change.
+
+    `extra_seconds` is for evictions that will wait behind those of other nodes. A pass that gave
+    up on them and came again would only add to the API server's load.
+    """
+    kube, progress = services.kube(incident.cluster_id), incident.evictions
     if node.mark and "label" in node.mark.left_out:  # it stays in its load balancers
         options = replace(options, load_balancer_wait=None)
-    rush.after_cordon(services, incident.cluster_id, incident.machine)
     on_node = pass_reads.pods_on(kube, node, progress, options, services.now())
     pods = to_evict(on_node, progress, node.uid)
     planner = Planner(options, progress, services.now())
     known = pass_reads.workloads_in_time(services, incident, on_node, pods, planner)
-    work = _Pass(services, incident, replace(planner, now=services.now()), on_node, pods)
+    work = _Pass(
+        services,
+        incident,
+        replace(planner, now=services.now()),
+        on_node,
+        pods,
+        min(PASS_LIMIT + extra_seconds, _LONGEST_PASS),
+    )
     plan = work.planner.plan(pods, known)
     risk = drain_plan_words.at_risk(plan, known, options) if known and not progress else ""
     plan = work.made_careful(plan, known, work.dry_run)
@@ -128,6 +153,8 @@ class _Pass:
     on_node: Sequence[Pod]
     #: Those of them that the drain is about.
     pods: Sequence[Pod]
+    #: In seconds, how long it waits for its evictions.
+    limit: float = PASS_LIMIT
     #: By UID, when the API server accepted each eviction of this pass.
     evicted_at: dict[str, datetime] = field(default_factory=dict)
 
@@ -161,15 +188,14 @@ class _Pass:
     def evict(self, plan: Plan) -> dict[str, PodLeft]:
         """Sends the plan's evictions, and gives by UID what became of each."""
         options, now, due = self.planner.options, self.services.now(), pods_to(Do.EVICT, plan)
-        stormy = options.is_preempt and rush.is_storm(self.services, self.incident.cluster_id)
         graces = [(pod, grace(pod, options, now)) for pod in due]
-        answers = self.kube.evict(graces, STORM_LIMIT if stormy else PASS_LIMIT, options.deadline)
+        answers = self.kube.evict(graces, self.limit, options.deadline)
         left = {}
         for (pod, seconds), answer in zip(graces, answers, strict=True):
             stopping = replace(pod, stops_by=now + timedelta(seconds=seconds))
             left[pod.uid] = self._left(stopping, answer)
-            if answer.at:
-                self.evicted_at[pod.uid] = answer.at
+            if left[pod.uid].reason == "terminating":  # another instance may have evicted it
+                self.evicted_at[pod.uid] = answer.at or self.services.now()
         return left
 
     def is_blocked_unwarned(self, plan: Plan, left: dict[str, PodLeft]) -> bool:

@@ -78,7 +78,7 @@ def their_cordon_patch(node: Node) -> Patch:
     return {MARK: msgspec.json.encode(disowned).decode()}, spec, {}
 
 
-def release_patch(node: Node, incident: str) -> Patch | None:
+def uncordon_patch(node: Node, incident: str) -> Patch | None:
     if not (node.mark and holds(node, incident)):
         return None
     if others := tuple(holder for holder in node.mark.holders if holder != incident):
@@ -95,9 +95,9 @@ def release_patch(node: Node, incident: str) -> Patch | None:
     return {MARK: None}, spec, {NO_LOAD_BALANCERS: None} if ours else {}
 
 
-def partial_release_patch(node: Node, incident: str, kept: tuple[Extra, ...]) -> Patch | None:
+def partial_uncordon_patch(node: Node, incident: str, kept: tuple[Extra, ...]) -> Patch | None:
     """Lifts all but `kept`, which the mark goes on recording. Returns None if that is done."""
-    if not (node.mark and (whole := release_patch(node, incident))):
+    if not (node.mark and (whole := uncordon_patch(node, incident))):
         return None
     spec = {key: value for key, value in whole[1].items() if key != "taints" or "taint" not in kept}
     labels = {} if "label" in kept else whole[2]
@@ -125,7 +125,7 @@ def left_out_note(node: Node) -> str | None:
     return f"Left out {in_words(node.mark.left_out)}. {plain(node.mark.refusal, 600)}"
 
 
-def release_note(before: Node, after: Node) -> tuple[Reason, str]:
+def uncordon_note(before: Node, after: Node) -> tuple[Reason, str]:
     if not after.unschedulable:
         ours = before.unschedulable
         return (

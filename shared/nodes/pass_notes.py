@@ -37,13 +37,14 @@ def planned[I: Incident](
     """Notes what the pass is about to do."""
     progress, pods = incident.evictions, [action.pod for action in plan.values()]
     waiting = tuple(PodLeft(pod=p.label, uid=p.uid, reason="waiting") for p in pods[:MAX_PODS])
-    if progress is None:
+    if progress is None or not progress.pods_listed:
         count = sum(not pod.stays for pod in pods)
+        # If it is known only by its cordon, the instance that set that may have done all the rest.
+        if progress is None or not all(pod.terminating for pod in pods):
+            incident = replace(incident, workloads=workloads(pods))
+            incident = _started(incident, node, count, options, risk, now)
         progress = EvictionProgress(
             began=now, node_uid=node.uid, boot_id=node.boot_id, pods=count, left=waiting
-        )
-        incident = _started(
-            replace(incident, workloads=workloads(pods)), node, count, options, risk, now
         )
     elif progress.node_uid != node.uid:
         message = "The Node has registered again, without our cordon. Cordoned it again."
@@ -55,7 +56,7 @@ def planned[I: Incident](
     progress = replace(
         progress,
         node_uid=node.uid,
-        pods=progress.pods or len(pods),  # a drain that is known only by its mark has no count
+        pods=progress.pods or len(pods),  # an empty node may get pods later
         committed=progress.committed or bool(going or releasing),
         released=progress.released or bool(releasing),
         moved=tuple(dict.fromkeys((*progress.moved, *moved)))[:MAX_PODS],
@@ -119,7 +120,7 @@ def passed[I: Incident](
     emptied = (incident.evictions.emptied or now) if empty else None
     known = {each.uid: each.reason for each in before.left} if before else {}
     # An operator may move a pod whose every eviction was refused.
-    gone = known.keys() - left.keys() - {""}
+    gone = known.keys() - left.keys()
     moving = gone or any(_is_on_its_way(each, left[uid], now) for uid, each in plan.items())
     progress = replace(
         incident.evictions,

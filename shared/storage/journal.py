@@ -70,7 +70,7 @@ def announce(services: Services, before: Incident | None, after: Incident) -> No
         telemetry.log("incident_opened", cluster, **about, reason=after.cause)
     for entry in entries:
         telemetry.log("incident_step", cluster, **about, reason=entry.reason, message=entry.message)
-    if after.closed:
+    if after.closed and not (before and before.closed):
         _measure(after, about)
     post_events(services, cluster, after.pool, after.node, entries)
 

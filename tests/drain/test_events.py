@@ -10,8 +10,8 @@ from azure.functions.meta import Datum
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from drain import rules as drain_rules
-from drain.intake import eventgrid, merge, watchers
+from drain import drain_rules, event_matching
+from drain.intake import eventgrid, watchers
 from shared.adapters.eventgrid_envelope import unwrap
 from shared.adapters.kube.manifests import ListPage, NodeManifest
 from shared.model.errors import NotForUs
@@ -38,7 +38,7 @@ def notices(event):
 def absorbed(*seen, known=None):
     known = known or VmEvents()
     for each in seen:
-        known, _ = merge.absorb(known, each, WITHIN, NOW)
+        known, _ = event_matching.absorb(known, each, WITHIN, NOW)
     return known.events
 
 

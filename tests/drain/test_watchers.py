@@ -1,12 +1,8 @@
 """How clusters are shared among the timers that watch them."""
 
-import contextvars
-import logging
-
 import pytest
 
 from drain.intake import watchers
-from shared import telemetry
 
 
 @pytest.mark.parametrize(
@@ -21,16 +17,3 @@ def test_each_cluster_has_one_watcher_and_no_more_timers_run_than_are_needed(clu
 def test_a_watch_lasts_until_the_next_has_begun():
     tick = watchers.TICK.total_seconds()
     assert (watchers.RUN_SECONDS // tick + 1) * tick < watchers.WATCH_SECONDS
-
-
-def test_a_line_that_is_logged_after_its_run_has_ended_is_kept_for_the_next(caplog):
-    caplog.set_level(logging.INFO, "nodemend")
-    telemetry.log_late_lines()
-    caplog.clear()
-    with telemetry.outlasted():
-        thread = contextvars.copy_context()
-        thread.run(telemetry.log, "in_time", None)
-    thread.run(telemetry.log, "late", None)
-    assert len(caplog.messages) == 1
-    telemetry.log_late_lines()
-    assert ['"late"' in line for line in caplog.messages] == [False, True]

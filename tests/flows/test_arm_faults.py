@@ -6,6 +6,7 @@ import pytest
 
 from tests.flows.director import ADVERSE, PROMPT, flow
 from tests.flows.scene import said
+from tests.timeline import has_noted
 
 pytestmark = flow(rules=PROMPT)
 
@@ -57,7 +58,7 @@ def test_a_call_that_was_carried_out_despite_its_answer_is_not_sent_again(scene,
     repair = scene.repair(node)
 
     assert scene.calls() == ["restart"]
-    assert repair.has_noted("RestartUnconfirmed")
+    assert has_noted(repair, "RestartUnconfirmed")
     assert (repair.outcome, repair.cured_by) == ("recovered", "restart")
 
 

@@ -11,6 +11,7 @@ from tests.flows.access import Identity, services_of
 from tests.flows.director import ADVERSE, flow
 from tests.flows.notices import notice
 from tests.flows.scene import AMPLE
+from tests.timeline import has_noted
 
 
 @flow(act=ADVERSE)
@@ -27,7 +28,7 @@ def test_a_drain_outlasts_the_token_that_it_began_with(scene):
     scene.until(lambda: getattr(http.attempt(Api.read_node, node), "code", 200) == 401, every=1)
     scene.kube.delete(budget)
 
-    assert not scene.drained(node).has_noted("DrainFailing")
+    assert not has_noted(scene.drained(node), "DrainFailing")
     assert scene.workloads.running(node) == []
 
 
@@ -41,7 +42,7 @@ def test_a_cluster_without_entra_id_is_refused_until_the_setting_allows_its_cred
     assert scene.box.deliver(notice(scene.machines[node], "Redeploy")) == 202
 
     scene.card("Cannot see the cluster", "no Entra ID", "NODEMEND_ALLOW_ADMIN_CREDENTIAL")
-    scene.drain(node, lambda drain: drain.has_noted("DrainFailing"))
+    scene.drain(node, lambda drain: has_noted(drain, "DrainFailing"))
     assert scene.is_open(node)
     assert scene.workloads.running(node) == pods
 

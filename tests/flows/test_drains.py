@@ -8,6 +8,7 @@ import pytest
 from tests.flows.director import ADVERSE, flow
 from tests.flows.notices import later, notice
 from tests.flows.scene import AMPLE, said
+from tests.timeline import has_noted
 
 
 @pytest.mark.parametrize(
@@ -41,7 +42,7 @@ def test_a_reboot_before_a_redeploy_leaves_the_node_cordoned(scene):
 
     scene.box.event(node, "Reboot", 0)
 
-    scene.drain(node, lambda drain: drain.has_noted("EventStillDue"))
+    scene.drain(node, lambda drain: has_noted(drain, "EventStillDue"))
     scene.scans()
     assert scene.kube.is_cordoned(node)
 

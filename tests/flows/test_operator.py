@@ -4,6 +4,7 @@ import json
 
 from tests.flows.director import PROMPT, flow
 from tests.flows.scene import said
+from tests.timeline import has_noted
 
 pytestmark = flow(rules=PROMPT)
 
@@ -57,7 +58,7 @@ def test_a_healthy_node_is_drained_and_restarted_on_request(scene):
     assert "cordoned and drained first" in shown
     assert repair.id in shown
     assert (repair.cured_by, scene.calls()) == ("restart", ["restart"])
-    assert repair.has_noted("DrainStarted")
+    assert has_noted(repair, "DrainStarted")
     assert scene.is_open(node)
     scene.card(f"Repair started: {node}", "a leaking driver", f"nodemend cancel {repair.id}")
 

@@ -12,6 +12,7 @@ from sandbox import Pool
 from shared.model.node_history import HOST_HEALTH
 from tests.flows.director import flow
 from tests.flows.notices import SAMPLES, notice, properties
+from tests.timeline import has_noted
 
 SAMPLED_AT = datetime(2026, 3, 10, 9, tzinfo=UTC)
 SCHEMAS = pytest.mark.parametrize("schema", ["Event Grid", "CloudEvents"])
@@ -92,7 +93,7 @@ def test_a_redeploy_a_week_away_waits_and_is_cancelled_without_a_cordon(scene, s
     scheduled, cancelled = load(scene, "eventgrid-redeploy-canceled.json")
 
     deliver(scene, schema, scheduled)
-    scene.drain(node, lambda drain: drain.has_noted("DrainScheduled") and drain.vm_id)
+    scene.drain(node, lambda drain: has_noted(drain, "DrainScheduled") and drain.vm_id)
     deliver(scene, schema, cancelled)
 
     assert scene.drain(node).outcome == "cancelled"

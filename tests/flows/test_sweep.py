@@ -13,6 +13,7 @@ from tests.flows.access import services_of
 from tests.flows.director import PROMPT, flow
 from tests.flows.notices import later, notice
 from tests.flows.scene import AMPLE, in_seconds, said
+from tests.timeline import has_noted
 
 
 def terminate(scene, incident):
@@ -68,7 +69,7 @@ def test_the_cordon_of_a_terminated_drain_is_lifted_when_its_event_is_over(scene
 
     terminate(scene, scene.drained(node))
 
-    scene.drain(node, lambda drain: drain.has_noted("RunResumed"))
+    scene.drain(node, lambda drain: has_noted(drain, "RunResumed"))
     assert scene.kube.is_cordoned(node)
     scene.box.start_event(node)
     scene.drain(node)

@@ -19,6 +19,7 @@ from tests.simulation.diary import Diary
 from tests.simulation.judges import Judges
 from tests.simulation.violations import ALERTED, BROKE, ENDS, Violation, require
 from tests.simulation.workload_disruptions import WorkloadDisruptions
+from tests.timeline import has_noted
 from tests.world.clock import span
 from tests.world.world import told
 
@@ -123,7 +124,7 @@ def _overdue_after_a_crash(world, diary):
         if any(row.began <= crashed <= ended for crashed, _ in world.host.crashes):
             for machine in (machine for site in world.sites for machine in site.machines):
                 if row.key == VM_EVENTS.row(machine.id.key) and any(
-                    not drain.closed and drain.has_noted(Reason.EVENT_OVERDUE)
+                    not drain.closed and has_noted(drain, Reason.EVENT_OVERDUE)
                     for drain in machine.world.drains(machine)
                 ):
                     yield machine

@@ -59,5 +59,15 @@ class WorldServices(Services):
     def background(self, work):
         self._clock.soon(self._host.run_in_background, self._instance, work)
 
+    def call_later(self, seconds, work):
+        cancelled = []
+
+        def ring():
+            if not cancelled:
+                self._host.run_in_background(self._instance, work)
+
+        self._clock.after(seconds, ring)
+        return lambda: cancelled.append(True)
+
     def kube(self, cluster):
         return self._host.kubes.get(cluster) or self._host.adapters["kube"]

@@ -6,7 +6,7 @@ from itertools import count
 
 from shared.adapters.kube.manifests import FIELD_MANAGER
 from shared.model.errors import Conflict, Gone
-from shared.model.models import POOL_LABEL
+from shared.model.models import POOL_LABEL, DeletedNode
 from tests.world.clock import span
 from tests.world.nodes import NodeObject
 from tests.world.pods import Pods
@@ -31,6 +31,8 @@ class ApiServer:
     def __init__(self, clock):
         self.clock = clock
         self.objects = {}
+        #: The name of each Node that was deleted, with the version of that change.
+        self.deleted = []
         self.workloads = Pods(self)
         #: Local PersistentVolumes, by node name.
         self.volumes = {}
@@ -89,9 +91,12 @@ class ApiServer:
     def watch_nodes(self, version, seconds):
         if int(version) < self._compacted:
             raise Gone("too old resource version")
-        changed = [node for node in self.objects.values() if node.version > int(version)]
-        changed.sort(key=lambda node: node.version)
-        return iter([(node.model(), str(node.version)) for node in changed])
+        changed = [
+            (n.model(), n.version) for n in self.objects.values() if n.version > int(version)
+        ]
+        changed += [(DeletedNode(name), at) for name, at in self.deleted if at > int(version)]
+        changed.sort(key=lambda change: change[1])
+        return iter([(change, str(at)) for change, at in changed])
 
     def patch_node(self, node, annotations, spec, *, labels=None):
         stored = self.objects.get(node.name)

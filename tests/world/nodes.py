@@ -115,6 +115,7 @@ class NodeObject:
         if self._server.objects.get(self.name) is self:
             self._clock.note(self.name, "its Node is deleted")
             del self._server.objects[self.name]
+            self._server.deleted.append((self.name, self._server.new_version()))
             self._server.on_change()
 
     def model(self, *, lease=False):

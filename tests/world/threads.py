@@ -2,7 +2,7 @@
 
 from concurrent.futures import Future
 
-from tests.world.clock import spawn
+from tests.world.clock import span, spawn
 from tests.world.wire import Crash, Hang
 
 
@@ -61,10 +61,14 @@ def patches(host):
         for task in list(vars(pool).get("unfinished", ())) if wait and not host.ending else ():
             task.join()
 
-    def wait(tasks, timeout):
-        end = host.now.timestamp() + timeout
-        for task in tasks:
-            if not task.hangs:
-                task.join(max(0, end - host.now.timestamp()))
+    def wait(futures, timeout):
+        end = None if timeout is None else host.now + span(timeout)
+        for future in futures:
+            left = None if end is None else max(0, (end - host.now).total_seconds())
+            if not (future.done() or left == 0 or getattr(future, "hangs", False)):
+                wakers = []
+                future.add_done_callback(lambda _, wakers=wakers: wakers[0]())
+                host.sleep(left, wakers)
+        host.check_alive()
 
     return submit, shutdown, wait

@@ -7,7 +7,7 @@ import yaml
 from pydantic import SecretStr
 
 from shared.model.alert_rows import OUTBOX
-from shared.model.incidents import DRAINS, REPAIRS
+from shared.model.incidents import CLOSED_DRAINS, DRAINS, REPAIRS, Drain
 from shared.policy.loader import merge, parse_policy
 from shared.settings import Settings
 from tests.world.arm import Gateway
@@ -125,10 +125,16 @@ class World(Site):
         seen, key = len(self.table.changes), machine.id.key
         open_rows = REPAIRS.row(key), DRAINS.row(key)
 
+        def closes(change):
+            """A drain that ends in its first turn never has an open row."""
+            if change.key.startswith(CLOSED_DRAINS.row("")) and change.body and not change.etag:
+                return msgspec.json.decode(change.body, type=Drain).machine == machine.id
+            return change.body is None and change.key.startswith(open_rows)
+
         def has_ended():
             nonlocal seen
             changes, seen = self.table.changes[seen:], len(self.table.changes)
-            return any(c.body is None and c.key.startswith(open_rows) for c in changes)
+            return any(map(closes, changes))
 
         self.run_until(has_ended, within)
         self.run(0)

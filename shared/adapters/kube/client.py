@@ -32,7 +32,7 @@ from shared.adapters.kube.workload_manifests import (
 from shared.model.copying import replace
 from shared.model.errors import Gone
 from shared.model.ids import MachineId
-from shared.model.models import POOL_LABEL, Eviction, Node, NodeEvent, Pod
+from shared.model.models import POOL_LABEL, DeletedNode, Eviction, Node, NodeEvent, Pod
 from shared.model.text import plain
 from shared.threads import Threads
 from shared.workloads import names, quotas
@@ -132,14 +132,19 @@ class KubeAdapter:
         """Returns the present resourceVersion, by listing a single Node."""
         return nodes.latest(self.http)[0]
 
-    def watch_nodes(self, version: str, seconds: int) -> Iterator[tuple[Node | None, str]]:
+    def watch_nodes(
+        self, version: str, seconds: int
+    ) -> Iterator[tuple[Node | DeletedNode | None, str]]:
         """Yields each Node that changes, with the version to resume from.
 
-        A deletion or a bookmark has None for its Node. Raises Gone if `version` is too old.
+        A bookmark has None for its Node. Raises Gone if `version` is too old.
         """
         for kind, node in nodes.changes(self.http, version, seconds):
-            present = kind in ("ADDED", "MODIFIED")
-            yield node.model() if present else None, node.metadata.resource_version
+            version = node.metadata.resource_version
+            if kind == "DELETED":
+                yield DeletedNode(node.metadata.name), version
+            else:
+                yield None if kind == "BOOKMARK" else node.model(), version
 
     def patch_node(
         self,

@@ -3,6 +3,7 @@
 import pytest
 
 from shared.model.errors import Conflict, Forbidden, NotSent, Refused, Throttled
+from tests.timeline import has_noted
 from tests.world.clock import span
 from tests.world.world import told
 
@@ -74,7 +75,7 @@ def test_a_call_whose_answer_is_lost_is_not_sent_again(world, vm):
     vm.fail()
     repair = world.finish(vm)
     assert vm.steps == ["restart"]
-    assert repair.has_noted("RestartUnconfirmed")
+    assert has_noted(repair, "RestartUnconfirmed")
     assert repair.cured_by == "restart"
 
 

@@ -1,9 +1,10 @@
-"""Exports one metric from a process that can reach one port on loopback and nothing else.
+"""Exports a metric and a log line from a process that can reach only one port on loopback.
 
 The exporter has two other ways out: its usage statistics, which probe the VM metadata address,
 and its remote settings. Both may start late, so this also reports whether they are switched on.
 """
 
+import contextvars
 import json
 import sys
 import time
@@ -26,19 +27,25 @@ def refuse_other_addresses(event, arguments):
 
 def main():
     from azure.core.credentials import AccessToken
+    from opentelemetry._logs import get_logger_provider
     from opentelemetry.metrics import get_meter_provider
 
     from shared import telemetry
-    from shared.adapters.monitor import export_metrics
+    from shared.adapters.monitor import export
     from shared.settings import Settings
 
     class Identity:
         def get_token(self, scope, **_):
             return AccessToken(f"for {scope}", int(time.time()) + 3600)
 
-    export_metrics(Settings(), Identity())
+    export(Settings(), Identity())
     telemetry.INCIDENTS.add(3, {"outcome": "recovered"})
+    with telemetry.invocation():
+        thread = contextvars.copy_context()
+        thread.run(telemetry.log, "in_time", None, warning=True)
+    thread.run(telemetry.log, "late", None, warning=True)
     get_meter_provider().shutdown()
+    get_logger_provider().shutdown()
 
     from azure.monitor.opentelemetry.exporter._configuration._state import get_configuration_manager
     from azure.monitor.opentelemetry.exporter.statsbeat._state import is_statsbeat_enabled

@@ -1,13 +1,13 @@
 """Lists, patches, evictions and the watch, mostly against a real API server."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 from copy import replace
 from unittest import mock
 
 import pytest
 
-from drain.intake.conditions import Reader
+from drain.controller import controller
+from drain.intake.conditions import ConditionReader
 from shared.adapters.kube import pagination
 from shared.adapters.kube.http import Api
 from shared.model.cluster_rows import BOOKMARK, Bookmark
@@ -42,8 +42,7 @@ def watch(services, cluster):
     """Holds the watch for a moment. A Freeze is only recorded, so it needs no Durable client."""
 
     def hold():
-        with ThreadPoolExecutor() as pool:
-            Reader(services, None, cluster, pool).watch(seconds=1.4)
+        ConditionReader(controller(services, None), cluster).watch(seconds=1.4)
         return services.begin(cluster).get(BOOKMARK).version
 
     return hold

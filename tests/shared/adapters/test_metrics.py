@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from copy import replace
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from opentelemetry import metrics
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
-from drain.intake.receive import receive
+from drain.controller import controller
 from repair.scan.cluster_scan import scan
 from repair.workflow import repair_activities
 from shared.durable.messages import Ticket
@@ -44,10 +45,12 @@ def test_scans_repairs_and_drains_reach_an_opentelemetry_reader(box, services, c
 
     # Never closed, as in Azure: the drain's own thread may be in a call, and gRPC would crash.
     engine = TaskHubGrpcClient(host_address=box.manifest["engine"])
-    receive(services, engine, cluster, condition_notices(node, services.now())[0], node)
+    drains = controller(services, engine)
+    (notice,) = condition_notices(node, services.now())
+    drains.receive(cluster, notice, node).done.result(60)
     box.cancel_event(preempted)
-    for followed in services.caches.followed.values():
-        followed.ended = True
+    cancelled = replace(notice, status="canceled", condition=None, announced=services.now())
+    drains.receive(cluster, cancelled).done.result(60)
     for _ in range(2):
         scan(services, engine, cluster)
     found = points(reader)
@@ -67,7 +70,7 @@ def test_scans_repairs_and_drains_reach_an_opentelemetry_reader(box, services, c
     assert only(found["nodemend.repair.duration"], outcome="recovered").sum >= 1
 
 
-def test_metrics_are_exported_to_the_ingestion_endpoint_and_nothing_else_is_contacted(
+def test_metrics_and_late_log_lines_are_exported_to_the_ingestion_endpoint_and_nowhere_else(
     serve, tmp_path
 ):
     ingestion = serve(lambda _: Answer(200, {"itemsReceived": 1, "itemsAccepted": 1, "errors": []}))
@@ -86,5 +89,10 @@ def test_metrics_are_exported_to_the_ingestion_endpoint_and_nothing_else_is_cont
     assert set(ingestion.tokens()) == {"Bearer for https://monitor.azure.com//.default"}
     sent = [item for request in ingestion.requests for item in json.loads(request.body)]
     data = [item["data"]["baseData"] for item in sent if item["iKey"] == KEY]
-    (ours,) = (d for d in data if d["metrics"][0]["name"] == "nodemend.incidents")
+    (ours,) = (
+        d for d in data if d.get("metrics") and d["metrics"][0]["name"] == "nodemend.incidents"
+    )
     assert (ours["metrics"][0]["value"], ours["properties"]["outcome"]) == (3, "recovered")
+    # The host passes on the line that was logged in time, so it must not be sent twice.
+    (late,) = (d for d in data if "message" in d)
+    assert (json.loads(late["message"])["event"], late["severityLevel"]) == ("late", 2)

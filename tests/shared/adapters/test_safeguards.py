@@ -95,7 +95,7 @@ def test_a_node_is_cordoned_and_uncordoned_without_what_is_refused(box, kube, no
         assert note.startswith(f"Left out {marks.in_words(refused)}. AKS's deployment safeguards")
         assert note.endswith(MESSAGE)
 
-        cordon.release(kube, kube.node(node), "drain-1")
+        cordon.uncordon(kube, kube.node(node), "drain-1")
         assert traces(box, node) == set()
 
 
@@ -104,10 +104,10 @@ def test_safeguards_that_come_later_keep_the_taint_and_label_on_but_not_the_cord
     with safeguards(box, kube, node, ("taint", "label")):
         for _ in range(2):
             with pytest.raises(Denied, match=r"Lifted all but the taint .* and the label .* AKS's"):
-                cordon.release(kube, kube.node(node), "drain-1")
+                cordon.uncordon(kube, kube.node(node), "drain-1")
             assert traces(box, node) == {"taint", "label", "mark"}
 
-    cordon.release(kube, kube.node(node), "drain-1")
+    cordon.uncordon(kube, kube.node(node), "drain-1")
     assert traces(box, node) == set()
 
 

@@ -164,7 +164,7 @@ def test_no_later_notice_and_no_backstop_reopens_a_drain(world, terminal, vm, fi
     assert pod.evicted
 
 
-def test_the_backstop_keeps_to_a_cancellation_while_the_engine_is_down(world, terminal, vm):
+def test_a_forced_drain_keeps_to_a_cancellation_while_the_engine_is_down(world, terminal, vm):
     pod = vm.add_pod("db", budgets=[budget := Budget("db")])
     vm.schedule("Redeploy")
     world.run("20s")
@@ -173,7 +173,9 @@ def test_the_backstop_keeps_to_a_cancellation_while_the_engine_is_down(world, te
     budget.allowed = 1
     world.run("30s")
     world.outage("table", lasts="2m")
-    assert (world.finish(vm).outcome, pod.evicted) == ("cancelled", None)
+    world.run("10m")
+    assert world.drain(vm).closed
+    assert (world.drain(vm).outcome, pod.evicted) == ("cancelled", None)
 
 
 def test_a_requested_drain_is_opened_early_and_cancelling_twice_does_no_harm(world, terminal, vm):

@@ -106,12 +106,12 @@ def test_the_mark_claims_only_what_we_add(before, spec, owned):
     ],
 )
 def test_only_our_own_cordon_and_taint_are_lifted(mark, taints, spec):
-    assert marks.release_patch(node(unschedulable=True, mark=mark, taints=taints), "a")[1] == spec
+    assert marks.uncordon_patch(node(unschedulable=True, mark=mark, taints=taints), "a")[1] == spec
 
 
 @pytest.mark.parametrize("mark", [None, Mark(("b",), True, True)])
 def test_a_node_that_we_do_not_hold_is_not_patched(mark):
-    assert marks.release_patch(node(unschedulable=True, mark=mark), "a") is None
+    assert marks.uncordon_patch(node(unschedulable=True, mark=mark), "a") is None
 
 
 @pytest.mark.parametrize(

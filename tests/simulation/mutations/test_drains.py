@@ -1,8 +1,7 @@
 """The guards of a drain, and of its cordon."""
 
-from drain import rules
-from drain.backstop import follow, passes
-from drain.intake import claims
+from drain import claims, decide, drain_rules
+from drain.controller import DrainController
 from shared import sweep
 from shared.nodes import marks
 from tests.simulation import violations as must
@@ -14,7 +13,7 @@ def uncordon_whoever_cordoned(real, node, incident):
     return patch and (patch[0], {**patch[1], "unschedulable": None}, *patch[2:])
 
 
-@mutation(must.CAPS, remove(rules, "is_full"), policy="drain: {events: {reboot: drain}}")
+@mutation(must.CAPS, remove(drain_rules, "is_full"), policy="drain: {events: {reboot: drain}}")
 def test_two_reboots_where_one_optional_drain_may_run(s):
     for machine in (s.vm, s.other):
         machine.add_pod()
@@ -27,13 +26,13 @@ def test_a_node_that_a_person_mends_after_its_repair_left_it_cordoned(s):
     s.world.finish(s.vm)
 
 
-@mutation(must.CORDONS, wrap(marks, "release_patch", uncordon_whoever_cordoned))
+@mutation(must.CORDONS, wrap(marks, "uncordon_patch", uncordon_whoever_cordoned))
 def test_a_redeploy_of_a_node_that_a_person_has_cordoned(s):
     s.vm.node.cordon()
     s.schedule(s.vm, "Redeploy", "1m")
 
 
-@mutation(must.DRAINED, remove(passes, "without_table"))
+@mutation(must.DRAINED, remove(decide, "is_safe_unconfirmed"))
 def test_a_preempt_while_the_table_is_down(s):
     s.spot.add_pod()
     s.world.outage("table", "refuse", "1m")
@@ -48,7 +47,7 @@ def test_a_preempt_whose_only_notice_says_that_it_is_over(s):
     preempt.send("Completed")
 
 
-@mutation(must.BROKE, swap(follow, "node_changed", lambda *args: 1 / 0))
+@mutation(must.BROKE, swap(DrainController, "notice_new_nodes", lambda *args: 1 / 0))
 def test_a_bug_that_the_app_catches_and_goes_on_from(s):
     s.spot.add_pod()
     s.schedule(s.spot, "Preempt", "30s", via="condition")

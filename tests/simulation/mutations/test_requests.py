@@ -3,7 +3,7 @@
 from copy import replace
 from functools import partial
 
-from drain.intake import merge
+from drain import event_matching
 from repair.guards import approval
 from repair.workflow import ladder
 from shared.commands import cancelling, take_requests
@@ -87,7 +87,9 @@ def test_a_fault_that_lasts_after_its_repair_was_cancelled(s):
 
 
 @mutation(
-    must.CANCELLED, wrap(merge, "_could_be", over_when_cancelled), policy="drain: {lead_time: 5m}"
+    must.CANCELLED,
+    wrap(event_matching, "_could_be", over_when_cancelled),
+    policy="drain: {lead_time: 5m}",
 )
 def test_an_event_that_azure_moves_after_its_drain_was_cancelled(s):
     redeploy = s.schedule(s.vm, "Redeploy", "5m", via="condition", ids=False)

@@ -5,9 +5,8 @@ The request stands as an event of the VM, so that it is a drain like any other t
 
 from datetime import datetime
 
-from drain import decide, rules
-from drain.intake import claims, merge
-from drain.moves import Observation
+from drain import claims, decide, drain_rules, event_matching
+from drain.moves import DrainObservation
 from shared.commands.request_target import Target, read_target
 from shared.commands.take_requests import Proposal
 from shared.model.copying import replace
@@ -42,7 +41,7 @@ def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Re
             return _joining(tx, known, running, request, target, now)
     event = VmEvent(
         key=request.id,
-        type=rules.REQUEST,
+        type=drain_rules.REQUEST,
         event_id=None,
         status="scheduled",
         not_before=None,
@@ -65,13 +64,13 @@ def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Re
         requested=request.asked,
         delete_emptydir_data=request.delete_emptydir_data,
     )
-    seen = Observation(
+    seen = DrainObservation(
         event=event, known=known, node=node, vm_gone=False, rules=target.rules, now=now
     )
     pause = decide.paused(drain, read_pauses(services), seen)
     preview = replace(target.preview, holds=(pause,) if pause else ())
     if request.state == "new":
-        options = rules.options_of(drain, event, node, target.rules, now)
+        options = drain_rules.options_of(drain, event, node, target.rules, now)
         would = drain_pass.would_do(services, drain, node, options)
         plan = (
             f"It is cordoned and drained, and stays closed for {span(request.length)}.",
@@ -82,11 +81,12 @@ def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Re
         return Proposal(replace(preview, plan=plan, pods=would.words))
 
     def claim() -> None:
-        tx.put(VM_EVENTS, machine.key, merge.put(known, claims.claimed(event, drain)))
+        tx.put(VM_EVENTS, machine.key, event_matching.put(known, claims.claimed(event, drain)))
 
     message = f"{cause} The node stays closed until {moment(now + request.length)}."
     # drain.max_optional counts it, and does not hold it: a person has seen what else is closed.
-    opened = replace(drain, admitted=now).noted(now, Reason.REQUESTED, message)
+    opened = replace(drain, admitted=now, event_copy=claims.claimed(event, drain))
+    opened = opened.noted(now, Reason.REQUESTED, message)
     return Proposal(preview, None, opened, claim)
 
 
@@ -122,13 +122,13 @@ def _joining(
 ) -> Proposal:
     assert running.until
     assert request.length
-    until, event = now + request.length, merge.find(known, running.event)
+    until, event = now + request.length, event_matching.find(known, running.event)
 
     def claim() -> None:
         """Its old time may be up, with the drain only waiting for the node to be Ready."""
         if event and event.ending == "dismissed":
             again = replace(event, ending=None, ended=None)
-            tx.put(VM_EVENTS, running.machine.key, merge.put(known, again))
+            tx.put(VM_EVENTS, running.machine.key, event_matching.put(known, again))
 
     plan = (
         f"{running.id} keeps it closed until {moment(running.until)}.",

@@ -140,8 +140,8 @@ def _updated(event: VmEvent, notice: Notice, now: datetime) -> VmEvent:
         or (notice.announced if notice.status == "started" and not notice.condition else None),
         conditions=tuple(sorted({*event.conditions, *filter(None, [notice.condition])})),
     )
-    if event.ours and notice.source == "platform":
-        event = replace(event, ours=False, ended=None)
+    if notice.source == "platform":
+        event = replace(event, by_platform=True, ours=False, ended=None)
     if notice.status == "completed" or notice.status == "canceled":
         return end(event, notice.status, now)
     return event

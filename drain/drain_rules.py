@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from drain.intake import merge
+from drain import event_matching
 from shared.model.copying import replace
 from shared.model.ids import MachineId
 from shared.model.incidents import Drain, EvictionProgress
 from shared.model.models import MarkedEvent, Node, Verdict
-from shared.model.notices import CONDITIONS, REMOVALS, condition_notices
-from shared.model.reasons import Finding, Hold, Reason
+from shared.model.notices import CONDITIONS, REMOVALS, Notice, condition_notices
+from shared.model.reasons import Finding, Hold
 from shared.model.scheduled_events import Ending, VmEvent, VmEvents
 from shared.model.text import counted, listing, plain
 from shared.model.times import moment
@@ -71,7 +71,7 @@ def judge_conditions(node: Node, rules: Rules, now: datetime) -> Verdict | None:
     """The most pressing verdict on what the node's conditions announce, if they announce any."""
     known = VmEvents()
     for notice in condition_notices(node, now):
-        known, _ = merge.absorb(known, notice, rules.drain.own_event_within, now)
+        known, _ = event_matching.absorb(known, notice, rules.drain.own_event_within, now)
     verdicts = [judge(event, rules, now) for event in known.events if not event.ending]
     if verdicts:
         return min(verdicts, key=lambda verdict: ("drain", "wait", "none").index(verdict.action))
@@ -93,12 +93,11 @@ def pace(event: VmEvent, rules: Rules, now: datetime, *, slower: int = 1) -> tim
     return slower * (urgent if -left < _URGENT / 4 else usual)
 
 
-def is_to_begin(drain: Drain) -> bool:
-    """Nothing holds it, and no pass is known to have got as far as its evictions."""
-    unasked = drain.evictions is None or any(
-        pod.reason == "waiting" for pod in drain.evictions.left
-    )
-    return unasked and not (drain.hold or drain.stopped or drain.outcome)
+def is_urgent(notice: Notice, rules: Rules, now: datetime) -> bool:
+    """Says whether a notice calls for a cordon now, as far as the notice alone shows."""
+    if notice.type not in FORCED_EVENTS or notice.status not in ("scheduled", "started"):
+        return False
+    return notice.not_before is None or notice.not_before - rules.drain.lead_time <= now
 
 
 def marked(incident: str, event: VmEvent, boot_id: str) -> MarkedEvent | None:
@@ -242,7 +241,7 @@ def _was_shown_by_another(drain: Drain, event: VmEvent, node: Node) -> bool:
 def _began_untold(drain: Drain, event: VmEvent, now: datetime) -> bool:
     """Nothing came at its time, so an early boot was the event after all, and its notices lost."""
     silent = event.status == "scheduled" and not event.conditions and event.type not in REMOVALS
-    return silent and drain.has_noted(Reason.EVENT_STILL_DUE) and now >= deadline(event) + _TO_START
+    return silent and drain.rebooted_early and now >= deadline(event) + _TO_START
 
 
 def is_full(
@@ -278,14 +277,18 @@ def over(drain: Drain) -> str:
 
 
 def summary(evictions: EvictionProgress) -> str:
+    if not evictions.pods_listed:
+        return "Only the cordon is on record, so it is not known whether any pod left."
     left = [str(pod) for pod in evictions.left]
     if left:
         spared = all(pod.reason == "spared" for pod in evictions.left)
         text = f"{len(left)} of {counted(max(evictions.pods, len(left)), 'pod')} "
         text += "stayed on purpose" if spared else "did not leave in time"
         text += f": {listing(left, 20)}."
-    else:
+    elif evictions.pods:
         text = f"The node is empty, after evicting {counted(evictions.pods, 'pod')}."
+    else:
+        text = "The node is empty."
     stayed = tuple(f"{pod.pod} " for pod in evictions.left if pod.reason != "terminating")
     if lossy := [pod for pod in evictions.lossy if not pod.startswith(stayed)]:
         text += f" Evicted all the same: {listing(lossy, 20)}."

@@ -1,0 +1,145 @@
+"""Puts changes that are not stored yet on top of the rows that the table has now. Pure.
+
+Another instance may have worked on the same drain meanwhile, and may even know it by another id.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from drain import claims, event_matching
+from shared.model.copying import replace
+from shared.model.incidents import MAX_ENTRIES, MAX_PODS, Drain, EvictionProgress
+from shared.model.notices import Notice
+from shared.model.reasons import Outcome, Reason
+from shared.model.scheduled_events import VmEvent, VmEvents
+
+#: The fields of a drain that a pass changes. The rest belong to people and to the sweep.
+_PASS_FIELDS = (
+    *("node", "pool", "vm_id", "workloads", "evictions", "downtimes", "rebooted_early"),
+    *("hold", "hold_message", "outcome", "uncordoned", "closed"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class VmRows:
+    """Holds the scheduled events of one VM, and its drains for one type of event."""
+
+    events: VmEvents = field(default_factory=VmEvents)
+    #: By the key of their event.
+    drains: Mapping[str, Drain] = field(default_factory=dict)
+
+    def with_drain(self, drain: Drain, event: VmEvent) -> "VmRows":
+        """Returns the rows with this drain, and with its event as claimed by it."""
+        event = claims.claimed(event, drain)
+        drain = replace(drain, event=event.key, event_copy=event)
+        return VmRows(event_matching.put(self.events, event), {**self.drains, event.key: drain})
+
+
+@dataclass(frozen=True, slots=True)
+class Received:
+    """A notice as this instance received it, which the table does not have yet."""
+
+    notice: Notice
+    at: datetime
+    #: The policy's drain.own_event_within, for the node's pool if that is known.
+    own_within: timedelta
+    #: If the notice was made from a node's mark: the id of the drain that the mark names.
+    marked_by: str | None = None
+
+
+def absorb(rows: VmRows, received: Received) -> tuple[VmRows, str]:
+    """Adds a notice to the rows. Returns them, with the key of the event that it is about."""
+    if received.marked_by and (own := claims.event_of(rows.events, received.marked_by)):
+        return rows, own.key  # the row is newer than any mark of its drain
+    events, event = event_matching.absorb(
+        rows.events, received.notice, received.own_within, received.at
+    )
+    return replace(rows, events=events), event.key
+
+
+def rebase(
+    base: VmRows, ours: VmRows, notices: Sequence[tuple[Received, str]], theirs: VmRows
+) -> tuple[VmRows, list[str]]:
+    """Returns `theirs` with the changes from `base` to `ours`, and each notice's event in it.
+
+    Each notice comes with the key of its event in `ours`. A change to a drain that has not touched
+    its node is dropped, since the next pass decides it again.
+    """
+    if theirs == base:
+        return ours, [key for _, key in notices]
+    rows, keys, renamed = theirs, [], {}
+    for received, our_key in notices:
+        rows, renamed[our_key] = absorb(rows, received)
+        keys.append(renamed[our_key])
+    for key, drain in ours.drains.items():
+        has_acted = drain.evictions and drain != base.drains.get(key)
+        if not (has_acted or _was_deleted(drain, theirs)):
+            continue
+        our_event = event_matching.find(ours.events, key)
+        assert our_event
+        event = (
+            claims.event_of(rows.events, drain.id)
+            or event_matching.find(rows.events, renamed.get(key, key))
+            or our_event
+        )
+        if drain.closed and our_event.ending:
+            event = event_matching.end(event, our_event.ending, drain.closed)
+        stored = rows.drains.get(event.key)
+        rows = rows.with_drain(_merged(base.drains.get(key), drain, stored), event)
+    return rows, keys
+
+
+def _was_deleted(drain: Drain, theirs: VmRows) -> bool:
+    """Says whether somebody has deleted the drain's row. One that closes also ends its event."""
+    event = claims.event_of(theirs.events, drain.id)
+    return bool(event and not (event.ending or event.key in theirs.drains))
+
+
+def _merged(base: Drain | None, ours: Drain, theirs: Drain | None) -> Drain:
+    """Joins the work of two instances on one drain. A late pass never makes a result worse."""
+    if theirs is None or theirs == base:
+        return ours
+    settled = theirs.outcome in (Outcome.DRAINED, Outcome.CANCELLED) and (
+        theirs.closed or theirs.outcome != (base and base.outcome)
+    )
+    changes = {
+        name: getattr(ours, name)
+        for name in _PASS_FIELDS
+        if (getattr(ours, name) != getattr(base, name) if base else getattr(ours, name))
+    }
+    if settled:
+        kept = ("workloads", "uncordoned", "closed")
+        changes = {name: changes[name] for name in kept if name in changes}
+    elif ours.evictions and theirs.evictions and "evictions" in changes:
+        changes["evictions"] = _merged_evictions(ours.evictions, theirs.evictions)
+    if theirs.closed:  # its result may improve, but it is not opened again
+        changes |= {"closed": theirs.closed, "outcome": changes.get("outcome") or theirs.outcome}
+    # Where both have noted the same step, the one that is stored stands.
+    before = set(base.timeline if base else ())
+    noted = {entry.reason for entry in theirs.timeline if entry not in before}
+    noted |= {Reason.DRAIN_PARTIAL} if settled else set()
+    new = [entry for entry in ours.timeline if entry not in before and entry.reason not in noted]
+    timeline = sorted((*theirs.timeline, *new), key=lambda entry: entry.time)[-MAX_ENTRIES:]
+    reported = _union(theirs.reported, ours.reported)
+    return replace(theirs, **changes, timeline=tuple(timeline), reported=reported)
+
+
+def _merged_evictions(ours: EvictionProgress, theirs: EvictionProgress) -> EvictionProgress:
+    """Takes the pods that are left from our pass, and what has been done from both."""
+    if not ours.pods_listed:
+        return theirs
+    return replace(
+        ours,
+        began=min(ours.began, theirs.began),
+        pods=max(ours.pods, theirs.pods),
+        committed=ours.committed or theirs.committed,
+        released=ours.released or theirs.released,
+        moved=_union(theirs.moved, ours.moved),
+        lossy=_union(theirs.lossy, ours.lossy),
+        deleted=_union(theirs.deleted, ours.deleted),
+    )
+
+
+def _union(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((*first, *second)))[:MAX_PODS]
