@@ -1,4 +1,8 @@
-"""The app is killed again and again in the middle of its work."""
+"""The app is killed again and again in the middle of its work.
+
+Each crash waits for a drawn number of writes. Real processes race, so no two runs are alike:
+tests/shared/durable/test_crashes.py has the crashes that repeat exactly, one at every write.
+"""
 
 import random
 import time
@@ -37,7 +41,6 @@ def test_twenty_crashes_repeat_no_arm_call_and_lose_no_incident(scene):
         if crash in script:
             do(scene, *script[crash], cures)
         await_work(scene, writes=dice.choice([1, 2, 3, 100]))
-        time.sleep(dice.uniform(0, 0.1))
         box.crash()
 
     for node, cure in cures.items():
