@@ -39,17 +39,17 @@ def check(deployment: Deployment, channels: Sequence[str] | None) -> Iterator[Ch
     `channels` are the app's, if it answered. They filter out a removed channel, whose last failure
     stays stored.
     """
-    troubles = {
-        name: trouble
-        for name, trouble in _troubles(deployment.services).items()
+    failing = {
+        name: failure
+        for name, failure in _failing_channels(deployment.services).items()
         if channels is None or name in (*channels, TOPIC)
     }
-    for name, trouble in troubles.items():
-        failed = f"Delivery to {place(name)} has failed {counted(trouble.failures, 'time')}"
-        yield Check("delivery", "fail", f"{failed}: {trouble.error}", _fix(name))
+    for name, failure in failing.items():
+        failed = f"Delivery to {place(name)} has failed {counted(failure.failures, 'time')}"
+        yield Check("delivery", "fail", f"{failed}: {failure.error}", _fix(name))
     if unreadable.any_found(deployment.services, DELIVERY):
         yield Check("delivery", "skip", "The row of failed deliveries cannot be read.")
-    elif not troubles:
+    elif not failing:
         yield Check("delivery", "ok", "No delivery of alerts is failing.")
 
 
@@ -85,9 +85,9 @@ def send_test(
     def check() -> bool | None:
         waiting = services.begin(about).all(OUTBOX).values()
         delivered = next((each.delivered for each in waiting if each.id == alert.id), channels)
-        for name, trouble in _troubles(services).items():
-            if name in channels and trouble != before.get(name):
-                results[name] = _test(name, "fail", f"did not take the test: {trouble.error}")
+        for name, failure in _failing_channels(services).items():
+            if name in channels and failure != before.get(name):
+                results[name] = _test(name, "fail", f"did not take the test: {failure.error}")
         for name in set(delivered) - {TOPIC}:
             # An alert that was refused leaves the outbox too.
             results.setdefault(name, _test(name, "ok", _TOOK[parts(name)[0]]))
@@ -107,7 +107,7 @@ def _test(name: str, status: Literal["ok", "fail"], what: str) -> Check:
     return Check(f"{kind}_test", status, f"Channel {channel} {what}", fix)
 
 
-def _troubles(services: Services) -> dict[str, DeliveryFailure]:
+def _failing_channels(services: Services) -> dict[str, DeliveryFailure]:
     return (unreadable.get(services.begin(APP), DELIVERY) or Delivery()).troubles
 
 
@@ -116,13 +116,13 @@ def _retry_now(services: Services, channels: Sequence[str]) -> dict[str, Deliver
     tx, now = services.begin(APP), services.now()
     if (state := unreadable.get(tx, DELIVERY)) is None:
         return {}
-    troubles = {
-        name: replace(trouble, retry_at=min(trouble.retry_at, now)) if name in channels else trouble
-        for name, trouble in state.troubles.items()
+    failing = {
+        name: replace(failure, retry_at=min(failure.retry_at, now)) if name in channels else failure
+        for name, failure in state.troubles.items()
     }
-    tx.put(DELIVERY, "", replace(state, troubles=troubles))
+    tx.put(DELIVERY, "", replace(state, troubles=failing))
     tx.commit()
-    return troubles
+    return failing
 
 
 def _fix(destination: str) -> str:
