@@ -108,7 +108,7 @@ def _test(name: str, status: Literal["ok", "fail"], what: str) -> Check:
 
 
 def _failing_channels(services: Services) -> dict[str, DeliveryFailure]:
-    return (unreadable.get(services.begin(APP), DELIVERY) or Delivery()).troubles
+    return (unreadable.get(services.begin(APP), DELIVERY) or Delivery()).failing
 
 
 def _retry_now(services: Services, channels: Sequence[str]) -> dict[str, DeliveryFailure]:
@@ -118,9 +118,9 @@ def _retry_now(services: Services, channels: Sequence[str]) -> dict[str, Deliver
         return {}
     failing = {
         name: replace(failure, retry_at=min(failure.retry_at, now)) if name in channels else failure
-        for name, failure in state.troubles.items()
+        for name, failure in state.failing.items()
     }
-    tx.put(DELIVERY, "", replace(state, troubles=failing))
+    tx.put(DELIVERY, "", replace(state, failing=failing))
     tx.commit()
     return failing
 

@@ -1,4 +1,4 @@
-"""One cluster's facts in, a verdict on every node out. Pure; the scan and `explain` share it."""
+"""Turns one cluster's facts into a verdict on every node. It is pure, and `explain` uses it too."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -33,12 +33,14 @@ _LEFT_ALONE = {VmKind.VIRTUAL: Finding.VIRTUAL_NODE, VmKind.HOSTED: Finding.HOST
 
 @dataclass(frozen=True, kw_only=True)
 class Facts:
+    """Holds everything that a scan has read about a cluster."""
+
     policy: Policy
     now: datetime
     nodes: Sequence[Node]
-    #: By node name, already brought up to date by `health.observe`.
+    #: Each node's history by name, already brought up to date by `node_health.observe`.
     histories: Mapping[str, NodeHistory]
-    #: An id for a live cluster. For a file, a name to pick overrides by, and no caps apply.
+    #: A live cluster's id. For a dump it is only a name to pick overrides by, and no caps apply.
     cluster_id: ClusterId | str | None = None
     cluster: Cluster | None = None
     before: Snapshot | None = None
@@ -50,26 +52,31 @@ class Facts:
     pauses: Sequence[Pause] = ()
     aks_events: Sequence[NodeEvent] = ()
     unreadable: Sequence[str] = ()
-    #: By node, a row of its own that cannot be read.
+    #: The error for each node that has a row of its own that cannot be read.
     bad_rows: Mapping[str, str] = field(default_factory=dict)
     gaps: tuple[MonitoringGap, ...] = ()
-    #: By name, where workloads.failover is on.
+    #: The dead nodes by name, in pools where workloads.failover is on.
     dead: Mapping[str, DeadNode] = field(default_factory=dict)
     failovers: Mapping[str, Failover] = field(default_factory=dict)
 
     def rules(self, pool: str | None = None) -> Rules:
+        """Returns the rules for a pool, or for the whole cluster."""
         return self.policy.rules(self.cluster_id, pool)
 
     def node(self, name: str) -> Node:
+        """Returns the node that has this name."""
         return next(node for node in self.nodes if node.name == name)
 
     def repair_of(self, node: Node) -> Repair | None:
+        """Returns the node's open repair, but not one that another node has on the same VM."""
         repair = self.repairs.get(node.machine.key) if node.machine and self.repairs else None
         return repair if repair and repair.node == node.name else None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Assessment:
+    """Holds what a scan has concluded about a cluster."""
+
     snapshot: Snapshot
     histories: dict[str, NodeHistory]
     #: Repairs that are due and allowed, longest-broken first. In observe mode none is started.
@@ -80,6 +87,7 @@ class Assessment:
     left_alone: Mapping[str, Verdict] = field(default_factory=dict)
 
     def verdict(self, node: str) -> Verdict:
+        """Returns the verdict on a node."""
         history = self.histories.get(node)
         return (history and history.verdict) or self.left_alone.get(node, HEALTHY)
 
@@ -87,7 +95,10 @@ class Assessment:
 def assess_file(
     nodes: Sequence[Node], policy: Policy, now: datetime, cluster: str | None = None
 ) -> Assessment:
-    """With no history, the one check counts as confirmed and the nodes' own times are believed."""
+    """Assesses the nodes of a dump.
+
+    There is no history, so the one check counts as confirmed and the nodes' own times are believed.
+    """
     histories = {}
     for node in nodes:
         rules = policy.rules(cluster, node.pool).health
@@ -101,17 +112,20 @@ def assess_file(
 
 
 def assess(facts: Facts) -> Assessment:
+    """Judges every node that has a fault. The longest-broken go first, and take the places under
+    the caps.
+    """
     histories, left_alone = _set_aside(facts)
-    troubled = []
+    faulty = []
     for node in facts.nodes:
         if (history := histories.get(node.name)) and history.fault:
             found = diagnosis.diagnose(node, history.fault, history.vm_status, history.diagnosis)
             histories[node.name] = replace(history, diagnosis=found)
-            troubled.append((history.fault.since, node.name, node))
+            faulty.append((history.fault.since, node.name, node))
     snapshot = _snapshot(facts, histories)
 
     due: list[Repair] = []
-    for _, name, node in sorted(troubled, key=lambda item: item[:2]):
+    for _, name, node in sorted(faulty, key=lambda item: item[:2]):
         histories[name], repair = _judge(node, histories[name], snapshot, facts)
         if repair:
             due.append(repair)
@@ -123,7 +137,7 @@ def assess(facts: Facts) -> Assessment:
             histories[name] = replace(history, verdict=None)
     for node in facts.nodes:
         if node.problem and node.name in histories:
-            message = f"Its Node cannot be read, so it is passed over. {node.problem}"
+            message = f"Its Node cannot be read, so its health is not checked. {node.problem}"
             verdict = checks.hold(Hold.UNREADABLE_NODE, message)
             histories[node.name] = replace(histories[node.name], verdict=verdict)
     free = _judge_failovers(histories, snapshot, facts)
@@ -133,7 +147,7 @@ def assess(facts: Facts) -> Assessment:
 
 
 def _set_aside(facts: Facts) -> tuple[dict[str, NodeHistory], dict[str, Verdict]]:
-    """The histories without those of virtual and hosted nodes, and the verdicts on these."""
+    """Returns the histories without the virtual and hosted nodes, and the verdicts on those."""
     histories, verdicts = dict(facts.histories), {}
     for node in facts.nodes:
         if node.name in histories and (kind := node.vm_kind).left_alone:
@@ -147,7 +161,10 @@ def _set_aside(facts: Facts) -> tuple[dict[str, NodeHistory], dict[str, Verdict]
 def _judge_failovers(
     histories: dict[str, NodeHistory], snapshot: Snapshot, facts: Facts
 ) -> frozenset[str]:
-    """Gives the nodes that no guard holds. A verdict to wait gains what holds the failover."""
+    """Returns the dead nodes whose failover no guard holds.
+
+    It also adds what holds a failover to the message of that node's verdict, in `histories`.
+    """
     free = set()
     for name, dead in facts.dead.items():
         history = histories.get(name)
@@ -169,16 +186,17 @@ def _judge_failovers(
 
 
 def _snapshot(facts: Facts, histories: Mapping[str, NodeHistory]) -> Snapshot:
+    """Returns the cluster's new snapshot, with its breakers and its network faults."""
     nodes: Counter[str] = Counter()
     unhealthy = []
     for node in facts.nodes:
         rules, history = facts.rules(node.pool), histories.get(node.name)
-        reading = history.vm_status if history else None
+        vm_status = history.vm_status if history else None
         if (
             node.problem
             or (node.machine is None and node.vm_kind.left_alone)
             or checks.exemption(node, rules)
-            or checks.is_stopped_or_gone(node, facts.cluster, reading)
+            or checks.is_stopped_or_gone(node, facts.cluster, vm_status)
         ):
             continue
         nodes[node.pool] += 1
@@ -214,12 +232,13 @@ def _snapshot(facts: Facts, histories: Mapping[str, NodeHistory]) -> Snapshot:
 
 
 def _marked(facts: Facts) -> tuple[str, ...]:
-    """As many as fit in the row. Those that the sweep can uncordon come first."""
+    """Returns as many marked nodes as fit in the row, those that the sweep can uncordon first."""
     marked = sorted((node for node in facts.nodes if node.mark), key=lambda node: not node.ready)
     return tuple(node.name for node in marked[:_MOST_MARKED])
 
 
 def _counts_as_unhealthy(node: Node, history: NodeHistory, facts: Facts) -> bool:
+    """Says whether the node counts towards the breaker."""
     fault = history.fault
     if not (fault and fault.repairable):
         return False
@@ -235,6 +254,7 @@ def _counts_as_unhealthy(node: Node, history: NodeHistory, facts: Facts) -> bool
 def _judge(
     node: Node, history: NodeHistory, snapshot: Snapshot, facts: Facts
 ) -> tuple[NodeHistory, Repair | None]:
+    """Returns the node's history with its verdict, and its repair if one may start now."""
     fault, rules = history.fault, facts.rules(node.pool)
     assert fault
     vm = history.vm_status.vm if history.vm_status else None
@@ -283,9 +303,10 @@ def _judge(
 
 
 def _not_due(node: Node, fault: Fault, cause: str, facts: Facts) -> Verdict:
+    """Returns the verdict on a node whose fault is not confirmed, or not due yet."""
     # A node that was Ready for a moment has a new fault, yet no repair will follow.
     if node.machine and (handover := facts.handovers.get(node.machine.key)):
-        message = f"{cause} It is with a person since {handover.incident}, so no repair is due."
+        message = f"{cause} {handover.incident} handed it to a person, so no repair is due."
         return checks.hold(Hold.HANDED_OVER, message)
     if not fault.confirmed:
         scans = facts.rules(node.pool).health.checks
@@ -297,6 +318,7 @@ def _not_due(node: Node, fault: Fault, cause: str, facts: Facts) -> Verdict:
 
 
 def in_mode(verdict: Verdict, rules: Rules) -> Verdict:
+    """Returns the verdict with a note that nothing is done, if it is to repair in observe mode."""
     if (
         rules.mode == "enforce"
         or verdict.action != "repair"
@@ -309,6 +331,7 @@ def in_mode(verdict: Verdict, rules: Rules) -> Verdict:
 
 
 def _claimed(node: Node, facts: Facts) -> Verdict | None:
+    """Returns a hold if the node's VM is being repaired under another node's name."""
     if other := (facts.repairs.get(node.machine.key) if node.machine else None):
         return checks.hold(Hold.DUPLICATE_VM, f"Its VM is being repaired as node {other.node}.")
     return None

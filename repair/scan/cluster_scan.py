@@ -1,4 +1,4 @@
-"""One scan of one cluster: assess it, store what changed, and start the repairs that are due."""
+"""Runs one scan of one cluster: assesses it, stores what changed, and starts the due repairs."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -31,11 +31,12 @@ from shared.storage import journal
 from shared.storage.addresses import remember_address
 from shared.table.transaction import Transaction
 
-#: In a mass failure the summary alert says it all; the API server has troubles enough.
+#: A scan posts no more Kubernetes Events than this, to spare the API server in a mass failure.
 _MOST_EVENTS = 20
 
 
 def scan(services: Services, client: Engine, cluster: ClusterId) -> None:
+    """Scans the cluster once. If it is stopped or cannot be read, only that is recorded."""
     began, tx = services.now(), services.begin(cluster)
     try:
         facts, stored = gather(services, tx, cluster)
@@ -67,11 +68,12 @@ def scan(services: Services, client: Engine, cluster: ClusterId) -> None:
 
 
 def _record_stop(services: Services, tx: Transaction, cluster: ClusterId, now: datetime) -> None:
+    """Stores that the cluster is stopped. The first such scan ends the nodes' outages."""
     before = tx.get(SNAPSHOT)
     if not (before and before.stopped):
         for key, history in tx.all(HISTORIES).items():
             if history.outage:
-                _file(tx, outage_rules.with_its_cluster(history.outage, now))
+                _file_outage(tx, outage_rules.with_its_cluster(history.outage, now))
                 tx.put(HISTORIES, key, replace(history, outage=None))
                 tx.commit_if_full()
         if alert := holds.for_stopped_cluster(tx.all(REPAIRS).values(), cluster, now):
@@ -100,6 +102,7 @@ def _store(
     stored: dict[str, NodeHistory],
     found: Assessment,
 ) -> None:
+    """Stores the histories, the snapshot and the alerts. A healthy scan writes only one row."""
     unreadable = tx.unreadable(HISTORIES)
     observed = observe_mode.would_repair(services, facts, found)
     histories, ended = outage_reads.follow(services, cluster, facts, stored, found)
@@ -113,7 +116,7 @@ def _store(
         if digest(name) in unreadable:
             continue
         if name in ended:
-            _file(tx, ended[name])
+            _file_outage(tx, ended[name])
         if history := histories.get(name):
             reminders = node_alerts.reminders(
                 history, cluster, facts.rules(history.pool), facts.now
@@ -135,12 +138,13 @@ def _store(
     _announce_verdicts(services, cluster, stored, found)
 
 
-def _file(tx: Transaction, outage: Outage) -> None:
+def _file_outage(tx: Transaction, outage: Outage) -> None:
+    """Stores an outage that is over in a row of its own."""
     tx.put(*place_of(outage), outage)
 
 
 def _end_handovers(tx: Transaction, facts: Facts, found: Assessment) -> None:
-    """A node that has been well for a while is ours again."""
+    """Ends the hand-over of each node that has been healthy for repair.ready_for."""
     for node in facts.nodes if facts.handovers else ():
         if not (node.machine and node.ready and node.machine.key in facts.handovers):
             continue
@@ -156,6 +160,7 @@ def _end_handovers(tx: Transaction, facts: Facts, found: Assessment) -> None:
 def _announce_verdicts(
     services: Services, cluster: ClusterId, stored: dict[str, NodeHistory], found: Assessment
 ) -> None:
+    """Logs each verdict that has changed, and posts a Kubernetes Event for each new hold."""
     posted = 0
     for name, history in found.histories.items():
         verdict, before = history.verdict, stored[name].verdict if name in stored else None
@@ -180,6 +185,7 @@ def _start(
     node: Node,
     found: Assessment,
 ) -> Ledger:
+    """Opens the repair, adds it to the ledger and starts its run. Returns the new ledger."""
     repair = starts.started(services, repair, node, found.verdict(repair.node).message)
     tx = services.begin(repair.cluster_id)
     ledger = tx.get(LEDGER) or Ledger()
@@ -193,6 +199,7 @@ def _start(
 
 
 def _report(cluster: ClusterId, snapshot: Snapshot, seconds: float) -> None:
+    """Writes the scan's log line and metrics."""
     for scope, state in snapshot.breakers.items():
         name = "cluster" if scope == WHOLE_CLUSTER else f"pool:{scope}"
         telemetry.BREAKER_OPEN.set(

@@ -1,4 +1,7 @@
-"""No silent holds: a node that is due and held gets one alert, and many get one summary. Pure."""
+"""Finds the problems of nodes that are due for a repair and held. It is pure.
+
+No hold is silent: a held node gets one alert, and many at once get one summary.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -124,6 +127,7 @@ def _workloads_down(history: NodeHistory) -> set[str]:
 
 
 def _held(history: NodeHistory, repair: Repair | None, facts: Facts) -> _Held | None:
+    """Returns the node's hold, or None if it has none that is worth an alert yet."""
     verdict, rules = history.verdict, facts.rules(history.pool)
     if verdict and verdict.reason == Finding.REPAIR_RUNNING:
         return _held_running(history, repair, facts) if repair else None
@@ -132,24 +136,25 @@ def _held(history: NodeHistory, repair: Repair | None, facts: Facts) -> _Held | 
     if verdict.reason == Hold.AWAITING_REPORTS:
         assert history.fault
         if facts.now - history.fault.due <= 2 * rules.health.report_within:
-            return None  # it may be well, and about to say so
+            return None  # it may be healthy, and about to report
     text = verdict.message
     if not verdict.look_again or verdict.reason == Hold.UNREADABLE:
         text += f" It is held until {words_for(verdict.reason).until}."
     elif moment(verdict.look_again) not in text:
         text += f" It is held until {moment(verdict.look_again)}."
     if rules.mode == "observe":
-        text += " Its mode is observe, so no repair follows."
+        text += " It is in observe mode, so it will not be repaired after that either."
     return _Held(
         history, verdict.reason, text, alerted_by_repair=verdict.reason == Hold.HANDED_OVER
     )
 
 
 def _held_running(history: NodeHistory, repair: Repair, facts: Facts) -> _Held | None:
+    """Returns the hold of a repair that has begun, once that hold has lasted a while."""
     rules = facts.rules(repair.pool)
     if not (repair.hold and repair.held_since and repair.hold_message):
         return None
-    # Its run checks more often than scans do, and meets holds that last only a moment.
+    # The run checks more often than scans do, and meets holds that last only a moment.
     patience = facts.policy.app.scan_every
     if repair.hold == Hold.AWAITING_REPORTS:
         patience = 2 * rules.health.report_within + rules.repair.recover_within
@@ -158,13 +163,13 @@ def _held_running(history: NodeHistory, repair: Repair, facts: Facts) -> _Held |
     limit = facts.now + rules.guards.max_hold - time_held(repair, facts.now)
     text = (
         f"{repair.cause} Its repair has begun, and is on hold. {repair.hold_message} "
-        f"If it is still held at {moment(limit)}, it goes to a person (guards.max_hold)."
+        f"If it is still held at {moment(limit)}, it is handed to a person (guards.max_hold)."
     )
     return _Held(history, repair.hold, text, alerted_by_repair=repair.hold_alerted)
 
 
 def _is_covered(held: _Held, snapshot: Snapshot, facts: Facts) -> bool:
-    """Whether the alert on a whole pool or cluster speaks for it."""
+    """Says whether an alert on the whole pool or cluster speaks for this node."""
     covering: dict[str, list[Problem]] = {
         Hold.BREAKER_OPEN: [
             Problem(ProblemKind.BREAKER_OPEN, scope) for scope in (held.history.pool, WHOLE_CLUSTER)
@@ -183,7 +188,7 @@ def _is_covered(held: _Held, snapshot: Snapshot, facts: Facts) -> bool:
 
 
 def _audience(pool: str, facts: Facts) -> str:
-    """A pool with routes of its own gets a summary of its own."""
+    """Returns the pool if it has routes of its own, because it then needs its own summary."""
     return pool if facts.rules(pool).alerts != facts.rules().alerts else ""
 
 
@@ -194,39 +199,48 @@ def _alert(held: _Held, cluster: ClusterId, now: datetime) -> Alert:
 
 
 def _summary(group: Sequence[_Held], cluster: ClusterId, now: datetime) -> Alert:
+    """Returns one alert for many held nodes, with an example for each reason."""
     rank = get_args(Severity).index
-    gravest_first = sorted(group, key=lambda held: -rank(held.severity))
+    worst_first = sorted(group, key=lambda held: -rank(held.severity))
     by_reason: dict[str, list[_Held]] = defaultdict(list)
-    for held in gravest_first:
+    for held in worst_first:
         by_reason[held.reason].append(held)
-    parts = [f"{len(group)} nodes are due for a repair, and held."]
+    parts = [f"{len(group)} nodes are due for a repair, but their repairs are on hold."]
     for index, (reason, own) in enumerate(by_reason.items()):
         names = [held.history.name for held in own]
-        parts.append(f"{len(own)} for {reason}: {listing(names)}.")
-        parts += [f"Of {names[0]}: {own[0].text}"] * (index < _MOST_REASONS)
-    worst, pools = gravest_first[0], {held.history.pool for held in group}
+        parts.append(f"{len(own)} held as {reason}: {listing(names)}.")
+        parts += [f"For example, {names[0]}: {own[0].text}"] * (index < _MOST_REASONS)
+    worst, pools = worst_first[0], {held.history.pool for held in group}
     alert = cluster_alert(
-        cluster, now, worst.severity, Finding.NODES_HELD, "Nodes are held back", " ".join(parts)
+        cluster,
+        now,
+        worst.severity,
+        Finding.NODES_HELD,
+        "Nodes are not being repaired",
+        " ".join(parts),
     )
     return replace(
         with_workloads(alert, [held.history for held in group]),
         advice="`nodemend status` lists them all.",
         problem=_NODES_HELD,
         pool=pools.pop() if len(pools) == 1 else "",
-        nodes=tuple(held.history.name for held in gravest_first[:_MOST_NODES]),
+        nodes=tuple(held.history.name for held in worst_first[:_MOST_NODES]),
     )
 
 
 def for_stopped_cluster(
     repairs: Iterable[Repair], cluster: ClusterId, now: datetime
 ) -> Alert | None:
-    """Its nodes are off on purpose, and none is due. But a repair that had begun is held."""
+    """Returns an alert if the cluster was stopped in the middle of any repair.
+
+    Its other nodes are off on purpose, and need none.
+    """
     if not (names := sorted(repair.node for repair in repairs)):
         return None
     words = words_for(Hold.CLUSTER_STOPPED)
     text = (
-        f"The cluster is stopped, and all its workloads with it. The repair of {listing(names)} "
-        f"is held until {words.until}."
+        f"The cluster is stopped, so none of its workloads is running. The repair of "
+        f"{listing(names)} is held until {words.until}."
     )
     alert = cluster_alert(cluster, now, words.severity, Hold.CLUSTER_STOPPED, words.title, text)
     return replace(

@@ -60,7 +60,7 @@ def reminders(
     overdue = fault and (fault.kind == "flapping" or now - fault.due >= rules.guards.max_hold)
     if overdue and verdict and verdict.reason in _OPEN_ENDED:
         title = "Node has long been left broken"
-        advice = "Check that whatever it waits for is still going on."
+        advice = "Check that the work it waits for is still running. If not, remove the marker."
         alert = cluster_alert(
             cluster, now, "warning", verdict.reason, title, verdict.message, advice
         )
@@ -68,9 +68,11 @@ def reminders(
     if taint and now - taint.since >= rules.drain.stale_taint_after:
         text = (
             f"The node is Ready and has no scheduled event, but has had AKS's taint "
-            f"{REMEDIATOR_TAINT} since {moment(taint.since)}. It is not ours, so it stays."
+            f"{REMEDIATOR_TAINT} since {moment(taint.since)}. nodemend did not set it, and "
+            "will not remove it."
         )
-        advice = f"If nothing needs it: `kubectl taint node {history.name} {REMEDIATOR_TAINT}-`"
+        command = f"kubectl taint node {history.name} {REMEDIATOR_TAINT}-"
+        advice = f"If nothing needs the taint, remove it: `{command}`"
         alert = cluster_alert(
             cluster, now, "warning", STALE_TAINT, "AKS's taint is still there", text, advice
         )

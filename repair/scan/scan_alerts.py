@@ -1,4 +1,4 @@
-"""Which alerts a scan sends: each trouble once, and one summary for a mass failure. Pure."""
+"""Finds the problems of a whole cluster or pool, and makes their alerts. It is pure."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -36,7 +36,7 @@ def for_cluster(
     current = _problems(found, facts, cluster)
     alerts = [with_workloads(alert, found.histories.values()) for alert in fire(stored, current)]
     if _breakers(stored) and not _breakers(current):
-        text = "Repairs resume after guards.settle_for, one at a time."
+        text = "Fewer nodes are unhealthy. Repairs resume after guards.settle_for, one at a time."
         alerts.append(
             cluster_alert(cluster, now, "info", Finding.BREAKER_CLEARED, "Breaker cleared", text)
         )
@@ -63,8 +63,8 @@ def _problems(found: Assessment, facts: Facts, cluster: ClusterId) -> CurrentPro
     verdicts = (history.verdict for history in found.histories.values())
     if unchecked := [each for each in verdicts if each and each.reason == Hold.UNREADABLE]:
         text = (
-            f"Repairs are on hold for {counted(len(unchecked), 'node')} until all can be read. "
-            f"One of them: {unchecked[0].message}"
+            f"Repairs are on hold for {counted(len(unchecked), 'node')}, because a guard cannot "
+            f"be checked. For example: {unchecked[0].message}"
         )
         current[Problem(ProblemKind.GUARDS_UNREADABLE)] = cluster_alert(
             cluster, now, "warning", Hold.UNREADABLE, "Repairs are on hold", text, RUN_DOCTOR
@@ -77,6 +77,7 @@ def _breakers(problems: Iterable[Problem]) -> list[Problem]:
 
 
 def _many_unhealthy(found: Assessment, cluster: ClusterId, now: datetime) -> Alert:
+    """Returns the alert for many unhealthy nodes that have not opened a breaker."""
     whole = found.snapshot.breakers[WHOLE_CLUSTER]
     broken = [
         h for h in found.histories.values() if h.fault and h.fault.confirmed and h.fault.repairable
@@ -87,8 +88,8 @@ def _many_unhealthy(found: Assessment, cluster: ClusterId, now: datetime) -> Ale
     ]
     text = (
         f"{whole.unhealthy} of {whole.nodes} nodes are unhealthy: {listing(pools)}. "
-        "That is under the breaker, so repairs go on, within guards.rate and guards.max_in_flight. "
-        f"Among them: {listing([history.name for history in broken])}."
+        "That is too few to open the breaker, so repairs go on, within guards.rate and "
+        f"guards.max_in_flight. The nodes: {listing([history.name for history in broken])}."
     )
     title = "Many nodes are unhealthy"
     return cluster_alert(cluster, now, "critical", Finding.MANY_UNHEALTHY, title, text, ONE_CAUSE)
@@ -97,7 +98,10 @@ def _many_unhealthy(found: Assessment, cluster: ClusterId, now: datetime) -> Ale
 def _monitoring_gap(
     facts: Facts, snapshot: Snapshot, cluster: ClusterId
 ) -> tuple[MonitoringGap | None, list[Alert]]:
-    """A VM can come and go unseen. Gives a spell that is not told of yet, and the alerts."""
+    """Returns a monitoring gap that has had no alert yet, and the alert for one that needs it now.
+
+    Azure can take a VM during a gap, so even a short gap gets an alert if a node went with it.
+    """
     before, now = facts.before, facts.now
     if before is None or before.stopped:
         return None, []
@@ -116,11 +120,11 @@ def _monitoring_gap(
     long = new and new.end - new.start > monitoring_gaps.longest_gap(facts.policy)
     if not (lost > 0 or dropped or long or (new and _SCANS_FAILING in before.problems)):
         return gap, []
-    text = f"The cluster could not be seen from {moment(gap.start)} to {moment(gap.end)}."
+    text = f"nodemend could not see the cluster from {moment(gap.start)} to {moment(gap.end)}."
     text += f" {before.error}" if before.error else ""
-    text += f" It has lost {counted(lost, 'node')} since." if lost > 0 else ""
-    text += " A VM that Azure took in that time may not have been drained."
-    advice = "Check the workloads of any node that went meanwhile."
+    text += f" The cluster has lost {counted(lost, 'node')} since." if lost > 0 else ""
+    text += " If Azure took a VM in that time, its node may not have been drained."
+    advice = "Check the workloads of any node that was removed or restarted in that time."
     title, reason = "The cluster can be seen again", Finding.MONITORING_GAP
     alert = cluster_alert(cluster, now, "warning", reason, title, text, advice)
     return None, [replace(alert, problem=Problem(ProblemKind.MONITORING_GAP))]
@@ -129,6 +133,7 @@ def _monitoring_gap(
 def _mass_failure(
     found: Assessment, tripped: list[str], cluster: ClusterId, now: datetime
 ) -> Alert:
+    """Returns the one alert for open breakers and network faults together."""
     snapshot = found.snapshot
     places = Counter(place for shared in snapshot.shared_faults.values() for place in shared)
     parts = [breaker.describe(scope, snapshot.breakers[scope]) + "." for scope in tripped[:10]]
@@ -141,8 +146,10 @@ def _mass_failure(
             and history.fault.repairable
             and {history.pool, WHOLE_CLUSTER} & {*tripped}
         ]
-        parts.append(f"No repair starts there until fewer are. Unhealthy: {listing(unhealthy)}.")
-        advice += " Skipping the known-dead nodes clears the breaker: "
+        parts.append(
+            f"No repair starts there until fewer are unhealthy. The nodes: {listing(unhealthy)}."
+        )
+        advice += " To clear the breaker, skip the nodes that you know are dead: "
         advice += f"`kubectl label node NODE {SKIP}=true`."
     if places:
         shared = listing([f"{place} ({count} nodes)" for place, count in places.most_common()])
@@ -172,7 +179,7 @@ def for_failure(
     snapshot = replace(snapshot, tried=now, error=error, failures=snapshot.failures + 1)
     if snapshot.failures < rules.health.checks:
         return snapshot, []
-    text = f"No node is repaired until it can. {error}"
+    text = f"Scans of the cluster are failing, so no node is repaired until one succeeds. {error}"
     alert = cluster_alert(
         cluster, now, "critical", Finding.SCAN_FAILED, "Cannot see the cluster", text, RUN_DOCTOR
     )

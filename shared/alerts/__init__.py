@@ -1,1 +1,1 @@
-"""The outbox, and what is sent from it."""
+"""Delivers the alerts in the outbox as cards, pages and CloudEvents."""

@@ -1,4 +1,4 @@
-"""Makes each `command` in an alert name its cluster, so that it can be pasted as it is. Pure.
+"""Adds the cluster to each `command` in an alert, so that it can be pasted as it is. It is pure.
 
 Two clusters can each have a node of one name, and a shell can point at any of them.
 """
@@ -12,18 +12,19 @@ from shared.model.copying import replace
 from shared.model.ids import ClusterId
 
 _COMMAND = re.compile(r"`((nodemend|kubectl) ([^`]+))`")
-#: These work on files alone.
+#: These commands work on files alone, and take no cluster.
 _OF_NO_CLUSTER = ("policy", "sandbox", "demo", "risk")
 _NEED_A_NODE = ("approve", "deny", "cancel", "evidence")
 
 
 def cluster_name(cluster: ClusterId, watched: Sequence[ClusterId]) -> str:
-    """What `--cluster` takes for this one and no other."""
+    """Returns the value of `--cluster` that picks this cluster and no other."""
     shared = any(each != cluster and each.name.lower() == cluster.name.lower() for each in watched)
     return str(cluster) if shared else cluster.name
 
 
 def with_cluster(alert: Alert, watched: Sequence[ClusterId]) -> Alert:
+    """Returns the alert with its cluster named in the commands of its text and its advice."""
     cluster = ClusterId.parse(alert.cluster)
     text, advice = (
         aimed(each, cluster, watched, alert.node) for each in (alert.text, alert.advice)
@@ -32,6 +33,8 @@ def with_cluster(alert: Alert, watched: Sequence[ClusterId]) -> Alert:
 
 
 def aimed(text: str, cluster: ClusterId, watched: Sequence[ClusterId], node: str = "") -> str:
+    """Returns the text with the cluster added to each command, and the node where one is needed."""
+
     def aim(match: re.Match[str]) -> str:
         command, program, arguments = match.groups()
         if program == "kubectl":

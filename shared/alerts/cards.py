@@ -1,4 +1,4 @@
-"""Alerts as Adaptive Cards in the Teams Workflows format. Pure.
+"""Renders alerts as Adaptive Cards in the Teams Workflows format. It is pure.
 
 All text goes in TextRuns, the one element that does not read its text as Markdown.
 """
@@ -33,7 +33,9 @@ type Element = dict[str, Any]
 
 
 def card(alert: Alert, dashboard: str | None) -> bytes:
-    """In the order in which a person asks: what is wrong, what was done, what is left for me."""
+    """Renders one alert, in the order of a reader's questions: what is wrong, what was done, and
+    what should I do?
+    """
 
     def build(limit: int) -> tuple[list[Element], list[Element]]:
         place = [f"cluster {_cluster(alert)}", alert.pool and f"pool {alert.pool}"]
@@ -62,7 +64,7 @@ def card(alert: Alert, dashboard: str | None) -> bytes:
 def digest(
     alerts: Sequence[Alert], dashboard: str | None, watched: Sequence[ClusterId] = ()
 ) -> bytes:
-    """The gravest first, with the alerts of one kind together."""
+    """Renders many alerts as one card, the most severe first, and those with one title together."""
 
     def kind(alert: Alert) -> tuple[int, str, str]:
         return -SEVERITIES.index(alert.severity), alert.title, alert.cluster
@@ -89,7 +91,7 @@ def digest(
 
 
 def links(alert: Alert, dashboard: str | None) -> list[tuple[str, str]]:
-    """Titles and URLs."""
+    """Returns the title and the URL of each of the alert's buttons."""
     machine = MachineId.parse(alert.machine)
     title, resource = (
         ("Open the VM", str(machine)) if machine else ("Open the cluster", alert.cluster)
@@ -99,12 +101,14 @@ def links(alert: Alert, dashboard: str | None) -> list[tuple[str, str]]:
 
 
 def run_url(dashboard: str, run: str) -> str:
+    """Returns the URL of a run in the Durable dashboard."""
     parts = urlsplit(dashboard)
     path = f"{parts.path.rstrip('/')}/orchestrations/{quote(run, safe='')}"
     return parts._replace(path=path).geturl()
 
 
 def _fitted(build: Callable[[int], tuple[list[Element], list[Element]]], limit: int) -> bytes:
+    """Builds the card again with half the limit on each text, until Teams will take its size."""
     while True:
         body, actions = build(limit)
         content = {
@@ -127,6 +131,7 @@ def _fitted(build: Callable[[int], tuple[list[Element], list[Element]]], limit: 
 
 
 def _runs(text: str, **style: object) -> list[Element]:
+    """Renders text that Teams will show literally."""
     # {{DATE()}} and {{TIME()}} are expanded even in a TextRun.
     inert = re.sub(r"\{(?=\{)", "{\u200b", text)
     return [{"type": "TextRun", "text": inert, **style}] if text else []
@@ -141,7 +146,10 @@ def _text(text: str, limit: int, **style: object) -> list[Element]:
 
 
 def _advice(text: str, limit: int) -> list[Element]:
-    """A line a sentence, with `commands` set off. Elsewhere, cluster text could pose as one."""
+    """Renders advice with a line for each sentence, and with `commands` set off.
+
+    Only advice gets this style, because elsewhere text from a cluster could pose as a command.
+    """
     blocks = []
     for sentence in re.split(r"(?<=\.) (?=[A-Z`])", plain(text, limit), maxsplit=3):
         runs = []
@@ -157,7 +165,7 @@ def _lines(items: Sequence[str], limit: int) -> list[Element]:
 
 
 def _numbered(items: Sequence[str], limit: int) -> list[Element]:
-    """The last ones, if there are too many."""
+    """Renders a numbered list. If it is too long, only its last items are shown."""
     lines = [f"{number}. {item}" for number, item in enumerate(items, 1)][-_MOST_ATTEMPTS:]
     return [block for line in lines for block in _text(line, limit // 4)]
 
@@ -168,6 +176,7 @@ def _header(title: str, subtitle: str, style: str) -> Element:
 
 
 def _fact(name: str, blocks: list[Element]) -> Element:
+    """Renders a row of the card, with its name on the left."""
     columns = [
         {"type": "Column", "width": "120px", "items": _text(name, 80, weight="Bolder")},
         {"type": "Column", "width": "stretch", "items": blocks},
@@ -176,7 +185,7 @@ def _fact(name: str, blocks: list[Element]) -> Element:
 
 
 def _group(alerts: Sequence[Alert], limit: int) -> Element:
-    """The nodes, and the latest alert in full."""
+    """Renders the alerts of a digest that share a title: their nodes, and the latest in full."""
     latest = max(alerts, key=lambda alert: alert.time)
     names = sorted({alert.node for alert in alerts if alert.node})
     count = f" ({len(alerts)})" if len(alerts) > 1 else ""

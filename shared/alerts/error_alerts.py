@@ -1,4 +1,4 @@
-"""One bad row, Node, notice or alert holds back only itself, and somebody is told."""
+"""Keeps an error in one row, Node, notice or alert from stopping the others, and alerts on it."""
 
 import logging
 from collections.abc import Iterator
@@ -18,11 +18,20 @@ from shared.storage import journal
 from shared.threads import within
 
 REPEAT_AFTER = timedelta(days=1)
+_MEND_ROW = (
+    "If a newer nodemend wrote the row, deploy that release. If somebody edited it, undo the edit. "
+    "Delete it only as a last resort, with the command that `nodemend doctor` prints. "
+    "nodemend then forgets what the row recorded: a pause or a hand-over ends, a repair may start "
+    "again from its first step, and a scheduled event may go undrained."
+)
 
 
 @contextmanager
 def isolated(services: Services, cluster: ClusterId, work: str, node: str = "") -> Iterator[None]:
-    """Around one item of a loop. `work` names the job in logs, as in `sweep_failed`."""
+    """Catches any error in one item of a loop, so that the loop goes on to the next.
+
+    An unexpected error is alerted on. `work` names the job in logs, as in `sweep_failed`.
+    """
     try:
         yield
     except Conflict:
@@ -35,7 +44,11 @@ def isolated(services: Services, cluster: ClusterId, work: str, node: str = "") 
 
 @contextmanager
 def alert_on_error(services: Services, cluster: ClusterId | None, work: str) -> Iterator[Services]:
-    """Around a whole function, which still fails. Without a cluster, the first one is told."""
+    """Alerts on an unexpected error in a whole function, and raises it again.
+
+    It also alerts on the unreadable rows that the function met. If there is no cluster, the alert
+    goes to the routes of the first one.
+    """
     try:
         yield services
     except Unavailable:
@@ -51,11 +64,14 @@ def alert_on_error(services: Services, cluster: ClusterId | None, work: str) -> 
 def alert_unexpected_error(
     services: Services, cluster: ClusterId, work: str, error: Exception, node: str = ""
 ) -> None:
-    """For an exception that the app was not written to expect."""
+    """Logs an exception that the app was not written to expect, and alerts on it once a day."""
     logging.getLogger("nodemend").error("%s failed", work, exc_info=error)
     what = plain(redact(f"{type(error).__name__}: {error}"))
-    text = f"The {work.replace('_', ' ')} failed, and what it was about is passed over. {what}"
-    advice = "The app's log has the traceback. Please report it."
+    text = (
+        f"nodemend hit a bug in its {work.replace('_', ' ')} code, and skipped that piece of work. "
+        f"Its other work goes on. The error was {what}"
+    )
+    advice = "Report it, with the traceback from the app's log."
     # The node is not in the subject, because an error that every node meets is still one error.
     problem = Problem(ProblemKind.NEWS, f"{work}/{type(error).__name__}")
     reason, title = Finding.INTERNAL_ERROR, "Unexpected error"
@@ -71,11 +87,11 @@ def alert_unreadable_rows(services: Services) -> None:
             continue
         cluster = next((each for each in clusters if each.key == partition), clusters[0])
         text = (
-            f"{error} It is in partition {partition}, and is kept. Only what it is about is held."
+            f"{error} The row is in partition {partition}. nodemend leaves it as it is, and holds "
+            "only the work that depends on it."
         )
-        advice = "Deploy the newest nodemend, or delete the row. `nodemend doctor` names it."
         reason, title = Finding.UNREADABLE_ROW, "A stored row cannot be read"
-        alert = cluster_alert(cluster, services.now(), "critical", reason, title, text, advice)
+        alert = cluster_alert(cluster, services.now(), "critical", reason, title, text, _MEND_ROW)
         problem = Problem(ProblemKind.UNREADABLE_ROW, f"{partition}/{row}")
         alert_once_a_day(services, problem, alert, partition=partition, row=row)
 
@@ -95,13 +111,13 @@ def alert_once_a_day(
 
     def store() -> None:
         tx = services.begin(cluster)
-        told = tx.get(DAILY_ALERTS, key)
-        if told is None or now - told.at >= REPEAT_AFTER:
-            told = DailyAlert(at=now, text=alert.text, partition=partition, row=row)
-            tx.put(DAILY_ALERTS, key, told)
+        sent = tx.get(DAILY_ALERTS, key)
+        if sent is None or now - sent.at >= REPEAT_AFTER:
+            sent = DailyAlert(at=now, text=alert.text, partition=partition, row=row)
+            tx.put(DAILY_ALERTS, key, sent)
             journal.send(tx, replace(alert, problem=problem))
             tx.commit()
-        services.caches.told[key] = told.at
+        services.caches.told[key] = sent.at
 
     try:
         within(5, "Table Storage", store)

@@ -1,7 +1,8 @@
-"""Delivers stored alerts. No scan, repair or drain waits for it, so none for a dead webhook.
+"""Delivers the stored alerts. No scan, repair or drain waits for this, so none waits for a dead
+webhook.
 
-An alert is marked delivered after its post. Only a crash or a timeout between the two repeats it.
-An alert, a cluster or a destination that fails holds back only itself.
+An alert is marked as delivered after its post, so only a crash or a timeout between the two repeats
+it. An alert, a cluster or a destination that fails delays no other.
 """
 
 from collections.abc import Sequence
@@ -26,17 +27,19 @@ from shared.model.times import moment
 from shared.services import Services
 from shared.table.transaction import Transaction
 
-#: So many failures in a row, and Teams is told that a pager may be silent.
-_FAILURES_TO_TELL = 3
+#: After this many failures in a row, Teams gets an alert that pages are not getting through.
+_FAILURES_TO_ALERT = 3
 _NEVER_HALVED = (0, "")
 
 
 class Unsendable(Exception):
-    """An alert that decodes, but cannot be routed or made into a card."""
+    """Is raised for an alert that decodes, but cannot be routed or made into a card."""
 
 
 @dataclass
 class _Progress:
+    """Holds how far this instance has got with one alert."""
+
     #: Destinations that took it or refused it, so that a failed write does not repeat the post.
     done: set[str] = field(default_factory=set)
     #: By destination: how often its batch was halved, and the first key of the half that it is in.
@@ -45,6 +48,8 @@ class _Progress:
 
 @dataclass
 class _Memory:
+    """Holds what one instance remembers from one round to the next."""
+
     pacing: Remembered = field(default_factory=Remembered)
     progress: dict[ClusterId, dict[str, _Progress]] = field(default_factory=dict)
 
@@ -54,11 +59,13 @@ _memories: WeakKeyDictionary[Services, _Memory] = WeakKeyDictionary()
 
 @dataclass
 class _Unsent:
+    """Holds an alert from the outbox, and the destinations that have yet to take it."""
+
     cluster: ClusterId
     tx: Transaction
     key: str
     alert: Alert
-    #: As it is sent, with the cluster in its commands.
+    #: The alert as it is sent, with the cluster in its commands.
     shown: Alert
     to: set[str]
     progress: _Progress
@@ -68,19 +75,20 @@ type _Batch = Sequence[_Unsent]
 
 
 def deliver(services: Services) -> None:
+    """Runs one round: sends every alert that is due, then resolves the pages that have ended."""
     memory = _memories.setdefault(services, _Memory())
     unsent: list[_Unsent] = []
     for cluster in services.settings.clusters:
         with isolated(services, cluster, "alert"):
             unsent += _read(services, cluster, memory)
-    _settle(services, unsent)
+    _store_progress(services, unsent)
     unsent = [item for item in unsent if item.to]
     unsent.sort(key=lambda item: (item.alert.time, item.alert.phase != "started"))
     paged = services.settings.clusters if services.settings.pagerduty else ()
     if not (unsent or paged):
         return
     pacing = Pacing(services, memory.pacing)
-    # Pages first: any other destination may take its whole timeout.
+    # Pages go first, because any other destination may take its whole timeout.
     names = {name for item in unsent for name in item.to}
     for destination in sorted(names, key=lambda name: (not routing.is_pager(name), name)):
         own = [item for item in unsent if destination in item.to]
@@ -103,6 +111,7 @@ def _deliver_to(services: Services, pacing: Pacing, destination: str, unsent: _B
 
 
 def _read(services: Services, cluster: ClusterId, memory: _Memory) -> list[_Unsent]:
+    """Returns the cluster's alerts with their destinations. One that cannot be sent is left out."""
     tx, known, unsent = services.begin(cluster), memory.progress.get(cluster, {}), []
     alerts = tx.all(OUTBOX)
     progress = memory.progress[cluster] = {key: known.get(key, _Progress()) for key in alerts}
@@ -120,6 +129,7 @@ def _read(services: Services, cluster: ClusterId, memory: _Memory) -> list[_Unse
 
 
 def _route(services: Services, cluster: ClusterId, alert: Alert) -> set[str]:
+    """Returns the alert's remaining destinations, or none if it is too old to send."""
     # The age comes first, so that an alert that cannot be routed is given up too.
     if services.now() - alert.time > services.policy.app.teams.give_up_after:
         telemetry.log("alert_dropped", cluster, warning=True, title=alert.title, node=alert.node)
@@ -129,7 +139,7 @@ def _route(services: Services, cluster: ClusterId, alert: Alert) -> set[str]:
 
 
 def _batches(to: Sender, destination: str, unsent: _Batch) -> list[_Batch]:
-    """New alerts go first, then the halves of what was refused, the least suspect first."""
+    """Splits the alerts into posts. New alerts go first, then the halves of refused posts."""
     groups = dict[tuple[int, str], list[Alert]]()
     for item in unsent:
         groups.setdefault(item.progress.half.get(destination, _NEVER_HALVED), []).append(item.shown)
@@ -139,20 +149,22 @@ def _batches(to: Sender, destination: str, unsent: _Batch) -> list[_Batch]:
 
 
 def _send(services: Services, pacing: Pacing, to: Sender, destination: str, batch: _Batch) -> None:
+    """Posts one batch, and records how the destination answered."""
     cluster = batch[0].cluster
     try:
         to.send([item.shown for item in batch])
     except Unavailable as error:
-        # Its subclasses, such as Forbidden and Throttled, are the destination's trouble.
+        # Its subclasses, such as Forbidden and Throttled, are no fault of the alert's.
         if type(error) is Refused:
-            # Stored first, or `doctor --send-test` would take the card's going for its arrival.
+            # This is stored first. Otherwise `doctor --send-test` would see the alert leave the
+            # outbox, and take it for delivered.
             pacing.failed(destination, error, back_off=False)
-            _pass_over(services, destination, batch, error)
+            _skip_refused(services, destination, batch, error)
         else:
             telemetry.log("alert_failed", cluster, warning=True, channel=destination, error=error)
             failures = pacing.failed(destination, error)
-            if routing.is_pager(destination) and failures >= _FAILURES_TO_TELL:
-                notice = _silent_pager(cluster, destination, error, services.now())
+            if routing.is_pager(destination) and failures >= _FAILURES_TO_ALERT:
+                notice = _pages_failing(cluster, destination, error, services.now())
                 alert_once_a_day(
                     services, Problem(ProblemKind.NEWS, f"failing/{destination}"), notice
                 )
@@ -167,8 +179,8 @@ def _send(services: Services, pacing: Pacing, to: Sender, destination: str, batc
         pacing.succeeded(destination)
 
 
-def _pass_over(services: Services, destination: str, batch: _Batch, error: Unavailable) -> None:
-    """A refused batch is halved until the refusal is of one alert, which is then given up."""
+def _skip_refused(services: Services, destination: str, batch: _Batch, error: Unavailable) -> None:
+    """Halves a refused batch. If it is a single alert, gives that up for the destination."""
     cluster, alert = batch[0].cluster, batch[0].alert
     log = partial(telemetry.log, "alert_failed", cluster, warning=True, channel=destination)
     if len(batch) > 1:
@@ -185,27 +197,30 @@ def _pass_over(services: Services, destination: str, batch: _Batch, error: Unava
 def _refusal(
     cluster: ClusterId, destination: str, alert: Alert, error: Unavailable, now: datetime
 ) -> Alert:
-    """It quotes none of the alert's text, which could get it refused too."""
+    """Returns the alert about a refusal. It quotes no text, which could get it refused too."""
     text = (
-        f"An alert of {moment(alert.time)} was refused by {place(destination)}, and is not sent "
-        f"there again. {error} For a day, further refusals there are only logged."
+        f"An alert from {moment(alert.time)} was refused by {place(destination)}. {error} nodemend "
+        "has given up sending it there. For the next day, further refusals there are only logged."
     )
     severity = max("warning", alert.severity, key=routing.rank)
     notice = cluster_alert(
         cluster, now, severity, Finding.ALERT_REFUSED, "An alert was refused", text
     )
-    advice = "Run `nodemend history` for what happened. The log's `alert_failed` names the alert."
+    advice = "Run `nodemend history` to see what you missed. `alert_failed` in the log names it."
     return replace(notice, pool=alert.pool, advice=advice)  # the pool picks the same routes
 
 
-def _silent_pager(cluster: ClusterId, destination: str, error: Unavailable, now: datetime) -> Alert:
-    text = f"Pages wait for {place(destination)}, and are tried again. {error}"
+def _pages_failing(
+    cluster: ClusterId, destination: str, error: Unavailable, now: datetime
+) -> Alert:
+    text = f"nodemend cannot send pages to {place(destination)}, and keeps trying. {error}"
     title = "Pages are not getting through"
     notice = cluster_alert(cluster, now, "critical", Finding.PAGES_FAILING, title, text)
     return replace(notice, advice="Run `nodemend doctor --send-test`.", channels=("default",))
 
 
 def _split(destination: str, batch: _Batch) -> None:
+    """Marks the two halves of a batch, so that later rounds post them apart."""
     times, _ = batch[0].progress.half.get(destination, _NEVER_HALVED)
     for half in (batch[: len(batch) // 2], batch[len(batch) // 2 :]):
         for item in half:
@@ -213,13 +228,15 @@ def _split(destination: str, batch: _Batch) -> None:
 
 
 def _finish(services: Services, destination: str, batch: _Batch) -> None:
+    """Records that the destination is done with these alerts."""
     for item in batch:
         item.to.discard(destination)
         item.progress.done.add(destination)
-    _settle(services, batch)
+    _store_progress(services, batch)
 
 
-def _settle(services: Services, unsent: _Batch) -> None:
+def _store_progress(services: Services, unsent: _Batch) -> None:
+    """Stores where each alert has been delivered, and deletes those with no destination left."""
     for cluster, tx in {item.cluster: item.tx for item in unsent}.items():
         with isolated(services, cluster, "alert"):
             for item in (item for item in unsent if item.tx is tx):

@@ -1,4 +1,4 @@
-"""Which trouble an alert is about, and the alert as an event of PagerDuty's Events API v2. Pure."""
+"""Groups alerts into pages, and renders the events of PagerDuty's Events API v2. It is pure."""
 
 import json
 
@@ -9,7 +9,7 @@ from shared.model.problems import ProblemKind
 from shared.model.reasons import Finding
 from shared.model.text import listing, plain
 
-#: The reason of `doctor --send-test`'s alert.
+#: This is the reason of the alert that `doctor --send-test` sends.
 TEST = "test"
 _MOST_SUMMARY = 1024
 
@@ -62,6 +62,7 @@ def is_good_news(alert: Alert) -> bool:
 
 
 def trigger(alert: Alert, key: str, dashboard: str | None) -> bytes:
+    """Renders the event that opens a page, or raises its severity."""
     cluster, node = ClusterId.parse(alert.cluster), plain(alert.node, 253)
     # The summary is all that a call or a text message gives.
     where = f"{node} in {cluster.name}" if node else cluster.name
@@ -98,4 +99,5 @@ def trigger(alert: Alert, key: str, dashboard: str | None) -> bytes:
 
 
 def resolve(key: str) -> bytes:
+    """Renders the event that resolves a page."""
     return json.dumps({"event_action": "resolve", "dedup_key": key}).encode()

@@ -1,4 +1,4 @@
-"""One trouble is one page: triggered by its first alert, and resolved when it no longer stands."""
+"""Keeps one page for each problem: triggers it on the first alert, and resolves it at the end."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,12 +19,12 @@ from shared.model.open_pages import PAGES, OpenPage
 from shared.services import Services
 from shared.table.transaction import Transaction
 
-#: For a channel in one round. PagerDuty takes about 120 events a minute for each key.
+#: These are a channel's limits in one round. PagerDuty takes about 120 events a minute for a key.
 MOST_TRIGGERS, _MOST_RESOLVES = 12, 8
 
 
 def trigger(services: Services, channel: str, alert: Alert) -> None:
-    """Sends nothing if a page that is at least as grave is open for the same trouble."""
+    """Opens a page for the alert, unless one at least as severe is open for the same problem."""
     if pagerduty_events.is_good_news(alert):
         return
     cluster, key = ClusterId.parse(alert.cluster), page_key(channel, alert)
@@ -47,10 +47,11 @@ def trigger(services: Services, channel: str, alert: Alert) -> None:
 
 
 def resolve_ended(services: Services, pacing: Pacing, cluster: ClusterId) -> None:
+    """Resolves the cluster's pages whose problems have ended."""
     tx = services.begin(cluster)
     if not (ended := list(islice(_ended(services, pacing, tx, cluster), _MOST_RESOLVES))):
         return
-    # Read last: the alert that ends a trouble is written with its end, and belongs to this page.
+    # The outbox is read last. A problem's last alert is stored with its end, and is for this page.
     waiting = tx.all(OUTBOX).values()
     for key, page in ended:
         name = routing.destination("pagerduty", page.channel)
@@ -63,9 +64,10 @@ def resolve_ended(services: Services, pacing: Pacing, cluster: ClusterId) -> Non
 
 
 def _covers(services: Services, tx: Transaction, page: OpenPage, alert: Alert) -> bool:
+    """Says whether an open page makes a trigger for this alert needless."""
     if not page.triggered or routing.rank(alert.severity) > routing.rank(page.alert.severity):
         return False
-    # Otherwise a new trouble could be resolved, untold, with the one that has just ended.
+    # A page that is about to be resolved must not swallow the alert of a new problem.
     with suppress(Unreadable):
         return (
             alert.problem.kind in ONE_OFF
@@ -77,6 +79,7 @@ def _covers(services: Services, tx: Transaction, page: OpenPage, alert: Alert) -
 def _ended(
     services: Services, pacing: Pacing, tx: Transaction, cluster: ClusterId
 ) -> Iterator[tuple[str, OpenPage]]:
+    """Yields the pages whose problems have ended, of the channels that can be posted to now."""
     for stored_key, page in tx.all(PAGES).items():
         key = _rekeyed(tx, stored_key, page)
         name = routing.destination("pagerduty", page.channel)
@@ -104,6 +107,7 @@ def _rekeyed(tx: Transaction, key: str, page: OpenPage) -> str:
 def _has_ended(
     services: Services, tx: Transaction, cluster: ClusterId, key: str, page: OpenPage
 ) -> bool:
+    """Says whether the page's problem has ended, and records since when its node looks well."""
     state, now = problem_state.state(services, tx, page), services.now()
     if state is State.ENDED:
         return True

@@ -16,7 +16,7 @@ from shared.model.kinds import KINDS
 from shared.model.node_history import HISTORIES
 from shared.model.open_pages import OpenPage
 from shared.model.problems import Problem, ProblemKind
-from shared.model.reasons import Outcome
+from shared.model.reasons import Finding, Outcome
 from shared.model.repair_rows import HANDOVERS
 from shared.services import Services
 from shared.table.transaction import Transaction
@@ -81,7 +81,7 @@ def _of_node(tx: Transaction, alert: Alert) -> State:
     if failover_closed and status and not status.error and (not status.vm or status.vm.stopped):
         return State.ENDED  # a node whose VM stays off may never be healthy again
     if not repair and history and kind is ProblemKind.STALE_TAINT:
-        return State.HOLDS if kind in history.symptoms else State.ENDED
+        return State.HOLDS if Finding.STALE_TAINT in history.symptoms else State.ENDED
     unwell = history and (history.fault or history.verdict or history.absent_since)
     return State.HOLDS if repair or unwell else State.LOOKS_WELL
 
@@ -110,7 +110,8 @@ def _is_unreadable(services: Services, subject: str) -> bool:
     partition, _, row = subject.partition("/")
     prefix, _, key = row.partition("|")
     try:
-        services.begin(partition).get(KINDS[prefix], key)
+        if prefix in KINDS:  # an earlier release may have had kinds that this one lacks
+            services.begin(partition).get(KINDS[prefix], key)
     except Unreadable:
         return True
     return False

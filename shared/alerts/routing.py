@@ -1,7 +1,7 @@
-"""Where an alert goes.
+"""Decides which destinations an alert goes to.
 
-A destination's name is stored with each alert that it has taken. It is KIND:CHANNEL, but for
-Teams, where it is the channel alone, and the Event Grid topic.
+A destination is named KIND:CHANNEL, except that a Teams channel goes by its bare name and the Event
+Grid topic by TOPIC. The names are stored with alerts and appear in logs, so never change them.
 """
 
 from typing import get_args
@@ -13,22 +13,25 @@ from shared.model.reasons import Severity
 from shared.policy.schema import Policy, RouteKind
 from shared.settings import Settings
 
-#: No channel's name can start so.
+#: No channel's name can start with an underscore.
 TOPIC = "_topic"
 ROUTE_KINDS: tuple[RouteKind, ...] = get_args(RouteKind)
 _NOUNS = {"teams": "channel", "pagerduty": "PagerDuty channel", "webhook": "webhook"}
 
 
 def destination(kind: RouteKind, channel: str) -> str:
+    """Returns the name of a route's destination."""
     return channel if kind == "teams" else f"{kind}:{channel}"
 
 
 def parts(name: str) -> tuple[RouteKind, str]:
+    """Splits a destination's name into its kind and its channel."""
     prefix, _, channel = name.rpartition(":")
     return next((kind for kind in ROUTE_KINDS if kind == prefix), "teams"), channel
 
 
 def place(name: str) -> str:
+    """Returns a destination in words, for a message."""
     if name == TOPIC:
         return "the Event Grid topic"
     kind, channel = parts(name)
@@ -36,23 +39,24 @@ def place(name: str) -> str:
 
 
 def is_pager(name: str) -> bool:
+    """Says whether the destination is a PagerDuty channel."""
     return parts(name)[0] == "pagerduty"
 
 
 def configured(settings: Settings) -> list[str]:
-    """The channels that have a setting."""
+    """Returns the destinations that have their URL or key in the app's settings."""
     return [destination(kind, name) for kind in ROUTE_KINDS for name in settings.channels(kind)]
 
 
 def fallback(name: str, settings: Settings) -> str | None:
-    """The channel itself, or else a default one: one that is not set up must not swallow alerts."""
+    """Returns the destination if it is set up, or else a default one, so that no alert is lost."""
     choices = (name, destination(parts(name)[0], "default"), "default")
     known = configured(settings)
     return next((choice for choice in choices if choice in known), None)
 
 
 def destinations(alert: Alert, policy: Policy, settings: Settings) -> set[str]:
-    """Those that have yet to take it."""
+    """Returns the destinations that have yet to take the alert."""
     routes = policy.rules(ClusterId.parse(alert.cluster), alert.pool).alerts.routes
     wanted = alert.channels or [
         destination(route.kind, route.channel)
@@ -66,4 +70,5 @@ def destinations(alert: Alert, policy: Policy, settings: Settings) -> set[str]:
 
 
 def rank(severity: Severity) -> int:
+    """Returns a number that is higher for a more severe alert."""
     return SEVERITIES.index(severity)

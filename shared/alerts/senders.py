@@ -1,4 +1,4 @@
-"""Each kind of destination: how it groups alerts, and how it sends a group.
+"""Holds a sender for each kind of destination, which groups alerts and posts a group.
 
 The outbox does the rest for all of them: retries, back-off, and the search for a refused alert.
 """
@@ -21,13 +21,20 @@ type Groups = Sequence[Sequence[Alert]]
 
 
 class Sender(Protocol):
-    def plan(self, new: Sequence[Alert], halves: Groups) -> Groups:
-        """What to send in this round. `new` is oldest first; `halves` are of refused groups."""
+    """A sender posts alerts to one destination."""
 
-    def send(self, alerts: Sequence[Alert]) -> None: ...
+    def plan(self, new: Sequence[Alert], halves: Groups) -> Groups:
+        """Returns the groups to post in this round.
+
+        `new` has the oldest alert first. `halves` are the halves of groups that were refused.
+        """
+
+    def send(self, alerts: Sequence[Alert]) -> None:
+        """Posts one group. Raises Unavailable if the destination does not take it."""
 
 
 def sender(services: Services, pacing: Pacing, destination: str) -> Sender:
+    """Returns the sender for a destination."""
     if destination == routing.TOPIC:
         return _Topic(services)
     match routing.parts(destination):
@@ -41,6 +48,8 @@ def sender(services: Services, pacing: Pacing, destination: str) -> Sender:
 
 @dataclass(frozen=True)
 class _Teams:
+    """Posts cards, or a digest if there are many, within Teams' rate limit."""
+
     services: Services
     channel: str
     pacing: Pacing
@@ -52,6 +61,7 @@ class _Teams:
         return [*posts, *halves[: max(0, spare)]]
 
     def _posts(self, alerts: Sequence[Alert]) -> Groups:
+        """Groups new alerts into posts, or returns none while more alerts are still coming."""
         app, now, room = self.services.policy.app, self.services.now(), self.pacing.room
         still_coming = now - alerts[-1].time < app.alerts_every
         if room < 1 or (still_coming and now - alerts[0].time < app.teams.gather_for):
@@ -72,11 +82,13 @@ class _Teams:
 
 @dataclass(frozen=True)
 class _PagerDuty:
+    """Triggers pages, one alert at a time."""
+
     services: Services
     channel: str
 
     def plan(self, new: Sequence[Alert], halves: Groups) -> Groups:
-        """The gravest first, so that a storm of warnings holds up no critical alert."""
+        """Puts the most severe first, so that a flood of warnings delays no critical alert."""
         ordered = sorted(new, key=lambda alert: -routing.rank(alert.severity))
         return [*([alert] for alert in ordered), *halves][: paging.MOST_TRIGGERS]
 
@@ -87,6 +99,8 @@ class _PagerDuty:
 
 @dataclass(frozen=True)
 class _Webhook:
+    """Posts each alert as one CloudEvent."""
+
     services: Services
     channel: str
 
@@ -100,6 +114,8 @@ class _Webhook:
 
 @dataclass(frozen=True)
 class _Topic:
+    """Publishes alerts to the Event Grid topic in batches."""
+
     services: Services
 
     def plan(self, new: Sequence[Alert], halves: Groups) -> Groups:

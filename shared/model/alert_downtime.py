@@ -1,4 +1,4 @@
-"""Puts what a node's workloads have suffered on an alert. Pure."""
+"""Adds the downtime of a node's workloads to an alert."""
 
 import re
 from collections import defaultdict
@@ -12,12 +12,12 @@ from shared.model.outages import Downtime, Shortfall
 from shared.model.text import counted
 
 _MOST_LINES, _MOST_WORKLOADS = 20, 50
-#: Advice that there is nothing to do, as opposed to word that nothing was done.
+#: Matches advice that there is nothing to do, but not "Nothing was changed."
 _DO_NOTHING = re.compile(r"Nothing( yet|,[^.]*)?\. ?")
 
 
 def with_downtime(alert: Alert, downtimes: Iterable[Downtime]) -> Alert:
-    """Adds a line for each gap, those that still last first, and advice that fits them."""
+    """Adds a line for each downtime, those that still last first, and advice that fits them."""
     now = alert.time
     records = sorted(downtimes, key=lambda each: (not each.is_down, not each.is_short))
     down = [each.describe(now) for each in records if each.was_down]
@@ -31,6 +31,7 @@ def with_downtime(alert: Alert, downtimes: Iterable[Downtime]) -> Alert:
 
 
 def _advice(usual: str, worst: Downtime) -> str:
+    """Replaces advice to do nothing while a workload is still down or below its budget."""
     if not ((worst.is_down or worst.is_short) and usual.startswith("Nothing")):
         return usual
     goal = "gets a Ready pod again" if worst.is_down else "gets back to its budget"
@@ -41,7 +42,10 @@ def _advice(usual: str, worst: Downtime) -> str:
 
 
 def with_workloads(alert: Alert, histories: Iterable[NodeHistory]) -> Alert:
-    """Adds those of the nodes that are out, and says so if none is down or some are not known."""
+    """Adds the workloads of the nodes that are in an outage.
+
+    The text also says if no workload is down, or if some of the nodes' pods could not be read.
+    """
     outages = [each.outage for each in histories if each.outage and not each.outage.ended]
     records = [each for outage in outages for each in outage.downtimes or ()]
     text = alert.text
@@ -56,7 +60,7 @@ def with_workloads(alert: Alert, histories: Iterable[NodeHistory]) -> Alert:
 
 
 def _once(records: Iterable[Downtime]) -> list[Downtime]:
-    """Joins what several nodes have recorded of one workload, so that it is told of once."""
+    """Joins what several nodes have recorded of one workload, so that the alert names it once."""
     down: dict[str, Downtime] = {}
     short: dict[str, dict[str, Shortfall]] = defaultdict(dict)
     # The one that still lasts and began first comes last, and so is kept.

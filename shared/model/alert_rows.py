@@ -17,7 +17,7 @@ _NOT_STORED = Problem(ProblemKind.NEWS)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Alert:
-    """A message in the outbox. It is written in the same transaction as what it reports."""
+    """An alert is a message in the outbox. It is stored in the same transaction as its cause."""
 
     id: str
     time: datetime
@@ -30,7 +30,7 @@ class Alert:
     pool: str = ""
     node: str = ""
     machine: str = ""
-    #: Those that a summary is about.
+    #: The nodes that a summary is about.
     nodes: tuple[str, ...] = ()
     workloads: tuple[str, ...] = ()
     #: A line for each workload that had no Ready pod.
@@ -39,15 +39,18 @@ class Alert:
     below_budget: tuple[str, ...] = ()
     tried: tuple[str, ...] = ()
     clue: str = ""
+    #: The kind of its incident, if it has one: repair, drain or failover.
     kind: str = ""
     incident: str = ""
     run: str = ""
+    #: Set if the alert reports its incident's start or end. It picks the CloudEvent's type.
     phase: Literal["started", "ended"] | None = None
     outcome: Outcome | None = None
     #: The incident's phase when the alert was raised.
     incident_phase: str = ""
-    #: Set to send to these channels whatever the routes say.
+    #: If set, the alert goes to these destinations, whatever the routes say.
     channels: tuple[str, ...] | None = None
+    #: The destinations that have taken the alert, or refused it.
     delivered: tuple[str, ...] = ()
     #: What the alert reports. It decides the alert's page, and when that page is resolved.
     problem: Problem = _NOT_STORED
@@ -83,29 +86,31 @@ def cluster_alert(
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DeliveryFailure:
+    """Holds a destination's last error, and when to try it again."""
+
     error: str
     failures: int
     retry_at: datetime
 
 
 class Delivery(Struct, frozen=True, kw_only=True):
-    """Recent posts, for Teams' rate limit, and the destinations that are failing."""
+    """Holds the recent posts, for Teams' rate limit, and the destinations that are failing."""
 
     posts: tuple[datetime, ...] = ()
-    troubles: dict[str, DeliveryFailure] = field(default_factory=dict)
+    failing: dict[str, DeliveryFailure] = field(default_factory=dict, name="troubles")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DailyAlert:
-    """A trouble that was alerted on, so that no instance tells of it again for a day."""
+    """Records an alert, so that no instance sends one for the same problem within a day."""
 
     at: datetime
     text: str
-    #: For a row that cannot be read: where it is.
+    #: The place of the row that cannot be read, if that is the problem. `doctor` reads it again.
     partition: str = ""
     row: str = ""
 
 
 OUTBOX = Kind("alert", Alert)  # by time and id
-DAILY_ALERTS = Kind("told", DailyAlert)  # by a digest of what it is about
+DAILY_ALERTS = Kind("told", DailyAlert)  # by a digest of the problem's subject
 DELIVERY = Kind("delivery", Delivery)  # in APP

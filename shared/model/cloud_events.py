@@ -1,4 +1,4 @@
-"""An alert as a CloudEvent, for the Event Grid topic and for webhooks."""
+"""Renders an alert as a CloudEvent, for the Event Grid topic and for webhooks."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ _FIELDS = (
 
 
 def cloud_event(alert: Alert) -> dict[str, Any]:
+    """Returns the alert as a CloudEvent. docs/alerts.md promises its types and fields."""
     return {
         "specversion": "1.0",
         "source": alert.cluster,

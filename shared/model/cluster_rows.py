@@ -13,6 +13,8 @@ from shared.model.problems import Problem
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Breaker:
+    """Holds the state of the breaker of one pool, or of the whole cluster."""
+
     nodes: int
     unhealthy: int
     limit: int
@@ -22,14 +24,14 @@ class Breaker:
 
 @dataclass(frozen=True, slots=True)
 class MonitoringGap:
-    """A time in which we could not see the nodes, or most of them could not report."""
+    """A monitoring gap is a time in which we could not see the nodes, or most could not report."""
 
     start: datetime
     end: datetime
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):
-    """The last scan of a cluster."""
+    """Holds the result of a cluster's last scan."""
 
     #: When the nodes were last seen. A failed scan moves only `tried`.
     at: datetime | None = None
@@ -39,7 +41,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     stopped: bool = False
     mode: str = "observe"
     nodes: int = 0
-    #: By pool, and under WHOLE_CLUSTER.
+    #: The breaker of each pool, and the cluster's under WHOLE_CLUSTER.
     breakers: dict[str, Breaker] = field(default_factory=dict)
     #: Keys of machines that more than one node claims.
     duplicates: tuple[str, ...] = ()
@@ -51,9 +53,9 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     marked: tuple[str, ...] = ()
     #: The keys of the cluster's problems, and since when each has held. Read it as `problems`.
     alerted: dict[str, datetime] = field(default_factory=dict, name="standing")
-    #: The latest, oldest first.
+    #: The latest gaps, oldest first.
     monitoring_gaps: tuple[MonitoringGap, ...] = field(default=(), name="blind")
-    #: A spell that was too short to tell of, unless a node goes soon after it.
+    #: A gap that was too short for an alert. It gets one after all if a node goes soon after it.
     unreported_gap: MonitoringGap | None = field(default=None, name="untold")
     #: The nodes that are down or silent, and since when. Their pods may still look Ready.
     quiet: dict[str, datetime] = field(default_factory=dict)
@@ -71,12 +73,16 @@ WHOLE_CLUSTER = "*"
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Unjoined:
+    """Holds a VM that has no Node, and since when."""
+
     vm: Vm
     since: datetime
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Inventory:
+    """Holds the result of the last comparison of a cluster's VMs with its Nodes."""
+
     at: datetime | None = None
     unjoined: tuple[Unjoined, ...] = ()
     error: str | None = None
@@ -84,7 +90,9 @@ class Inventory:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Pause:
-    #: A cluster's key. Each of these three that is None stands for all.
+    """A pause holds the repairs, and optionally the drains, in a scope until it expires."""
+
+    #: A cluster's key. None for the cluster, the pool or the node stands for all of them.
     cluster: str | None = None
     pool: str | None = None
     node: str | None = None
@@ -95,9 +103,11 @@ class Pause:
 
     @property
     def key(self) -> str:
+        """Returns the key of the pause's row. A scope has one pause at most."""
         return "|".join(part or "" for part in (self.cluster, self.pool, self.node))
 
     def covers(self, cluster: ClusterId, pool: str, node: str, now: datetime) -> bool:
+        """Says whether the pause applies to this node now."""
         return (
             now < self.until
             and self.cluster in (None, cluster.key)
@@ -108,14 +118,14 @@ class Pause:
 
 @dataclass(frozen=True, slots=True)
 class Bookmark:
-    """Where the watch on a cluster's nodes got to."""
+    """Holds the resource version that the watch on a cluster's nodes has reached."""
 
     version: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Address:
-    """Where a cluster is, for an instance that starts while ARM is down. It holds no secret."""
+    """Holds where a cluster is, for an instance that starts while ARM is down. It has no secret."""
 
     node_group: str
     #: Empty for a cluster without Entra ID, whose credential only ARM can give.

@@ -28,10 +28,10 @@ TITLES: dict[str, str] = {
     Reason.DRAIN_MISSED: "Drain missed",
     Reason.DRAIN_CANCELLED: "Drain cancelled",
     Reason.DRAIN_OBSERVED: "Would drain (observe mode)",
-    Reason.REPLACEMENT_REFUSED: "Replacements cannot be started first",
-    Reason.REPLACEMENT_FAILED: "A replacement cannot start",
-    Reason.DATA_LOST: "The repair costs data or work",
-    Reason.POD_LEFT_RELEASED: "A released pod is left over",
+    Reason.REPLACEMENT_REFUSED: "Surge lacks a permission",
+    Reason.REPLACEMENT_FAILED: "A replacement pod cannot start",
+    Reason.DATA_LOST: "Repair destroys local data or unfinished work",
+    Reason.POD_LEFT_RELEASED: "Surge left a pod without an owner",
     Reason.PODS_FAILED_OVER: "Pods failed over",
     Reason.PODS_LOST: "Pods lost with their node",
     Reason.FAILOVER_REFUSED: "Pods cannot be failed over",
@@ -44,16 +44,20 @@ TITLES: dict[str, str] = {
 
 
 def alert_for_entry(before: Incident | None, after: Incident, entry: Entry) -> Alert:
+    """Returns the alert for an entry that was added when the incident went from before to after."""
     assert entry.severity
+    # These two come after the outcome, and are no part of the incident's end.
     aside = entry.reason in (Reason.EVENT_OVERDUE, Reason.UNCORDON_FAILED)
     ended = after.outcome != (before and before.outcome) and not aside
-    hurts = entry.reason == Reason.REPAIR_HELD and any(each.is_down for each in after.downtimes)
+    workload_down = entry.reason == Reason.REPAIR_HELD and any(
+        each.is_down for each in after.downtimes
+    )
     started = entry.reason in (Reason.REPAIR_STARTED, Reason.DRAIN_STARTED)
     repair = after if isinstance(after, Repair) else None
     alert = Alert(
         id=digest(f"{after.id}/{entry.reason}/{entry.time}"),
         time=entry.time,
-        severity="critical" if hurts else entry.severity,
+        severity="critical" if workload_down else entry.severity,
         reason=entry.reason,
         title=TITLES[entry.reason],
         text=entry.message if after.cause in entry.message else f"{after.cause} {entry.message}",

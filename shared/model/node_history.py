@@ -14,13 +14,15 @@ from shared.model.problems import Problem
 from shared.model.signs_of_life import Silence
 from shared.model.steps import Step
 
-#: requested: nothing that a scan finds. A person asked for the repair of a node that was Ready.
+#: No scan finds `requested`. It means that a person asked for the repair of a node that was Ready.
 FaultKind = Literal["not_ready", "silent", "never_joined", "condition", "flapping", "requested"]
 Diagnosis = Literal["vm_down", "host_failed", "cut_off", "kubelet_down"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Fault:
+    """A fault is what is wrong with a node, since when, and when its repair is due."""
+
     kind: FaultKind
     since: datetime
     due: datetime
@@ -31,19 +33,21 @@ class Fault:
     repairable: bool = True
     condition: str | None = None
     first_step: Step | None = None
-    #: Where a failover has brought `due` forward for a restart: when a wipe is due.
+    #: When a step that wipes the disk is due. Set if failover has brought `due` forward.
     wipe_due: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Symptom:
+    """Holds since when a node has shown a symptom, and in how many scans in a row."""
+
     since: datetime
     checks: int
 
 
 @dataclass(frozen=True, slots=True)
 class Heartbeat:
-    """A heartbeat that looks old. If it still moves, the node's clock is wrong, not the node."""
+    """Holds a heartbeat that looks old. If it still moves, only the node's clock is wrong."""
 
     stamp: datetime
     heard: datetime
@@ -51,7 +55,7 @@ class Heartbeat:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class VmStatus:
-    """What Azure said about a node's machine."""
+    """Holds what Azure last said about a node's VM."""
 
     at: datetime
     #: None if the VM is gone, or on an error.
@@ -68,7 +72,7 @@ class VmStatus:
 
 
 class NodeHistory(Struct, frozen=True, kw_only=True):
-    """Kept only while something is, or lately was, wrong with the node."""
+    """Holds what scans know of a node. It exists only while something is, or lately was, wrong."""
 
     name: str
     pool: str = ""
@@ -76,6 +80,7 @@ class NodeHistory(Struct, frozen=True, kw_only=True):
     uid: str = ""
     symptoms: dict[str, Symptom] = field(default_factory=dict, name="sightings")
     old_heartbeat: Heartbeat | None = field(default=None, name="pulse")
+    #: When the node lately left Ready. Too many such drops are flapping.
     drops: tuple[datetime, ...] = ()
     ready_since: datetime | None = None
     fault: Fault | None = None
@@ -88,9 +93,10 @@ class NodeHistory(Struct, frozen=True, kw_only=True):
     alerted: tuple[str, ...] = ()
     #: When its Node was first missed. The fault is kept a while, in case it registers again.
     absent_since: datetime | None = None
-    #: Then its VM is read before the fault is confirmed, which on one Node it may never be.
+    #: Whether its Node has registered anew. Its VM is then read before the fault is confirmed,
+    #: because no one Node may last long enough for that.
     registered_again: bool = False
-    #: Until it has ended and its workloads are back. Only the scan that stores this fills it in.
+    #: Its outage, until that has ended and its workloads are back. `assess` does not fill it in.
     outage: Outage | None = None
     silence: Silence | None = None
 
@@ -102,7 +108,7 @@ class NodeHistory(Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class HostHealth:
-    """Resource Health's last word on a VM. State and annotation come in any order."""
+    """Holds Resource Health's last report on a VM. Its state and annotation come in any order."""
 
     state: str = "unknown"
     state_at: datetime | None = None

@@ -1,4 +1,4 @@
-"""A page that is open in PagerDuty, as it is kept in Table Storage."""
+"""Holds the row of a page that is open in PagerDuty."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,11 +9,11 @@ from shared.model.kinds import Kind
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class OpenPage:
-    """Stored before its trigger is sent, so that no crash leaves one open for good."""
+    """A page is stored before its trigger is sent, so that no crash leaves it open for good."""
 
     channel: str
     dedup_key: str
-    #: The latest of the gravest alerts on its trouble. The page lasts while this one holds.
+    #: The latest of its most severe alerts. The page lasts while that alert's problem holds.
     alert: Alert
     #: When PagerDuty took the trigger for that severity.
     triggered: datetime | None = None
@@ -21,4 +21,4 @@ class OpenPage:
     well_since: datetime | None = None
 
 
-PAGES = Kind("page", OpenPage)  # by channel and a digest of the trouble
+PAGES = Kind("page", OpenPage)  # by `pagerduty_events.page_key`

@@ -1,4 +1,4 @@
-"""The codes for why nodemend did something or held back, and for how an incident ended.
+"""Holds the codes for why nodemend acted or did not, and for how an incident ended.
 
 The values are stored, and printed as JSON: add to them, and never change one.
 """
@@ -10,7 +10,7 @@ Severity = Literal["info", "warning", "critical"]
 
 
 class Hold(StrEnum):
-    """Why a repair or a drain that is due does not go on. docs/guards.md explains each."""
+    """A hold is a reason why a due repair or drain does not go on. docs/guards.md explains each."""
 
     EXEMPT_TAINT = "exempt_taint"
     SKIPPED = "skipped"
@@ -55,7 +55,7 @@ class Hold(StrEnum):
 
 
 class Finding(StrEnum):
-    """The reason of a verdict that is no hold, or of an alert from the scan."""
+    """A finding is the reason of a verdict that is not a hold, or of an alert with no incident."""
 
     HEALTHY = "healthy"
     VIRTUAL_NODE = "virtual_node"
@@ -93,6 +93,8 @@ class Finding(StrEnum):
 
 
 class Outcome(StrEnum):
+    """An outcome says how an incident ended."""
+
     # Of a repair.
     RECOVERED = "recovered"
     REPLACED = "replaced"
@@ -114,7 +116,7 @@ class Outcome(StrEnum):
 
 
 class Reason(StrEnum):
-    """Of a timeline entry, and of its Kubernetes Event. Those of an attempt are in steps.py."""
+    """A reason names a timeline entry and its Kubernetes Event. An attempt's are in steps.py."""
 
     REPAIR_STARTED = "RepairStarted"
     REPAIR_OBSERVED = "RepairObserved"

@@ -11,6 +11,8 @@ from shared.model.steps import Step
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Started:
+    """Holds one repair in the ledger."""
+
     machine: str
     vm_id: str
     pool: str
@@ -21,7 +23,10 @@ class Started:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Ledger:
-    """Recent repairs. Whatever takes a place under a cap rewrites this row, so one writer wins."""
+    """The ledger lists a cluster's recent repairs, for the caps.
+
+    Whatever takes a place under a cap rewrites this row, so that only one of two writers wins.
+    """
 
     repairs: tuple[Started, ...] = ()
     turn: int = 0
@@ -29,18 +34,20 @@ class Ledger:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Handover:
-    """A machine that is a person's until it recovers or they hand it back."""
+    """A hand-over leaves a machine to a person, until it recovers or they hand it back."""
 
     node: str
     vm_id: str
     incident: str
     at: datetime
     message: str
-    #: By `nodemend cancel`. Its pods are then not failed over either.
+    #: Whether `nodemend cancel` made it. The node's pods are then not failed over either.
     cancelled: bool = False
 
 
 class Evidence(Struct, frozen=True, kw_only=True):
+    """Holds what was saved of a node before a step that could destroy it."""
+
     incident: str
     node: str
     time: datetime

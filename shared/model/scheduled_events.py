@@ -12,7 +12,7 @@ Ending = Literal["completed", "canceled", "gone", "dismissed"]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class VmEvent:
-    """One scheduled event on one VM, however often it was announced."""
+    """Holds one scheduled event on one VM, however often it was announced."""
 
     key: str
     type: str
@@ -24,7 +24,7 @@ class VmEvent:
     conditions: tuple[str, ...] = ()
     #: When Azure said that it had started.
     started: datetime | None = None
-    #: Raised by one of our own repair calls.
+    #: Whether one of our own repair calls raised it.
     ours: bool = False
     #: Whether Event Grid has said that Azure itself raised it, and so that it is not ours.
     by_platform: bool = False
@@ -33,14 +33,16 @@ class VmEvent:
     #: The key that its drain has, or will have, among the closed ones.
     record: str = ""
     ending: Ending | None = None
-    #: For one of ours, also set without an `ending`: when the operation that raised it ended.
+    #: When it ended. For one of ours this is when our operation ended, even without an `ending`.
     ended: datetime | None = None
-    #: Dismissed by `nodemend cancel`. Azure goes on announcing it.
+    #: Whether `nodemend cancel` dismissed it. Azure goes on announcing it.
     called_off: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class OwnCall:
+    """Holds one of our repair calls, which will raise a scheduled event of this type."""
+
     event_type: str
     at: datetime
     ended: datetime | None = None
@@ -48,7 +50,7 @@ class OwnCall:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class VmEvents:
-    """Ended events stay, so that a late copy of a notice is recognised."""
+    """Holds a VM's events. Ended ones stay, so that a late copy of a notice is recognised."""
 
     events: tuple[VmEvent, ...] = ()
     #: Repair calls whose own scheduled event has not been seen yet.

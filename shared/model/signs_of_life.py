@@ -6,7 +6,10 @@ from datetime import datetime
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SignsOfLife:
-    """The last that a node's kubelet wrote. The times are by its clock, so are only compared."""
+    """Holds the last things that a node's kubelet wrote.
+
+    The times are by the node's clock, so they are only compared with each other.
+    """
 
     node_uid: str
     boot_id: str
@@ -19,14 +22,16 @@ class SignsOfLife:
 
 @dataclass(frozen=True, slots=True)
 class Reboot:
-    #: Begins a sentence, as "Our restart" does.
+    """Holds a reboot of a node's VM, which proves that its pods have stopped."""
+
+    #: The name begins a sentence, as "Our restart" does.
     name: str
     ended: datetime
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Silence:
-    """A time in which a node has shown no sign of life. It is kept only for failover."""
+    """A silence is a time in which a node has shown no sign of life. Only failover uses it."""
 
     signs: SignsOfLife
     #: When a scan first saw just these signs. Only a reboot that began later is proof.
@@ -35,7 +40,7 @@ class Silence:
     heard: datetime
     #: Whether a later scan has seen the same signs.
     confirmed: bool = False
-    #: A reboot of ours during it. It is kept here so that the proof outlasts the repair.
+    #: Our reboot in this silence. It is kept here so that the proof outlasts the repair.
     rebooted: Reboot | None = None
     #: Whether no pod is left on the node that could need failing over.
     emptied: bool = False

@@ -1,5 +1,8 @@
-"""Stores a changed incident and tells of it. Each new timeline entry is a log line and a
-Kubernetes Event; one with a severity is an alert too, in the same transaction."""
+"""Stores a changed incident, and reports the change.
+
+Each new timeline entry becomes a log line and a Kubernetes Event. An entry with a severity also
+becomes an alert, which is put in the outbox in the same transaction.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -28,6 +31,7 @@ from shared.model.reasons import Outcome
 from shared.services import Services
 from shared.table.transaction import Transaction
 
+#: Maps each kind of incident to the rows of its open and of its closed incidents.
 KINDS: dict[str, tuple[Kind[Any], Kind[Any]]] = {
     "repair": (REPAIRS, CLOSED_REPAIRS),
     "drain": (DRAINS, CLOSED_DRAINS),
@@ -36,7 +40,7 @@ KINDS: dict[str, tuple[Kind[Any], Kind[Any]]] = {
 
 
 def record[I: Incident](services: Services, tx: Transaction, before: I | None, after: I) -> I:
-    """Commits the incident, together with whatever else is pending in `tx`."""
+    """Commits the incident with whatever else is pending in `tx`, then announces the change."""
     stage(tx, before, after)
     tx.commit()
     announce(services, before, after)
@@ -44,6 +48,7 @@ def record[I: Incident](services: Services, tx: Transaction, before: I | None, a
 
 
 def stage(tx: Transaction, before: Incident | None, after: Incident) -> None:
+    """Adds the incident and the alerts of its new entries to `tx`, without committing."""
     open_kind, closed_kind = KINDS[after.kind]
     tx.put(open_kind, after.key, None if after.closed else after)
     if after.closed:
@@ -54,11 +59,13 @@ def stage(tx: Transaction, before: Incident | None, after: Incident) -> None:
 
 
 def send(tx: Transaction, *alerts: Alert) -> None:
+    """Adds alerts to the outbox. They are delivered once `tx` is committed."""
     for alert in alerts:
         tx.put(OUTBOX, f"{alert.time:%Y%m%d%H%M%S%f}|{alert.id}", alert)
 
 
 def announce(services: Services, before: Incident | None, after: Incident) -> None:
+    """Writes the logs, metrics and Kubernetes Events for a change that has been committed."""
     cluster, entries = after.cluster_id, _new_entries(before, after)
     about: dict[str, Any] = {
         "kind": after.kind,
@@ -78,7 +85,10 @@ def announce(services: Services, before: Incident | None, after: Incident) -> No
 def post_events(
     services: Services, cluster: ClusterId, pool: str, node: str, entries: Iterable[Entry]
 ) -> None:
-    """Best effort: the timeline is the record, and a dead API server must not stop the work."""
+    """Posts entries as Kubernetes Events on the node, unless its pool is in observe mode.
+
+    A failure is ignored: the timeline is the record, and a dead API server must not stop the work.
+    """
     if services.policy.rules(cluster, pool).mode == "observe":
         return
     with suppress(Unavailable):
@@ -100,6 +110,7 @@ def _new_entries(before: Incident | None, after: Incident) -> list[Entry]:
 
 
 def _measure(incident: Incident, about: dict[str, Any]) -> None:
+    """Logs the end of an incident, and counts it in the metrics."""
     assert incident.closed
     repair = incident if isinstance(incident, Repair) else None
     result: dict[str, Any] = {

@@ -132,7 +132,7 @@ def test_a_pod_whose_replacement_cannot_come_is_given_back_and_evicted(scene):
 
     scene.box.event(node, "Redeploy", AMPLE)
 
-    scene.card(f"A replacement cannot start: {node}", "exceeded quota")
+    scene.card(f"A replacement pod cannot start: {node}", "exceeded quota")
     scene.drained(node)
     scene.until(lambda: scene.workloads.serving(spare) == ["web"])
 

@@ -194,7 +194,7 @@ def test_a_mark_that_was_left_behind_gets_one_reminder(world, vm):
     vm.node.annotate(UPGRADE, "upgrade")
     vm.fail()
     world.run("24m")
-    assert [alert.title for alert in world.alerts()] == ["Node is held back"]
+    assert [alert.title for alert in world.alerts()] == ["Node is not being repaired"]
     world.run("20m")
     assert [alert.title for alert in world.alerts()[1:]] == ["Node has long been left broken"]
     assert vm.calls == []

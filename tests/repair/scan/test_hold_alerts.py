@@ -184,7 +184,7 @@ def test_outside_its_window_the_card_says_when_that_opens(world, shop, apps, vm)
     vm.fail("hung")
     world.run("5m")
     (post,) = world.teams.posts
-    assert post.text.startswith(f"Node is held back: {vm.name} Warning")
+    assert post.text.startswith(f"Node is not being repaired: {vm.name} Warning")
     assert "2026-03-10 22:00:00 UTC" in post.text
     assert "No workload has lost its last Ready pod" in post.text
 

@@ -153,7 +153,7 @@ def test_a_refused_card_is_tried_once_logged_told_and_passed(world, send, caplog
     world.run("5m")
     assert (len(refusals.hits), times_posted(world, "An alert was refused")) == (1, 1)
     assert caplog.text.count('"title": "<poison>"') == 1
-    assert (world.rows(OUTBOX), world.rows(DELIVERY, APP)[""].troubles) == ({}, {})
+    assert (world.rows(OUTBOX), world.rows(DELIVERY, APP)[""].failing) == ({}, {})
 
 
 @pytest.mark.parametrize("posts", [20, 2])

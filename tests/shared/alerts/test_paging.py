@@ -1,4 +1,4 @@
-"""One trouble is one page: triggered once, and resolved when the trouble ends, however it does."""
+"""One problem is one page: triggered once, and resolved when the problem ends, however it does."""
 
 import pytest
 
