@@ -1,1 +1,1 @@
-"""Empties nodes before Azure takes their VM away."""
+"""This package drains a node before Azure takes its VM away."""

@@ -1,4 +1,4 @@
-"""What a drain does next. Pure."""
+"""Decides what a drain does next. Pure."""
 
 from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
@@ -23,11 +23,12 @@ _TOO_LATE = timedelta(seconds=30)
 
 
 def ending(drain: Drain, seen: DrainObservation) -> Ending | None:
+    """Returns how the drain's event has ended, or None if it has not."""
     return drain_rules.ending(drain, seen.event, seen.node, vm_gone=seen.vm_gone, now=seen.now)
 
 
 def noting_new_boot(drain: Drain, seen: DrainObservation) -> Drain:
-    """A boot that is not the event must not pass for its end."""
+    """Notes a reboot that was not the event, so that it does not pass for the event's end."""
     node = seen.node
     if not (node and node.ready and drain_rules.has_rebooted(drain, node)):
         return drain
@@ -46,7 +47,7 @@ def noting_new_boot(drain: Drain, seen: DrainObservation) -> Drain:
 
 
 def noting_stops(drain: Drain, seen: DrainObservation) -> Drain:
-    """Pods that were still on the node stopped with its VM."""
+    """Notes that the pods that were still on the node stopped when its VM went down."""
     node, event = seen.node, seen.event
     went = seen.vm_gone or not (node and node.ready) or drain_rules.has_rebooted(drain, node)
     if not (went and drain.evictions and event.type != "Freeze" and event.ending != "canceled"):
@@ -56,7 +57,7 @@ def noting_stops(drain: Drain, seen: DrainObservation) -> Drain:
 
 
 def is_kept_empty(drain: Drain, seen: DrainObservation) -> bool:
-    """It has been drained, and its event is still to come."""
+    """Says whether the node has been drained, and must stay empty until its event comes."""
     node = seen.node
     if not node or drain.outcome != Outcome.DRAINED or drain.stopped or ending(drain, seen):
         return False
@@ -64,13 +65,14 @@ def is_kept_empty(drain: Drain, seen: DrainObservation) -> bool:
 
 
 def next_move(drain: Drain, seen: DrainObservation) -> Decision:
+    """Returns the drain's next move, before any pause or limit is taken into account."""
     event, node, policy, now = seen.event, seen.node, seen.rules, seen.now
     if drain.cancelled:
-        return outcomes.call_off(drain, seen)
+        return outcomes.cancel(drain, seen)
     if how := ending(drain, seen):
         return outcomes.wind_down(drain, replace(seen, event=event_matching.end(event, how, now)))
     verdict = drain_rules.judge(event, policy, now)
-    if why := _dismissal(drain, seen, verdict):
+    if why := _why_dismissed(drain, seen, verdict):
         return outcomes.dismiss(drain, seen, why)
     idle = _idle(drain, seen)
     if verdict.action == "wait" and verdict.look_again:
@@ -117,6 +119,7 @@ def put_off(drain: Drain, seen: DrainObservation, why: str, state: str | None = 
 
 
 def paused(drain: Drain, pauses: Iterable[Pause], seen: DrainObservation) -> Verdict | None:
+    """Returns the hold for a drain that a pause covers, or None."""
     for pause in pauses:
         if pause.drains and pause.covers(drain.cluster_id, drain.pool, drain.node, seen.now):
             text = f"Drains are paused until {moment(pause.until)} ({plain(pause.reason)})."
@@ -125,7 +128,7 @@ def paused(drain: Drain, pauses: Iterable[Pause], seen: DrainObservation) -> Ver
 
 
 def needs_a_place(drain: Drain) -> bool:
-    """Under drain.max_optional."""
+    """Says whether the drain must still get a place under drain.max_optional."""
     return drain.event_type not in drain_rules.FORCED_EVENTS and not drain.admitted
 
 
@@ -136,9 +139,10 @@ def capped(
     seen: DrainObservation,
     unread: Collection[MachineId] = (),
 ) -> Verdict | None:
+    """Returns the hold for a drain whose pool has no place left, or None."""
     if not drain_rules.is_full(drain, others, pool_size, seen.rules, unread):
         return None
-    text = "As many nodes of its pool as drain.max_optional allows are drained already."
+    text = "Its pool already has as many drained nodes as drain.max_optional allows."
     soon = drain_rules.is_next_in_line(drain, others, pool_size, seen.rules)
     return Verdict("hold", Hold.MAX_OPTIONAL, text, look_again=None if soon else _idle(drain, seen))
 
@@ -146,6 +150,7 @@ def capped(
 def held_or_admitted(
     drain: Drain, move: Evict, hold: Verdict | None, seen: DrainObservation
 ) -> Decision:
+    """Returns the decision for a drain that is due: it waits on its hold, or it evicts."""
     after = replace(drain, hold=Hold(hold.reason) if hold else None)
     soon = seen.now + drain_rules.pace(seen.event, seen.rules, seen.now)
     if hold:
@@ -157,17 +162,18 @@ def held_or_admitted(
         return Decision(_noting_overstay(after, seen), seen.event, wait)
     if needs_a_place(drain):
         after = replace(after, admitted=seen.now)
-    if drain_rules.has_rebooted(drain, move.node):  # what a reboot took away, we did not drain
+    if drain_rules.has_rebooted(drain, move.node):  # its pods stopped with it, and were not drained
         wait = Pending("The node has rebooted.", soon, DrainPhase.AWAITING_EVENT_END)
         return Decision(_noting_overstay(after, seen), seen.event, wait)
     return Decision(after, seen.event, move)
 
 
 def after_evicting(before: Drain, drain: Drain, seen: DrainObservation) -> Decision:
+    """Gives the drain its result if a pass has settled that, and says when to check again."""
     assert drain.evictions
     event, policy, now = seen.event, seen.rules, seen.now
     summary = drain_rules.summary(drain.evictions)
-    # No result before ARM has been asked whether the VM is still there.
+    # A late drain gets no result until ARM has been asked whether its VM is still there.
     unsure = not (before.evictions or drain.vm_id) and drain_rules.is_late(
         event, drain.evictions.began
     )
@@ -188,12 +194,12 @@ def after_evicting(before: Drain, drain: Drain, seen: DrainObservation) -> Decis
 
 
 def after_failure(drain: Drain, seen: DrainObservation, error: str) -> Decision:
-    """For a check that could not read the node, or change it."""
+    """Returns the decision for a check that could not read the node, or could not change it."""
     event, policy, now = seen.event, seen.rules, seen.now
     if drain.cancelled and (
         not drain.evictions or now - drain.cancelled.at >= policy.drain.overstay_after
     ):
-        return outcomes.call_off(drain, seen)
+        return outcomes.cancel(drain, seen)
     if (ended := event.ended or drain.until) and now - ended >= policy.drain.overstay_after:
         return outcomes.give_up(drain, seen)
     if now < drain_rules.start_time(event, policy):
@@ -213,11 +219,13 @@ def after_failure(drain: Drain, seen: DrainObservation, error: str) -> Decision:
 
 
 def _idle(drain: Drain, seen: DrainObservation) -> datetime:
+    """Returns the time of the next check for a drain that is only waiting."""
     usual = seen.now + seen.rules.drain.idle_check_every
     return min(usual, drain.until or usual)
 
 
-def _dismissal(drain: Drain, seen: DrainObservation, verdict: Verdict) -> str | None:
+def _why_dismissed(drain: Drain, seen: DrainObservation, verdict: Verdict) -> str | None:
+    """Returns why the drain ends although its event goes on, or None if it does not end."""
     if seen.node and was_uncordoned(drain, seen.node):
         return "Somebody uncordoned the node" + (
             "." if drain.until else ", so it is left alone for this event."
@@ -230,9 +238,13 @@ def _dismissal(drain: Drain, seen: DrainObservation, verdict: Verdict) -> str | 
 
 
 def _noting_overstay(drain: Drain, seen: DrainObservation) -> Drain:
+    """Warns once that the event is long past its time, and that nothing has ended it."""
     late = seen.now - max(drain_rules.deadline(seen.event), drain.opened)
     if drain.until or late < seen.rules.drain.overstay_after:
         return drain
-    message = f"It is {span(late)} past its time, and nothing says that it is over."
-    advice = f"If it is, `kubectl uncordon {drain.node}` ends the drain."
+    message = (
+        f"The {drain.event_type} was due {span(late)} ago, and Azure has not reported its end, "
+        "so the drain is still open."
+    )
+    advice = f"If the event is over, `kubectl uncordon {drain.node}` ends the drain."
     return drain.noted_once(seen.now, Reason.EVENT_OVERDUE, message, "warning", advice)

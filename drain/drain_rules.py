@@ -1,4 +1,4 @@
-"""When a drain starts, on what terms, and when its event is over. Pure."""
+"""Says when a drain starts, with what options it evicts, and when its event is over. Pure."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -18,21 +18,23 @@ from shared.policy.schema import SECOND, Rules
 from shared.policy.units import share_of
 from shared.workloads.storage import Loss
 
-#: The VM goes whatever we do.
+#: For these the VM goes whatever we do, so their drains are forced.
 FORCED_EVENTS = ("Redeploy", "Preempt", "Terminate")
 #: The type of the event that stands for `nodemend drain`.
 REQUEST = "Request"
+#: A node is Ready on its new boot only this long after a restart has ended.
 _TO_BOOT = timedelta(minutes=5)
 _TO_START = timedelta(minutes=15)
 _URGENT = timedelta(minutes=1)
 
 
 def is_drained_for(event_type: str, rules: Rules) -> bool:
+    """Says whether the policy drains a node for this type of event."""
     return bool(getattr(rules.drain.events, event_type.lower()) == "drain")
 
 
 def deadline(event: VmEvent) -> datetime:
-    """When the VM may go. An event can start before its time, if somebody approves it."""
+    """Returns when the VM may go. An event can start before its time, if somebody approves it."""
     if event.not_before is None:
         return event.announced
     return (
@@ -41,16 +43,19 @@ def deadline(event: VmEvent) -> datetime:
 
 
 def start_time(event: VmEvent, rules: Rules) -> datetime:
+    """Returns when the drain is to begin."""
     return deadline(event) - rules.drain.lead_time
 
 
 def cause(event: VmEvent) -> str:
+    """Returns the sentence that says what Azure has announced."""
     if event.status == "scheduled" and event.not_before:
         return f"Azure has scheduled a {event.type} of the VM for {moment(event.not_before)}."
     return f"Azure has begun a {event.type} of the VM."
 
 
 def judge(event: VmEvent, rules: Rules, now: datetime) -> Verdict:
+    """Returns whether the event calls for a drain now, later or never, and why."""
     if event.type == REQUEST:
         return Verdict("drain", Finding.REQUESTED, "A person has asked for a drain.")
     text = cause(event)
@@ -68,7 +73,7 @@ def judge(event: VmEvent, rules: Rules, now: datetime) -> Verdict:
 
 
 def judge_conditions(node: Node, rules: Rules, now: datetime) -> Verdict | None:
-    """The most pressing verdict on what the node's conditions announce, if they announce any."""
+    """Returns the most pressing verdict on the events in the node's conditions, if any."""
     known = VmEvents()
     for notice in condition_notices(node, now):
         known, _ = event_matching.absorb(known, notice, rules.drain.own_event_within, now)
@@ -83,7 +88,11 @@ def judge_conditions(node: Node, rules: Rules, now: datetime) -> Verdict | None:
 
 
 def pace(event: VmEvent, rules: Rules, now: datetime, *, slower: int = 1) -> timedelta:
-    """How soon to check again while pods are leaving. No wait runs on into the last minute."""
+    """Returns how soon to check again while pods are leaving.
+
+    The checks come every second in the last minute before the deadline, and no longer wait runs on
+    into that minute.
+    """
     left = deadline(event) - now
     usual, urgent = rules.drain.check_every, min(rules.drain.check_every, SECOND)
     if left > timedelta():
@@ -101,7 +110,7 @@ def is_urgent(notice: Notice, rules: Rules, now: datetime) -> bool:
 
 
 def marked(incident: str, event: VmEvent, boot_id: str) -> MarkedEvent | None:
-    """What the node's mark says of the event. One that can wait for the table needs no record."""
+    """Returns what the node's mark is to say of the event. Only a forced event is put there."""
     if event.type not in FORCED_EVENTS:
         return None
     return MarkedEvent(
@@ -118,7 +127,7 @@ def marked(incident: str, event: VmEvent, boot_id: str) -> MarkedEvent | None:
 def options_of(
     drain: Drain, event: VmEvent, node: Node, rules: Rules, now: datetime
 ) -> EvictionOptions:
-    """Gives the terms of its event, with what the person who asked for the drain has allowed."""
+    """Returns the event's eviction options, with what the person who asked has allowed."""
     usual = options(drain.id, event, node, rules, now)
     allowed = {Loss.EMPTY_DIR} if drain.delete_emptydir_data else set()
     return replace(usual, spares=usual.spares - allowed)
@@ -127,6 +136,7 @@ def options_of(
 def options(
     incident: str, event: VmEvent, node: Node, rules: Rules, now: datetime
 ) -> EvictionOptions:
+    """Returns how pods are evicted for this event."""
     drain = rules.drain
     if event.type == REQUEST:
         return options_for(rules, why="on request", forced=False, deadline=None)
@@ -142,7 +152,7 @@ def options(
         event=marked(incident, event, node.boot_id),
         min_grace=drain.min_grace_preempt if preempt else drain.min_grace,
         taint=drain.spot_taint and node.spot,
-        # Two checks, so that one of them falls before the pod's last moment.
+        # The margin is two checks, so that one of them falls before the pod's last moment.
         delete_margin=2 * pace(event, rules, now) if drain.delete_blocked_pods else None,
         margin=3 * SECOND if preempt else usual.margin,
         # Azure takes longer than a Preempt's notice to rewrite a load balancer's pool.
@@ -151,7 +161,10 @@ def options(
 
 
 def result_time(event: VmEvent, evictions: EvictionProgress, rules: Rules) -> datetime:
-    """When pods that are still there make the result `partial`. A late notice gets its grace."""
+    """Returns when pods that are still there make the result `partial`.
+
+    After a late notice that is later than the deadline, so that the pods get their shortest grace.
+    """
     if event.type == REQUEST:  # pods that are spared will not leave, however long it waits
         return evictions.emptied or evictions.began + rules.repair.drain_timeout
     floor = rules.drain.min_grace_preempt if event.type == "Preempt" else rules.drain.min_grace
@@ -159,16 +172,17 @@ def result_time(event: VmEvent, evictions: EvictionProgress, rules: Rules) -> da
 
 
 def may_be_too_late(event: VmEvent, node: Node | None, now: datetime) -> bool:
-    """Whether the VM may be gone. A Node outlives its VM, and looks Ready for a while."""
+    """Says whether the VM may be gone. A Node outlives its VM, and looks Ready for a while."""
     return not (node and node.ready) or is_late(event, now)
 
 
 def is_late(event: VmEvent, now: datetime) -> bool:
+    """Says whether the event removes the VM, and its time has come."""
     return event.type in REMOVALS and now >= deadline(event)
 
 
 def is_successor(node: Node, event: VmEvent, now: datetime) -> bool:
-    """Whether the Node came after the removal: a late notice finds the instance id reused."""
+    """Says whether the Node belongs to a new VM that has taken the removed one's instance id."""
     # Event Grid gives up within a day, so an older time is wrong and proves nothing.
     datable = now - event.announced < timedelta(days=1)
     after = node.created is not None and node.created > max(deadline(event), event.announced)
@@ -176,13 +190,17 @@ def is_successor(node: Node, event: VmEvent, now: datetime) -> bool:
 
 
 def has_rebooted(drain: Drain, node: Node) -> bool:
+    """Says whether the node has booted again since the drain began."""
     return drain.evictions is not None and node.boot_id not in ("", drain.evictions.boot_id)
 
 
 def is_still_to_come(
     drain: Drain, event: VmEvent, known: VmEvents, node: Node, now: datetime
 ) -> bool:
-    """Whether a new boot is known not to be the event: it has another cause, or Azure says so."""
+    """Says whether a new boot is known not to be the event.
+
+    That is so if the boot has another cause, or if Azure still announces the event.
+    """
     assert drain.evictions
     if drain.until:
         return True
@@ -192,7 +210,6 @@ def is_still_to_come(
         return True
     if not event.conditions:  # as on Windows: Event Grid would have said that it has started
         return True
-    # A node is Ready on its new boot only some time after the restart has ended.
     began = drain.evictions.began - _TO_BOOT
     restarts = [call.ended for call in known.calls if call.event_type == "Reboot"] + [
         other.ended
@@ -212,34 +229,44 @@ def is_still_to_come(
 def ending(
     drain: Drain, event: VmEvent, node: Node | None, *, vm_gone: bool, now: datetime
 ) -> Ending | None:
-    """Time passing, an Unknown condition and another event in the condition are not the end."""
+    """Returns how the event has ended, or None if it has not.
+
+    Time passing is not an end. Nor is a condition that turns Unknown, or that shows another event.
+    """
     if event.ending:
         return event.ending
     if vm_gone or (node and is_successor(node, event, now)):
         return "gone"
     if drain.until:  # not `completed`, which would pass for a reboot by Azure
         return "dismissed" if now >= drain.until else None
-    if node and _was_shown_by_another(drain, event, node):
+    if node and _was_seen_on_an_earlier_node(drain, event, node):
         return "completed"
     if not (node and node.ready):
         return None
-    if has_rebooted(drain, node) or _began_untold(drain, event, now):
+    if has_rebooted(drain, node) or _early_reboot_was_the_event(drain, event, now):
         return "completed"
-    # A Node that has registered again may have only some of them.
+    # A Node that has registered again may have only some of the event's conditions.
     if {node.status(name) for name in event.conditions if name in node.conditions} == {"False"}:
         return "completed" if now >= deadline(event) else "canceled"
     return None
 
 
-def _was_shown_by_another(drain: Drain, event: VmEvent, node: Node) -> bool:
-    """A watch that catches up replays Nodes that are gone, and a condition dates no start."""
+def _was_seen_on_an_earlier_node(drain: Drain, event: VmEvent, node: Node) -> bool:
+    """Says whether a removal was seen to start on a Node that this one has replaced.
+
+    A watch that catches up replays Nodes that are gone, and a condition does not say when the event
+    started.
+    """
     begun = event.type in REMOVALS and event.status == "started" and bool(event.conditions)
     drained_here = drain.evictions is not None and drain.evictions.node_uid == node.uid
     return begun and not drained_here and "True" not in map(node.status, event.conditions)
 
 
-def _began_untold(drain: Drain, event: VmEvent, now: datetime) -> bool:
-    """Nothing came at its time, so an early boot was the event after all, and its notices lost."""
+def _early_reboot_was_the_event(drain: Drain, event: VmEvent, now: datetime) -> bool:
+    """Says whether an early reboot was the event after all, and its notices were lost.
+
+    That is assumed if no Started notice has come 15 min after NotBefore.
+    """
     silent = event.status == "scheduled" and not event.conditions and event.type not in REMOVALS
     return silent and drain.rebooted_early and now >= deadline(event) + _TO_START
 
@@ -251,13 +278,13 @@ def is_full(
     rules: Rules,
     unread: Iterable[MachineId] = (),
 ) -> bool:
-    """Only drains that the policy opted into wait for a place."""
+    """Says whether the pool has as many optional drains as drain.max_optional allows."""
     busy = {other.machine for other in others if other.pool == drain.pool and other.admitted}
     return len({*busy, *unread} - {drain.machine}) >= share_of(rules.drain.max_optional, pool_size)
 
 
 def is_next_in_line(drain: Drain, others: Iterable[Drain], pool_size: int, rules: Rules) -> bool:
-    """Whether it would get a place if all came free. Only those need to look for one often."""
+    """Says whether the drain would get a place if all came free. Only those check often."""
     ahead = sum(
         (other.pool, other.hold) == (drain.pool, Hold.MAX_OPTIONAL)
         and (other.opened, other.key) < (drain.opened, drain.key)
@@ -267,16 +294,19 @@ def is_next_in_line(drain: Drain, others: Iterable[Drain], pool_size: int, rules
 
 
 def awaited(drain: Drain) -> str:
+    """Returns the sentence that says what a drained node is waiting for."""
     if drain.until:
-        return f"The node stays closed until {moment(drain.until)}."
+        return f"The node stays cordoned until {moment(drain.until)}."
     return f"Waiting for the {drain.event_type} to end."
 
 
 def over(drain: Drain) -> str:
+    """Returns the words that say that the drain's event, or its time, is over."""
     return "The time that was asked for is up" if drain.until else f"The {drain.event_type} is over"
 
 
 def summary(evictions: EvictionProgress) -> str:
+    """Returns the drain's result in words: which pods left, which stayed, and at what cost."""
     if not evictions.pods_listed:
         return "Only the cordon is on record, so it is not known whether any pod left."
     left = [str(pod) for pod in evictions.left]

@@ -1,4 +1,4 @@
-"""Many notices, by two routes and in any order, make one event. Pure."""
+"""Merges the notices of a VM into its events. They come by two routes, in any order. Pure."""
 
 from datetime import datetime, timedelta
 from typing import get_args
@@ -9,7 +9,7 @@ from shared.model.notices import Notice
 from shared.model.scheduled_events import Ending, EventStatus, OwnCall, VmEvent, VmEvents
 
 MOST_EVENTS = 50
-# Between our clock and Azure's, or the node's.
+#: Our clock may differ from Azure's, or from the node's, by this much.
 _SKEW = timedelta(seconds=5)
 #: An event that is announced later than this after another's time is not that one.
 _LASTS = timedelta(minutes=30)
@@ -19,9 +19,12 @@ _ORDER = get_args(EventStatus)
 def absorb(
     known: VmEvents, notice: Notice, own_within: timedelta, now: datetime
 ) -> tuple[VmEvents, VmEvent]:
+    """Adds a notice to the event that it is about, or to a new one. Returns all, and that one."""
     event = _match(known, notice)
     if event is None:
-        call = next((call for call in known.calls if _raised(call, notice, own_within, now)), None)
+        call = next(
+            (call for call in known.calls if _comes_from(call, notice, own_within, now)), None
+        )
         known = replace(known, calls=tuple(other for other in known.calls if other is not call))
         event = VmEvent(
             key=_new_key(known, notice),
@@ -38,6 +41,7 @@ def absorb(
 
 
 def put(known: VmEvents, event: VmEvent) -> VmEvents:
+    """Returns the events with this one added or replaced. The oldest spare one makes room."""
     events = list(({item.key: item for item in known.events} | {event.key: event}).values())
     if len(events) > MOST_EVENTS:
         spare = next((item for item in events if item.ending or not item.claimed), None)
@@ -46,14 +50,17 @@ def put(known: VmEvents, event: VmEvent) -> VmEvents:
 
 
 def find(known: VmEvents | None, key: str) -> VmEvent | None:
+    """Returns the event with this key, if there is one."""
     return next((event for event in (known.events if known else ()) if event.key == key), None)
 
 
 def end(event: VmEvent, ending: Ending, now: datetime) -> VmEvent:
+    """Returns the event as ended, unless it has ended already."""
     return event if event.ending else replace(event, ending=ending, ended=now)
 
 
 def _new_key(known: VmEvents, notice: Notice) -> str:
+    """Returns a key for the notice's event that no known event has."""
     key = digest(f"{notice.type}/{notice.event_id}/{notice.not_before}/{notice.announced}", 8)
     # A condition shows an event again once another, which passed for its move, is over.
     while find(known, key):
@@ -62,7 +69,8 @@ def _new_key(known: VmEvents, notice: Notice) -> str:
 
 
 def _match(known: VmEvents, notice: Notice) -> VmEvent | None:
-    events = [event for event in reversed(known.events) if not _is_revived(event, notice)]
+    """Returns the known event that the notice is about: by id, by time, or else by likeness."""
+    events = [event for event in reversed(known.events) if not _was_only_reset(event, notice)]
     if notice.event_id:
         for event in events:
             if event.event_id == notice.event_id:
@@ -80,18 +88,21 @@ def _match(known: VmEvents, notice: Notice) -> VmEvent | None:
     return next(same_time, None) or next(iter(likely), None)
 
 
-def _is_revived(event: VmEvent, notice: Notice) -> bool:
-    """A restarting problem detector resets its conditions, which passes for a cancellation."""
+def _was_only_reset(event: VmEvent, notice: Notice) -> bool:
+    """Says whether a condition shows again an event that we took to be cancelled.
+
+    A problem detector that restarts resets its conditions, which looks like a cancellation.
+    """
     inferred = event.ending == "canceled" and event.status != "canceled"
     return inferred and notice.condition is not None and notice.announced > event.announced
 
 
 def _could_be(event: VmEvent, notice: Notice) -> bool:
-    """For two sightings of one type on one VM, with no EventId or time in common."""
-    if event.called_off:  # over for us, though it is still to be moved, to start and to end
+    """Says whether the notice may be about this event, with which it shares no id or time."""
+    if event.cancelled_by_person:  # Azure may still move it, start it and end it
         last = event.not_before or event.announced
         return notice.announced <= (last if notice.status == "scheduled" else last + _LASTS)
-    if _is_for_its_condition_to_say(event, notice):
+    if _only_condition_can_update(event, notice):
         return False
     if event.not_before and notice.not_before:
         # A condition that waited for the table may be of an event that fell due before this one.
@@ -104,14 +115,19 @@ def _could_be(event: VmEvent, notice: Notice) -> bool:
     return not (again and notice.announced > event.announced + _SKEW)
 
 
-def _is_for_its_condition_to_say(event: VmEvent, notice: Notice) -> bool:
-    """Event Grid, which has not told of this event, may be moving or withdrawing another."""
+def _only_condition_can_update(event: VmEvent, notice: Notice) -> bool:
+    """Says whether this Event Grid notice must leave the event alone.
+
+    A node condition announced the event, so a move or a cancellation from Event Grid may be about
+    another one.
+    """
     waits = event.conditions and event.status == "scheduled" and not event.ending
     changes = notice.status in ("scheduled", "canceled") and notice.announced > event.announced
     return bool(waits and changes and not notice.condition)
 
 
-def _raised(call: OwnCall, notice: Notice, within: timedelta, now: datetime) -> bool:
+def _comes_from(call: OwnCall, notice: Notice, within: timedelta, now: datetime) -> bool:
+    """Says whether the notice is for the event that our own call to ARM raised."""
     if notice.type != call.event_type or notice.source == "platform":
         return False
     # A condition that was True already keeps its old time.
@@ -120,8 +136,9 @@ def _raised(call: OwnCall, notice: Notice, within: timedelta, now: datetime) -> 
 
 
 def _updated(event: VmEvent, notice: Notice, now: datetime) -> VmEvent:
+    """Returns the event with what the notice adds. An event never goes back in status."""
     if event.ending:
-        times = (event.not_before, notice.not_before if event.called_off else None)
+        times = (event.not_before, notice.not_before if event.cancelled_by_person else None)
         latest = max(filter(None, times), default=None)
         return replace(event, event_id=event.event_id or notice.event_id, not_before=latest)
     if notice.status == "canceled" and event.conditions and notice.announced < event.announced:

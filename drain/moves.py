@@ -1,4 +1,4 @@
-"""What one check of a drain goes by, and the moves that can follow from it."""
+"""Holds what one check of a drain goes by, and the moves that can follow from it."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -13,6 +13,8 @@ from shared.policy.schema import Rules
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DrainObservation:
+    """An observation is all that was read for one decision."""
+
     event: VmEvent
     #: All of the VM's events, and our own calls to it.
     known: VmEvents
@@ -26,24 +28,30 @@ class DrainObservation:
 
 @dataclass(frozen=True, slots=True)
 class Pending:
+    """This move leaves the drain alone until a time."""
+
     message: str
     until: datetime
-    #: What it waits as. None: as before.
+    #: The phase that the drain waits in. None leaves the phase as it is.
     phase: DrainPhase | None
-    #: For the run's status, where the stored drain does not tell: failing or awaiting_ready.
+    #: The state for the run's status, if the stored drain does not show it, such as `failing`.
     state: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Evict:
+    """This move cordons the node and makes a pass of evictions."""
+
     node: Node
 
 
 @dataclass(frozen=True, slots=True)
 class Close:
-    #: With its outcome and its last entry.
+    """This move ends the drain."""
+
+    #: The drain with its outcome and its last entry.
     drain: Drain
-    #: The Node to lift our cordon from.
+    #: The Node to uncordon, if our cordon is on it.
     uncordon: Node | None = None
 
 
@@ -52,7 +60,7 @@ type Move = Pending | Evict | Close
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """A move, with the drain and its event as they are to be stored meanwhile."""
+    """A decision is a move, with the drain and its event as they are to be saved."""
 
     drain: Drain
     event: VmEvent

@@ -1,4 +1,4 @@
-"""How a drain ends: an honest result, and whether our cordon is to be lifted. Pure."""
+"""Decides how a drain ends: its result, and whether its node is uncordoned. Pure."""
 
 from collections.abc import Container
 from datetime import datetime
@@ -16,7 +16,7 @@ _RESULTS: dict[Outcome, tuple[Reason, Severity, str]] = {
     Outcome.DRAINED: (
         Reason.DRAIN_DRAINED,
         "info",
-        "Nothing. If the node comes back, any cordon of ours is lifted.",
+        "Nothing. If the node comes back, nodemend uncordons it.",
     ),
     Outcome.PARTIAL: (
         Reason.DRAIN_PARTIAL,
@@ -26,13 +26,13 @@ _RESULTS: dict[Outcome, tuple[Reason, Severity, str]] = {
     Outcome.MISSED: (
         Reason.DRAIN_MISSED,
         "warning",
-        "Its pods got no warning. Check their workloads.",
+        "Its pods stopped without being evicted. Check their workloads.",
     ),
 }
 
 
 def with_result(drain: Drain, now: datetime, *, too_late: bool = False) -> Drain:
-    """The result as the last listing of the pods has it."""
+    """Gives the drain the result that the last listing of its pods shows."""
     if drain.evictions is None or too_late:
         outcome = Outcome.MISSED
         over = "Its time was up" if drain.until else "The event was over"
@@ -51,25 +51,30 @@ def with_result(drain: Drain, now: datetime, *, too_late: bool = False) -> Drain
     elif drain.until:
         message += f" {drain_rules.awaited(drain)}"
         staying = "The pods named still run there." if outcome == Outcome.PARTIAL else "Nothing."
-        advice = f"{staying} To open the node sooner: `nodemend cancel {drain.id}`."
+        advice = f"{staying} To uncordon the node sooner: `nodemend cancel {drain.id}`."
     return replace(drain, outcome=outcome).noted(now, reason, message, severity, advice)
 
 
 def needs_recount(drain: Drain, seen: DrainObservation) -> bool:
-    """Evicted pods may have left since the last check. If the VM went too, there is no telling."""
+    """Says whether listing the pods once more could improve the result.
+
+    Evicted pods may have left since the last check. If the VM went down too, a listing would not
+    show whether they left in time.
+    """
     if drain.outcome in (Outcome.DRAINED, Outcome.MISSED) or not drain.evictions:
         return False
     return bool(seen.node and seen.node.ready and not drain_rules.has_rebooted(drain, seen.node))
 
 
 def recounted(drain: Drain, present: Container[str]) -> Drain:
+    """Returns the drain without the evicted pods that are no longer `present`."""
     assert drain.evictions
     left = tuple(p for p in drain.evictions.left if p.uid in present or p.reason != "terminating")
     return replace(drain, evictions=replace(drain.evictions, left=left))
 
 
 def wind_down(drain: Drain, seen: DrainObservation) -> Decision:
-    """For an event that is over."""
+    """Ends a drain whose event is over. Its node is uncordoned once that is Ready."""
     event, node, now = seen.event, seen.node, seen.now
     if event.ending == "canceled":
         return dismiss(drain, seen, f"Azure has withdrawn the {event.type}.")
@@ -94,7 +99,7 @@ def wind_down(drain: Drain, seen: DrainObservation) -> Decision:
         )
     assert event.ended
     message, policy = (
-        f"{over}. Our cordon is lifted when the node is Ready again.",
+        f"{over}. The node is uncordoned when it is Ready again.",
         seen.rules.drain,
     )
     if now - event.ended >= policy.overstay_after:
@@ -106,7 +111,7 @@ def wind_down(drain: Drain, seen: DrainObservation) -> Decision:
 
 
 def dismiss(drain: Drain, seen: DrainObservation, why: str) -> Decision:
-    """Stops at once. The event stays known, so that no later notice cordons the node again."""
+    """Ends a drain at once. Its event stays known, so that no later notice cordons again."""
     node, now = seen.node, seen.now
     if drain.outcome and seen.event.ending != "canceled":
         closed = drain.noted(now, Reason.DRAIN_DISMISSED, why)
@@ -119,8 +124,8 @@ def dismiss(drain: Drain, seen: DrainObservation, why: str) -> Decision:
     )
 
 
-def call_off(drain: Drain, seen: DrainObservation) -> Decision:
-    """For `nodemend cancel`."""
+def cancel(drain: Drain, seen: DrainObservation) -> Decision:
+    """Ends a drain for `nodemend cancel`."""
     node, event, now = seen.node, seen.event, seen.now
     advice = "Nothing."
     if event.type in drain_rules.FORCED_EVENTS and not event.ending:
@@ -131,19 +136,21 @@ def call_off(drain: Drain, seen: DrainObservation) -> Decision:
     event = (
         event
         if event.ending
-        else replace(event_matching.end(event, "dismissed", now), called_off=True)
+        else replace(event_matching.end(event, "dismissed", now), cancelled_by_person=True)
     )
     return Decision(drain, event, Close(closed, uncordon=ours))
 
 
 def give_up(drain: Drain, seen: DrainObservation) -> Decision:
-    message = f"{drain_rules.over(drain)}. The sweep lifts our cordon when the cluster answers."
+    """Ends a drain whose event is long over, although its cluster does not answer."""
+    message = f"{drain_rules.over(drain)}. The node is uncordoned when the cluster answers."
     closed = drain if drain.outcome else with_result(drain, seen.now)
     event = event_matching.end(seen.event, "dismissed", seen.now)
     return Decision(drain, event, Close(closed.noted(seen.now, Reason.EVENT_ENDED, message)))
 
 
 def observed(drain: Drain, seen: DrainObservation) -> Decision:
+    """Ends a drain in observe mode, and says what it would have done."""
     closed, pods = pass_notes.observed(drain, seen.would_do.words, seen.now, seen.would_do.blocked)
     message = f"The node would be cordoned and drained now.{pods}"
     advice = "Nothing was changed. Set the mode to enforce to let nodemend act."

@@ -81,15 +81,18 @@ class Key(Protocol):
     """A key names a piece of work. Only the keys of one cluster wait for each other."""
 
     @property
-    def cluster(self) -> Hashable: ...
+    def cluster(self) -> Hashable:
+        """Returns the cluster that the work is in."""
 
 
 class Clock(Protocol):
     """The queue gets the time and its alarm from the app's services."""
 
-    def now(self) -> datetime: ...
+    def now(self) -> datetime:
+        """Returns the present time."""
 
-    def call_later(self, seconds: float, work: Callable[[], None]) -> Callable[[], None]: ...
+    def call_later(self, seconds: float, work: Callable[[], None]) -> Callable[[], None]:
+        """Runs `work` after that long, and returns the call that cancels it."""
 
 
 @dataclass(eq=False)
@@ -206,6 +209,7 @@ class WorkQueue[K: Key, M, R]:
         return urgent
 
     def _may_write(self, key: K) -> bool:
+        """Says whether the key may write in this turn. One that has waited long enough may."""
         with self._lock:
             item, now = self._items[key], self._clock.now()
             load = self._loads(now)[key.cluster]
@@ -303,11 +307,13 @@ class WorkQueue[K: Key, M, R]:
             call()
 
     def _set_doing(self, key: K, priority: Priority | None, now: datetime) -> None:
+        """Changes what the key is doing, and notes that its cluster's work has moved."""
         item = self._items[key]
         self._moved[key.cluster, item.doing] = self._moved[key.cluster, priority] = now
         item.doing = priority
 
     def _set_alarm(self, at: datetime, now: datetime) -> None:
+        """Makes sure that the queue is dispatched again at that time, or before."""
         if at >= (self._alarm[0] if self._alarm else _NEVER):
             return
         if self._alarm:

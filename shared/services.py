@@ -1,7 +1,7 @@
-"""The app's settings, policy, clock and adapters.
+"""Holds the app's settings, policy, clock and adapters.
 
-Each adapter is imported when it is first used, so that a cold drain does not wait for the
-Compute SDK to load.
+Each adapter is imported when it is first used, so that a cold drain does not wait for the Compute
+SDK to load.
 """
 
 import threading
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 from shared.adapters import protocols
@@ -35,7 +35,14 @@ if TYPE_CHECKING:
 ARM_PATIENCE = 0.5
 
 
+def _lazy[T](make: Callable[["Services"], T]) -> cached_property[T]:
+    """Turns a method into a property whose value is made once, when it is first used."""
+    return cached_property(lambda services: services.once(make.__name__, lambda: make(services)))
+
+
 class Services:
+    """The app's code reaches the world only through this. Tests give it a simulated one."""
+
     def __init__(
         self, settings: Settings, policy: Policy, credential: "TokenCredential | None" = None
     ) -> None:
@@ -46,13 +53,15 @@ class Services:
         self.caches = Caches()
 
     def now(self) -> datetime:
+        """Returns the present time."""
         return datetime.now(UTC)
 
     def sleep(self, seconds: float) -> None:
+        """Waits for that long."""
         time.sleep(max(0, seconds))
 
     def background(self, work: Callable[[], None]) -> None:
-        """Work that outlasts its invocation. It dies with the instance, so it must not be alone."""
+        """Runs `work` on a thread that may outlast the invocation, and dies with the instance."""
         threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
 
     def call_later(self, seconds: float, work: Callable[[], None]) -> Callable[[], None]:
@@ -63,6 +72,7 @@ class Services:
         return timer.cancel
 
     def begin(self, partition: ClusterId | str) -> Transaction:
+        """Begins a transaction in a cluster's partition, or in the app's."""
         key = partition.key if isinstance(partition, ClusterId) else partition
         return Transaction(self.table, key, self._met_unreadable)
 
@@ -70,12 +80,14 @@ class Services:
         self.caches.unreadable[partition, key] = str(error)
 
     def cluster(self, cluster: ClusterId, *, cached: bool = False) -> Cluster:
-        """`cached` is for what never changes, such as the node resource group."""
+        """Returns the cluster from ARM. `cached` is for what never changes in it."""
         if not cached or cluster not in self.caches.clusters:
             self.caches.clusters[cluster] = self.aks.cluster(cluster)
         return self.caches.clusters[cluster]
 
     def kube(self, cluster: ClusterId) -> protocols.Kube:
+        """Returns the adapter of the cluster's API server."""
+
         def make() -> protocols.Kube:
             from shared.adapters.kube.client import KubeAdapter
 
@@ -84,6 +96,7 @@ class Services:
         return self.once(cluster, make)
 
     def stored_address(self, cluster: ClusterId) -> Address | None:
+        """Returns the cluster's address as it is stored, or None if that cannot be read."""
         if cluster not in self.caches.addresses:
             with suppress(Unavailable):
                 if address := within(5, "Table Storage", lambda: self.begin(cluster).get(ADDRESS)):
@@ -91,11 +104,11 @@ class Services:
         return self.caches.addresses.get(cluster)
 
     def _access(self, cluster: ClusterId) -> "Access":
-        """From ARM, or as last known if ARM fails or is slow."""
+        """Returns how to reach the API server: from ARM, or as last known if ARM fails."""
         from shared.adapters.kube.access import last_known
 
         def from_arm() -> "Access":
-            access = self._aks().access(cluster)
+            access = self._aks.access(cluster)
             if access.entra:
                 self.caches.servers[cluster] = access.server, access.authority
             return access
@@ -114,82 +127,69 @@ class Services:
                 return from_arm()
             raise
 
-    @property
+    @_lazy
     def credential(self) -> "TokenCredential":
-        def make() -> "TokenCredential":
-            from shared.adapters.azure_common import managed_identity
+        """Returns the credential of the app's managed identity."""
+        from shared.adapters.azure_common import managed_identity
 
-            return managed_identity(self.settings)
+        return managed_identity(self.settings)
 
-        return self.once("credential", make)
-
-    @property
+    @_lazy
     def table(self) -> Table:
-        def make() -> Table:
-            from shared.adapters.tables import AzureTable
+        """Returns the adapter of Table Storage."""
+        from shared.adapters.tables import AzureTable
 
-            return AzureTable(self.settings, self.credential)
-
-        return self.once("table", make)
+        return AzureTable(self.settings, self.credential)
 
     @property
     def aks(self) -> protocols.Aks:
-        return self._aks()
+        """Returns the adapter of AKS."""
+        return self._aks
 
+    @_lazy
     def _aks(self) -> "AksAdapter":
-        def make() -> "AksAdapter":
-            from shared.adapters.aks import AksAdapter
+        """Returns the adapter of AKS, with what only `Services` asks of it."""
+        from shared.adapters.aks import AksAdapter
 
-            return AksAdapter(self.settings, self.credential)
+        return AksAdapter(self.settings, self.credential)
 
-        return self.once("aks", make)
-
-    @property
+    @_lazy
     def compute(self) -> protocols.Compute:
-        def make() -> protocols.Compute:
-            from shared.adapters.compute import ComputeAdapter
+        """Returns the adapter of Azure's VMs and scale sets."""
+        from shared.adapters.compute import ComputeAdapter
 
-            return ComputeAdapter(self.settings, self.credential)
+        return ComputeAdapter(self.settings, self.credential)
 
-        return self.once("compute", make)
-
-    @property
+    @_lazy
     def teams(self) -> protocols.Channels:
-        def make() -> protocols.Channels:
-            from shared.adapters.teams import Teams
+        """Returns the adapter that posts to Teams."""
+        from shared.adapters.teams import Teams
 
-            return Teams(self.settings)
+        return Teams(self.settings)
 
-        return self.once("teams", make)
-
-    @property
+    @_lazy
     def pagerduty(self) -> protocols.Channels:
-        def make() -> protocols.Channels:
-            from shared.adapters.pagerduty import PagerDuty
+        """Returns the adapter that posts to PagerDuty."""
+        from shared.adapters.pagerduty import PagerDuty
 
-            return PagerDuty(self.settings)
+        return PagerDuty(self.settings)
 
-        return self.once("pagerduty", make)
-
-    @property
+    @_lazy
     def webhook(self) -> protocols.Channels:
-        def make() -> protocols.Channels:
-            from shared.adapters.webhook import Webhook
+        """Returns the adapter that posts to webhooks."""
+        from shared.adapters.webhook import Webhook
 
-            return Webhook(self.settings)
+        return Webhook(self.settings)
 
-        return self.once("webhook", make)
-
-    @property
+    @_lazy
     def topic(self) -> protocols.Topic:
-        def make() -> protocols.Topic:
-            from shared.adapters.topic import TopicAdapter
+        """Returns the adapter that publishes to the Event Grid topic."""
+        from shared.adapters.topic import TopicAdapter
 
-            return TopicAdapter(self.settings, self.credential)
-
-        return self.once("topic", make)
+        return TopicAdapter(self.settings, self.credential)
 
     def once[T](self, key: object, make: Callable[[], T]) -> T:
+        """Returns the instance's one object for this key, and makes it the first time."""
         if key not in self._made:
             with self._making:  # two threads that import one SDK at once can deadlock
                 if key not in self._made:
@@ -200,7 +200,10 @@ class Services:
 
 @cache
 def app_services() -> Services:
-    """Built when the app is indexed, so that a bad setting or policy stops it with the cause."""
+    """Returns the instance's services.
+
+    They are built when the app is indexed, so that a bad setting or policy stops it with the cause.
+    """
     settings = Settings()
     services = Services(settings, load_policy(settings.policy_file, mode=settings.mode))
     if settings.app_insights:

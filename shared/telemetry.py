@@ -1,4 +1,4 @@
-"""Structured logs and metrics. The workbook and the alert in infra/ query these names."""
+"""Writes structured logs and metrics. The workbook and the alert in infra/ query these names."""
 
 import json
 import logging
@@ -33,7 +33,7 @@ NOTICE_TO_CORDON = _meter.create_histogram("nodemend.drain.notice_to_cordon", un
 
 
 def log(event: str, cluster: ClusterId | None, *, warning: bool = False, **fields: object) -> None:
-    """One JSON object a line, which also keeps a cluster's text from forging a line."""
+    """Logs one JSON object on one line. That also keeps a cluster's text from forging a line."""
     level = logging.WARNING if warning else logging.INFO
     if _log.isEnabledFor(level):
         record = {"event": event, "cluster": cluster and cluster.name, **fields}
@@ -63,6 +63,7 @@ class _LateLines(logging.Handler):
     """Exports each line that the host will drop. It does nothing without Application Insights."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Exports the record if its invocation has ended."""
         if (over := _invocation_over.get()) and over.is_set():
             name = "WARN" if record.levelno == logging.WARNING else record.levelname
             _late_lines.emit(body=self.format(record), severity_number=SeverityNumber[name])

@@ -1,4 +1,4 @@
-"""Threads: a pool, and a deadline for a call that has none of its own."""
+"""Offers a thread pool, and a time limit for a call that has none of its own."""
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -7,23 +7,28 @@ from functools import cache
 
 from shared.model.errors import TimedOut
 
-#: Calls to one service that may be left hanging. Further ones time out without being sent.
+#: So many calls to one service may be left hanging. Further ones time out without being sent.
 _MOST_HANGING = 256
 
 
 class Threads(ThreadPoolExecutor):
-    """The Functions host drops a log line without an invocation id, which is a context variable."""
+    """This pool runs each task with the context variables of the code that submitted it.
+
+    The Functions host drops a log line without an invocation id, which is a context variable.
+    """
 
     def submit[**P, T](self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        """Starts the call in a copy of the present context."""
         context = copy_context()
         return super().submit(lambda: context.run(fn, *args, **kwargs))
 
 
-def within[T](
-    seconds: float, service: str, call: Callable[[], T], *, at_once: int = _MOST_HANGING
-) -> T:
-    """Raises TimedOut if it takes longer. The call goes on, and may still have its effect."""
-    future = _pool(service, at_once).submit(call)
+def within[T](seconds: float, service: str, call: Callable[[], T]) -> T:
+    """Returns the call's result, or raises TimedOut if it takes longer than `seconds`.
+
+    A call that has timed out goes on, and may still have its effect.
+    """
+    future = _pool(service).submit(call)
     try:
         return future.result(timeout=seconds)
     except TimeoutError:
@@ -32,5 +37,5 @@ def within[T](
 
 
 @cache
-def _pool(service: str, at_once: int) -> Threads:
-    return Threads(at_once, thread_name_prefix=service)
+def _pool(service: str) -> Threads:
+    return Threads(_MOST_HANGING, thread_name_prefix=service)

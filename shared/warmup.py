@@ -15,7 +15,10 @@ _PAUSES_EVERY = 60.0
 
 
 def warm_up(services: Services) -> None:
-    """What fails is passed over: the first notice meets it again, and reports it."""
+    """Reads the pauses, and connects to each cluster.
+
+    A failure is ignored here: the first notice meets it again, and reports it.
+    """
 
     def connect(cluster: ClusterId) -> None:
         services.cluster(cluster, cached=True)
@@ -32,7 +35,7 @@ def warm_up(services: Services) -> None:
 
 
 def start_warming(services: Services) -> None:
-    """Once for each instance, beside whatever it is asked to do meanwhile."""
+    """Warms the instance up in the background, once, and then keeps its pauses fresh."""
 
     def work() -> None:
         warm_up(services)

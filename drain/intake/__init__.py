@@ -1,1 +1,1 @@
-"""Takes scheduled events in, from Event Grid and from node conditions."""
+"""These modules turn Event Grid's events, node conditions and people's requests into drains."""

@@ -1,6 +1,6 @@
-"""What `nodemend drain` would do now, and the drain that does it.
+"""Says what `nodemend drain` would do now, and opens the drain that does it.
 
-The request stands as an event of the VM, so that it is a drain like any other that we choose.
+The request is stored as an event of the VM, so that it is an optional drain like any other.
 """
 
 from datetime import datetime
@@ -29,6 +29,7 @@ _LOSES_DATA = "Pods with data in an emptyDir are evicted too, and lose that data
 
 
 def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Request) -> Proposal:
+    """Returns the plan for a person to confirm, or the drain once they have. It only reads."""
     assert request.length
     target = read_target(services, tx, cluster, services.kube(cluster).node(request.node))
     if isinstance(target, Preview):
@@ -73,18 +74,18 @@ def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Re
         options = drain_rules.options_of(drain, event, node, target.rules, now)
         would = drain_pass.would_do(services, drain, node, options)
         plan = (
-            f"It is cordoned and drained, and stays closed for {span(request.length)}.",
-            "Then our cordon is lifted, once the node is Ready. Its VM is not touched.",
+            f"It is cordoned and drained, and stays cordoned for {span(request.length)}.",
+            "Then it is uncordoned, once it is Ready. Its VM is not touched.",
             *_about_emptydirs(would, options),
-            *_others_closed(tx, drain),
+            *_others_out_of_the_pool(tx, drain),
         )
         return Proposal(replace(preview, plan=plan, pods=would.words))
 
     def claim() -> None:
         tx.put(VM_EVENTS, machine.key, event_matching.put(known, claims.claimed(event, drain)))
 
-    message = f"{cause} The node stays closed until {moment(now + request.length)}."
-    # drain.max_optional counts it, and does not hold it: a person has seen what else is closed.
+    message = f"{cause} The node stays cordoned until {moment(now + request.length)}."
+    # drain.max_optional counts it, and does not hold it: a person has seen which nodes are out.
     opened = replace(drain, admitted=now, event_copy=claims.claimed(event, drain))
     opened = opened.noted(now, Reason.REQUESTED, message)
     return Proposal(preview, None, opened, claim)
@@ -105,7 +106,8 @@ def _about_emptydirs(would: Forecast, options: EvictionOptions) -> list[str]:
     ]
 
 
-def _others_closed(tx: Transaction, drain: Drain) -> list[str]:
+def _others_out_of_the_pool(tx: Transaction, drain: Drain) -> list[str]:
+    """Returns a line that names the pool's other nodes that are being drained or repaired."""
     busy = (*tx.all(DRAINS).values(), *tx.all(REPAIRS).values())
     names = {i.node for i in busy if i.pool == drain.pool and (i.evictions or i.kind == "repair")}
     others = sorted(names - {drain.node})
@@ -120,23 +122,24 @@ def _joining(
     target: Target,
     now: datetime,
 ) -> Proposal:
+    """Returns the proposal to change the time of a requested drain that is open already."""
     assert running.until
     assert request.length
     until, event = now + request.length, event_matching.find(known, running.event)
 
     def claim() -> None:
-        """Its old time may be up, with the drain only waiting for the node to be Ready."""
+        """Makes the event go on, if its old time is up and the node is not Ready yet."""
         if event and event.ending == "dismissed":
             again = replace(event, ending=None, ended=None)
             tx.put(VM_EVENTS, running.machine.key, event_matching.put(known, again))
 
     plan = (
-        f"{running.id} keeps it closed until {moment(running.until)}.",
+        f"{running.id} keeps it cordoned until {moment(running.until)}.",
         f"That becomes {span(request.length)} from now.",
         *[_LOSES_DATA] * request.delete_emptydir_data,
     )
     message = request.asked.says(
-        f"asked to keep the node closed until {moment(until)}{_with_flag(request)}"
+        f"asked to keep the node cordoned until {moment(until)}{_with_flag(request)}"
     )
     deletes = running.delete_emptydir_data or request.delete_emptydir_data
     after = replace(running, until=until, delete_emptydir_data=deletes)

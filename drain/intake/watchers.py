@@ -1,7 +1,7 @@
 """Shares the clusters among the timers that read their nodes' conditions.
 
-Each timer has an instance of its own, which is billed while the timer runs. So one takes all that
-it can, and the others only a larger fleet.
+Each timer has an instance of its own, which is billed while the timer runs. So one timer takes as
+many clusters as it can, and the others are only used by a larger fleet.
 """
 
 import math

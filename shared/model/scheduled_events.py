@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from msgspec import Struct, field
+
 from shared.model.kinds import Kind
 
 EventStatus = Literal["scheduled", "started", "completed", "canceled"]
 Ending = Literal["completed", "canceled", "gone", "dismissed"]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class VmEvent:
+class VmEvent(Struct, frozen=True, kw_only=True):
     """Holds one scheduled event on one VM, however often it was announced."""
 
     key: str
@@ -36,7 +37,7 @@ class VmEvent:
     #: When it ended. For one of ours this is when our operation ended, even without an `ending`.
     ended: datetime | None = None
     #: Whether `nodemend cancel` dismissed it. Azure goes on announcing it.
-    called_off: bool = False
+    cancelled_by_person: bool = field(default=False, name="called_off")
 
 
 @dataclass(frozen=True, slots=True)

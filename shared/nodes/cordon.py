@@ -1,7 +1,7 @@
 """Cordons a node, and uncordons it. A patch that meets a changed node is made anew.
 
 Admission control may refuse our taint or our label, as AKS's deployment safeguards do. The cordon
-matters more than either, so it is set, and lifted, without them.
+matters more than either, so it is then set, or removed, without them.
 """
 
 from collections.abc import Callable
@@ -42,9 +42,9 @@ def cordon(
 
 
 def uncordon(kube: Kube, node: Node, incident: str) -> Node:
-    """Lifts what the incident put on the node.
+    """Removes what the incident put on the node.
 
-    If the taint or the label may not be removed, it lifts the rest and raises Denied. The mark
+    If the taint or the label may not be removed, it removes the rest and raises Denied. The mark
     stays on the node then, so that the sweep tries again.
     """
 
@@ -55,13 +55,15 @@ def uncordon(kube: Kube, node: Node, incident: str) -> Node:
 
     for _ in range(_TRIES):
         try:
-            released, kept, refusal = _send_what_is_allowed(kube, node, make)
+            after, kept, refusal = _send_what_is_allowed(kube, node, make)
         except Conflict:
             node = _again(kube, node)
             continue
         if kept:
-            raise Denied(f"Lifted all but {marks.in_words(kept)}. {refusal}")
-        return released
+            raise Denied(
+                f"Uncordoned the node, but could not remove {marks.in_words(kept)}. {refusal}"
+            )
+        return after
     raise Conflict(f"Node {node.name} kept changing while it was being uncordoned.")
 
 
@@ -96,6 +98,7 @@ def _marked(node: Node) -> set[MarkedEvent]:
 
 
 def _again(kube: Kube, node: Node) -> Node:
+    """Reads the Node again. Raises Gone if it is no longer the same Node."""
     fresh = kube.node(node.name)
     if fresh is None or fresh.uid != node.uid:
         raise Gone(f"Node {node.name} was deleted or has registered again.")

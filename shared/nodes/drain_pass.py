@@ -1,4 +1,4 @@
-"""One pass of a drain: cordon, plan, evict, start replacements. It is safe to repeat."""
+"""Makes one pass of a drain: it cordons, plans, evicts and surges. A pass is safe to repeat."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -88,7 +88,7 @@ def evict[I: Incident](
     )
     plan = work.planner.plan(pods, known)
     risk = drain_plan_words.at_risk(plan, known, options) if known and not progress else ""
-    plan = work.made_careful(plan, known, work.dry_run)
+    plan = work.with_holds(plan, known, work.dry_run)
 
     # Stored first, since a pod that stops at once, or is given back, leaves no other trace.
     now = work.planner.now
@@ -106,7 +106,7 @@ def evict[I: Incident](
         assert known
         refusal = str(failed[given_up[0].uid])
         plain = work.planner.plan(pods, replace(known, refusal=refusal))
-        plain = work.made_careful(plain, known, work.dry_run)
+        plain = work.with_holds(plain, known, work.dry_run)
         plan |= (instead := {pod.uid: plain[pod.uid] for pod in given_up})
         left |= work.evict(instead)
     left = {uid: left.get(uid) or action.left() for uid, action in plan.items()}
@@ -141,12 +141,14 @@ def would_do(
 
     work = _Pass(services, incident, planner, on_node, pods)
     return drain_plan_words.forecast(
-        work.made_careful(planner.plan(pods, known), known, foretell), known
+        work.with_holds(planner.plan(pods, known), known, foretell), known
     )
 
 
 @dataclass(frozen=True)
 class _Pass:
+    """Holds what the steps of one pass share."""
+
     services: Services
     incident: Incident
     planner: Planner
@@ -160,12 +162,13 @@ class _Pass:
 
     @property
     def kube(self) -> Kube:
+        """Returns the API server of the incident's cluster."""
         return self.services.kube(self.incident.cluster_id)
 
-    def made_careful(
+    def with_holds(
         self, plan: Plan, known: Workloads | None, ask: Callable[[Sequence[Pod]], list[Eviction]]
     ) -> Plan:
-        """Holds back what a drain that we choose must not do. `ask` stands for a dry run."""
+        """Holds back what an optional drain must not do. `ask` stands for a dry run."""
         options = self.planner.options
         if options.forced:
             return plan
@@ -183,6 +186,7 @@ class _Pass:
         return optional_drains.held_back(plan, known, refusals, others, self.planner.now)
 
     def dry_run(self, pods: Sequence[Pod]) -> list[Eviction]:
+        """Returns what the API server would answer to each pod's eviction."""
         return self.kube.would_evict(pods, PASS_LIMIT)
 
     def evict(self, plan: Plan) -> dict[str, PodLeft]:
@@ -221,6 +225,7 @@ class _Pass:
         ]
 
     def _left(self, pod: Pod, answer: Eviction) -> PodLeft:
+        """Returns why the pod is still on the node, going by its eviction's answer."""
         wait = timedelta(seconds=answer.retry_after)
         left = answered(pod, answer, self.services.now() + wait if wait else None)
         if left.reason != "several_budgets":

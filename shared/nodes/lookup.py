@@ -1,4 +1,4 @@
-"""From a VM to its cluster and its Node. The API server cannot select by providerID."""
+"""Finds a VM's cluster and its Node. The API server cannot select Nodes by providerID."""
 
 from shared.adapters.protocols import Kube
 from shared.model.errors import Forbidden, Gone, NotForUs, TimedOut, Unavailable
@@ -16,9 +16,10 @@ def find_node(
     lease: bool = False,
     sure: bool = False,
 ) -> Node | None:
-    """A name is only a guess that saves listing the cluster. The providerID decides.
+    """Returns the machine's Node, or None if it has none.
 
-    Unless `sure`, a Node that has only just registered, under an unusual name, may be missed.
+    The providerID decides. `name` is only a guess that saves listing the cluster. Unless `sure`, a
+    Node that has only just registered under an unusual name may be missed.
     """
 
     def is_it(node: Node) -> bool:
@@ -37,6 +38,8 @@ def find_node(
 
 
 def _owns(services: Services, cluster: ClusterId, machine: MachineId, *, likely: bool) -> bool:
+    """Says whether the VM is in the cluster's node resource group, even if ARM is down."""
+
     def by_arm() -> bool:
         return services.cluster(cluster, cached=True).owns(machine)
 
@@ -57,7 +60,7 @@ def _owns(services: Services, cluster: ClusterId, machine: MachineId, *, likely:
 
 
 def owner(services: Services, machine: MachineId) -> ClusterId:
-    """The configured cluster whose node resource group holds the VM."""
+    """Returns the configured cluster whose node resource group holds the VM."""
     clusters = [
         c for c in services.settings.clusters if c.subscription.lower() == machine.subscription
     ]

@@ -1,4 +1,4 @@
-"""The patches that cordon and uncordon a node. We undo only what our mark says we did. Pure."""
+"""Makes the patches that cordon and uncordon a node. We undo only what our mark names. Pure."""
 
 from itertools import combinations
 from typing import Any
@@ -24,11 +24,12 @@ _WORDS: dict[Extra, str] = {
     "label": f"the label {NO_LOAD_BALANCERS}",
 }
 
-#: Annotations, spec and labels.
+#: A patch holds the changes to the annotations, the spec and the labels.
 type Patch = tuple[dict[str, str | None], dict[str, Any], dict[str, str | None]]
 
 
 def holds(node: Node, incident: str) -> bool:
+    """Says whether the node's mark names this incident."""
     return node.mark is not None and incident in node.mark.holders
 
 
@@ -42,7 +43,7 @@ def cordon_patch(
     left_out: tuple[Extra, ...] = (),
     refusal: str = "",
 ) -> Patch | None:
-    """Returns None if the incident holds the cordon already."""
+    """Returns the patch that cordons the node, or None if the incident has cordoned it already."""
     if holds(node, incident):
         return None
     taint, label = taint and "taint" not in left_out, label and "label" not in left_out
@@ -55,7 +56,7 @@ def cordon_patch(
     labels: dict[str, str | None] = {}
     if label and NO_LOAD_BALANCERS not in node.labels:
         labels[NO_LOAD_BALANCERS] = "nodemend"
-    # Holders of a cordon that somebody has lifted do not get it back.
+    # If somebody has uncordoned the node, the earlier incidents do not get the cordon back.
     others = mark.holders if node.unschedulable else ()
     ours = Mark(
         (*others, incident),
@@ -70,7 +71,7 @@ def cordon_patch(
 
 
 def their_cordon_patch(node: Node) -> Patch:
-    """A cordon on somebody else's behalf, which no release of ours lifts."""
+    """Returns a patch that cordons the node for somebody else, so that we never uncordon it."""
     spec = {"unschedulable": True}
     if node.mark is None:
         return {}, spec, {}
@@ -79,6 +80,10 @@ def their_cordon_patch(node: Node) -> Patch:
 
 
 def uncordon_patch(node: Node, incident: str) -> Patch | None:
+    """Returns the patch that takes the incident off the node, or None if it is not on it.
+
+    The node is only uncordoned when no other incident needs the cordon.
+    """
     if not (node.mark and holds(node, incident)):
         return None
     if others := tuple(holder for holder in node.mark.holders if holder != incident):
@@ -96,7 +101,10 @@ def uncordon_patch(node: Node, incident: str) -> Patch | None:
 
 
 def partial_uncordon_patch(node: Node, incident: str, kept: tuple[Extra, ...]) -> Patch | None:
-    """Lifts all but `kept`, which the mark goes on recording. Returns None if that is done."""
+    """Returns a patch that removes all but `kept`, or None if that has been done.
+
+    The mark goes on recording what is kept.
+    """
     if not (node.mark and (whole := uncordon_patch(node, incident))):
         return None
     spec = {key: value for key, value in whole[1].items() if key != "taints" or "taint" not in kept}
@@ -115,6 +123,7 @@ def ways_to_leave_out(patch: Patch) -> list[tuple[Extra, ...]]:
 
 
 def in_words(extras: tuple[Extra, ...]) -> str:
+    """Names the taint, the label or both, for a message."""
     return " and ".join(_WORDS[extra] for extra in extras)
 
 
@@ -126,11 +135,12 @@ def left_out_note(node: Node) -> str | None:
 
 
 def uncordon_note(before: Node, after: Node) -> tuple[Reason, str]:
+    """Returns the reason and the message that say what an uncordon has changed."""
     if not after.unschedulable:
         ours = before.unschedulable
         return (
             Reason.NODE_UNCORDONED,
-            "Lifted our cordon." if ours else "Took our mark off the node.",
+            "Uncordoned the node." if ours else "Took our mark off the node.",
         )
     owner = "another incident still needs it" if after.mark else "the cordon is not ours"
     return Reason.NODE_LEFT_CORDONED, f"The node stays cordoned: {owner}."

@@ -1,4 +1,4 @@
-"""Stores where each cluster is. `Services` goes by that when ARM does not answer."""
+"""Stores each cluster's address, which `Services` goes by when ARM does not answer."""
 
 from shared.model.cluster_rows import ADDRESS, Address
 from shared.model.ids import ClusterId
@@ -6,7 +6,7 @@ from shared.services import Services
 
 
 def remember_address(services: Services, cluster: ClusterId) -> None:
-    """It costs a read in a new instance, and a write when the address has changed."""
+    """Stores the cluster's address if it has changed. A new instance reads the row once."""
     caches = services.caches
     if not (known := caches.clusters.get(cluster)):
         return

@@ -11,7 +11,7 @@ UNREADABLE = "the row of a pause cannot be read"
 
 
 def read_pauses(services: Services) -> list[Pause]:
-    """An unreadable one pauses the repairs in the scope that its key names."""
+    """Returns the pauses. One that cannot be read pauses the repairs that its key names."""
     pauses = []
     for key, pause in services.begin(APP).rows(PAUSES):
         if isinstance(pause, Unreadable):

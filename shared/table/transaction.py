@@ -1,4 +1,4 @@
-"""Typed rows in one partition, where every write is conditional on what was read."""
+"""Reads and writes typed rows in one partition. Every write is conditional on what was read."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,12 +13,14 @@ from shared.model.kinds import Kind, newest_first
 FORMAT = 1
 #: Table Storage takes 100 changes in one transaction; this leaves room for one more group.
 BATCH = 90
-#: The most rows that it gives in one answer.
+#: Table Storage gives at most so many rows in one answer.
 PAGE = 1000
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """A row is a JSON body as the table has it, with its ETag and its format."""
+
     key: str
     body: str
     etag: str
@@ -27,6 +29,8 @@ class Row:
 
 @dataclass(frozen=True, slots=True)
 class Change:
+    """A change creates, replaces or deletes one row."""
+
     key: str
     #: None deletes the row.
     body: str | None
@@ -35,7 +39,10 @@ class Change:
 
 
 class Table(Protocol):
-    def get(self, partition: str, key: str) -> Row | None: ...
+    """Table stands for Table Storage."""
+
+    def get(self, partition: str, key: str) -> Row | None:
+        """Returns the row, or None if there is none."""
 
     def query(
         self,
@@ -43,21 +50,26 @@ class Table(Protocol):
         prefix: str,
         written_before: datetime | None = None,
         written_after: datetime | None = None,
-    ) -> Iterator[Row]: ...
+    ) -> Iterator[Row]:
+        """Yields the rows whose key has this prefix, and that were last written in that time."""
 
     def between(
         self, partition: str, first: str, after: str, *, page: int = PAGE, bodies: bool = True
     ) -> Iterator[Row]:
-        """In the order of their keys, and without `after`. A page is fetched only when needed."""
+        """Yields the rows from `first` up to, but not including, `after`, in key order.
+
+        A page is fetched only when it is needed.
+        """
 
     def commit(self, partition: str, changes: Sequence[Change]) -> Sequence[str | None]:
         """Makes all the changes or none, and gives the new ETags. Raises Conflict on a race."""
 
 
 class Transaction:
-    """Remembers what it read. A row that was never read is taken to be new.
+    """A transaction remembers each row that it read, and commits its changes all or none.
 
-    A row that cannot be decoded is never overwritten. `on_unreadable` hears of each.
+    A row that was never read is taken to be new. A row that cannot be decoded is never overwritten,
+    and `on_unreadable` hears of each.
     """
 
     def __init__(
@@ -73,6 +85,7 @@ class Transaction:
         self._pending: dict[str, Any] = {}
 
     def get[T](self, kind: Kind[T], key: str = "") -> T | None:
+        """Returns the row with our pending change, or None. Raises Unreadable for a bad row."""
         name = kind.row(key)
         if name not in self._read:
             row = self._table.get(self._partition, name)
@@ -90,7 +103,7 @@ class Transaction:
         written_before: datetime | None = None,
         written_after: datetime | None = None,
     ) -> Iterator[tuple[str, T | Unreadable]]:
-        """The stored rows, in the order of their keys. The caller says what a bad one holds."""
+        """Yields the stored rows in key order, with an Unreadable in place of each bad one."""
         for row in self._table.query(
             self._partition, kind.row(prefix), written_before, written_after
         ):
@@ -106,7 +119,7 @@ class Transaction:
         written_before: datetime | None = None,
         written_after: datetime | None = None,
     ) -> Iterator[tuple[str, T]]:
-        """The rows that can be read."""
+        """Yields the stored rows that can be read."""
         for key, value in self.rows(
             kind, prefix, written_before=written_before, written_after=written_after
         ):
@@ -122,7 +135,7 @@ class Transaction:
         page: int = PAGE,
         where: Callable[[str], bool] | None = None,
     ) -> Iterator[T]:
-        """Of a kind keyed by `newest_first`, from these two seconds and those between.
+        """Yields the rows from `until` back to `since`, of a kind that is keyed by `newest_first`.
 
         With `where`, only the keys are listed, and only the rows that it picks are fetched.
         """
@@ -139,7 +152,7 @@ class Transaction:
                 yield value
 
     def unreadable(self, kind: Kind[Any]) -> dict[str, Unreadable]:
-        """Of the rows that this transaction has met, by key."""
+        """Returns, by key, the unreadable rows of this kind that the transaction has met."""
         start = kind.row("")
         return {
             name.removeprefix(start): value
@@ -148,10 +161,11 @@ class Transaction:
         }
 
     def all[T](self, kind: Kind[T], prefix: str = "") -> dict[str, T]:
+        """Returns, by key, the stored rows that can be read."""
         return dict(self.each(kind, prefix))
 
     def put[T](self, kind: Kind[T], key: str, value: T | None) -> None:
-        """None deletes. A value equal to the stored one costs no write."""
+        """Stages a write, or a deletion for None. A value equal to the stored one costs nothing."""
         name = kind.row(key)
         stored = self._read.get(name, (None, None))[0]
         if isinstance(stored, Unreadable):
@@ -162,14 +176,15 @@ class Transaction:
             self._pending[name] = value
 
     def forget(self, kind: Kind[Any], key: str = "") -> None:
-        """So that the next `get` reads it again."""
+        """Forgets what was read of a row, so that the next `get` reads it again."""
         self._read.pop(kind.row(key), None)
 
     def discard(self, kind: Kind[Any], key: str) -> None:
-        """Deletes a row that was met, even an unreadable one. Only on a person's word."""
+        """Stages the deletion of a row, even an unreadable one. Only a person may ask for that."""
         self._pending[kind.row(key)] = None
 
     def commit(self) -> None:
+        """Writes the staged changes. Raises Conflict if another writer changed one of the rows."""
         pending, self._pending = self._pending, {}
         if not pending:
             return
@@ -186,6 +201,7 @@ class Transaction:
             self._read[name] = (value, None if value is None else etag)
 
     def commit_if_full(self) -> None:
+        """Commits if the transaction could not take another group of changes."""
         if len(self._pending) >= BATCH:
             self.commit()
 

@@ -121,7 +121,7 @@ def test_the_mark_is_the_record_when_the_instance_that_drained_dies(small):
     drain = small.finish(vm)
     assert (drain.id, drain.outcome) == (marked["incident"], "drained")
     assert max(pod.evicted for pod in pods) < at("5m")
-    assert "evicting 0 pods" not in told(drain)
+    assert "after evicting 2 pods" in told(drain)
     assert not vm.node.bears_our_traces
 
 

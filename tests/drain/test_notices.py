@@ -5,6 +5,7 @@ from itertools import permutations
 import pytest
 
 from tests.world.scheduled import BOTH
+from tests.world.world import World
 
 STATUSES = ("Scheduled", "Started", "Completed")
 
@@ -132,3 +133,18 @@ def test_two_events_on_one_node_keep_it_cordoned_until_both_are_over(world, vm):
     world.run("10s")
     assert not vm.node.bears_our_traces
     assert [drain.outcome for drain in world.drains()] == ["cancelled", "cancelled"]
+
+
+@pytest.mark.parametrize("conditions", ["watch", "poll"])
+def test_a_deleted_node_that_showed_a_freeze_costs_no_more_lists_of_events(conditions):
+    with World(conditions=conditions) as world:
+        vm = world.pools["apps"][0]
+        lists = world.wire.watch("kube.events")
+        vm.schedule("Freeze", "1d", via="condition")
+        world.run("2m")
+        assert lists.hits
+        vm.remove()
+        world.run("5m")
+        lists.hits.clear()
+        world.run("10m")
+        assert lists.hits == []

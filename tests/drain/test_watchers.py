@@ -1,8 +1,13 @@
 """How clusters are shared among the timers that watch them."""
 
+import json
+import logging
+from unittest import mock
+
 import pytest
 
 from drain.intake import watchers
+from shared import telemetry
 
 
 @pytest.mark.parametrize(
@@ -17,3 +22,17 @@ def test_each_cluster_has_one_watcher_and_no_more_timers_run_than_are_needed(clu
 def test_a_watch_lasts_until_the_next_has_begun():
     tick = watchers.TICK.total_seconds()
     assert (watchers.RUN_SECONDS // tick + 1) * tick < watchers.WATCH_SECONDS
+
+
+@pytest.mark.parametrize("via", ["eventgrid", "condition"])
+def test_what_a_drain_logs_after_its_trigger_has_returned_is_exported(world, spot, via, caplog):
+    caplog.set_level(logging.INFO, "nodemend")
+    exported = []
+    spot.add_pod(stops_in=5)
+    world.outage("engine", "refuse")  # so that no activity makes the later passes
+    spot.schedule("Preempt", "30s", via=via)
+    with mock.patch.object(telemetry, "_late_lines") as exporter:
+        exporter.emit = lambda body, **_: exported.append(json.loads(body).get("reason"))
+        world.run("20s")
+    assert "DrainDrained" in exported
+    assert "DrainStarted" not in exported  # the host passes that one on

@@ -161,5 +161,5 @@ def _count(world, tally):
         tally.update(f"drain: {drain.outcome}" for drain in site.drains())
         tally.update(f"failover: {each.outcome}" for each in site.failovers())
         tally["drain: stored late in a storm"] += sum(
-            "Many VMs were preempted" in told(drain) for drain in site.drains()
+            "began before it was stored" in told(drain) for drain in site.drains()
         )

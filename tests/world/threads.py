@@ -1,6 +1,7 @@
 """The app's thread pools on the stepped clock. A task runs at once, until it has to wait."""
 
 from concurrent.futures import Future
+from contextvars import copy_context
 
 from tests.world.clock import span, spawn
 from tests.world.wire import Crash, Hang
@@ -55,7 +56,8 @@ def patches(host):
 
     def submit(pool, work, /, *args, **kwargs):
         unfinished = vars(pool).setdefault("unfinished", [])
-        return Task(host).start(lambda: work(*args, **kwargs), unfinished)
+        context = copy_context()
+        return Task(host).start(lambda: context.run(work, *args, **kwargs), unfinished)
 
     def shutdown(pool, wait=True, **_):
         for task in list(vars(pool).get("unfinished", ())) if wait and not host.ending else ():

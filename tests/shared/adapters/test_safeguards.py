@@ -103,7 +103,7 @@ def test_safeguards_that_come_later_keep_the_taint_and_label_on_but_not_the_cord
     cordon_in_full(kube, node)
     with safeguards(box, kube, node, ("taint", "label")):
         for _ in range(2):
-            with pytest.raises(Denied, match=r"Lifted all but the taint .* and the label .* AKS's"):
+            with pytest.raises(Denied, match=r"not remove the taint .* and the label .* AKS's"):
                 cordon.uncordon(kube, kube.node(node), "drain-1")
             assert traces(box, node) == {"taint", "label", "mark"}
 

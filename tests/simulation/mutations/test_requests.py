@@ -30,7 +30,7 @@ def deaf_to_cancel(real, repair, *facts):
 
 
 def over_when_cancelled(real, event, notice):
-    return real(replace(event, called_off=False), notice)
+    return real(replace(event, cancelled_by_person=False), notice)
 
 
 @mutation(

@@ -1,0 +1,132 @@
+"""A drain's rows may be deleted, slow to come, or written by two instances at once."""
+
+import json
+
+import pytest
+
+from shared.model.incidents import DRAINS
+from shared.model.models import MARK
+from shared.model.scheduled_events import VM_EVENTS
+from tests.timeline import has_noted
+from tests.world.clock import span
+from tests.world.pods import Budget
+from tests.world.world import told
+
+
+def delete_events(world, vm):
+    world.table.write(world.id.key, VM_EVENTS.row(vm.id.key), None)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_drain_whose_events_row_is_deleted_still_begins_on_time(world, vm, restarts):
+    pod = vm.add_pod()
+    event = vm.schedule("Redeploy", "25m", via="eventgrid")
+    world.run("1m")
+    delete_events(world, vm)
+    if restarts:
+        world.host.restart()
+    drain = world.finish(vm)
+    assert event.not_before - pod.evicted >= span("14m")
+    assert (drain.outcome, len(world.drains(vm))) == ("drained", 1)
+    assert not vm.node.bears_our_traces
+    assert world.alerts("internal_error") == []
+
+
+def test_a_notice_that_follows_the_deletion_at_once_opens_no_second_drain(world, vm):
+    event = vm.schedule("Redeploy", "25m", via="eventgrid")
+    world.run("70s")
+    delete_events(world, vm)
+    world.host.restart()
+    event.send("Scheduled")
+    world.run("1m")
+    event.cancel()
+    world.run("30m")
+    assert [(drain.outcome, bool(drain.closed)) for drain in world.drains(vm)] == [
+        ("cancelled", True)
+    ]
+    assert world.kube.patches == []
+
+
+def test_it_can_still_be_cancelled(world, terminal, vm):
+    vm.schedule("Redeploy", "25m", via="eventgrid")
+    world.run("1m")
+    delete_events(world, vm)
+    terminal.cancel(vm.name)
+    assert world.finish(vm, within="2m").outcome == "cancelled"
+
+
+def test_a_drain_with_no_copy_of_its_deleted_event_is_closed_and_cordons_nothing(world, vm):
+    vm.schedule("Redeploy", "25m", via="eventgrid")
+    world.run("1m")
+    row = world.table.get(world.id.key, DRAINS.row(world.drain(vm).key))
+    body = {name: value for name, value in json.loads(row.body).items() if name != "event_copy"}
+    world.table.write(world.id.key, row.key, json.dumps(body))
+    delete_events(world, vm)
+    world.host.restart()
+    drain = world.finish(vm, within="2m")
+    assert "record of its scheduled event was deleted" in told(drain)
+    assert world.kube.patches == []
+
+
+def test_a_drain_whose_own_row_is_deleted_is_stored_again_and_begins_on_time(world, vm):
+    pod = vm.add_pod()
+    event = vm.schedule("Redeploy", "25m", via="eventgrid")
+    world.run("1m")
+    world.table.write(world.id.key, DRAINS.row(world.drain(vm).key), None)
+    drain = world.finish(vm)
+    assert event.not_before - pod.evicted >= span("14m")
+    assert (drain.outcome, len(world.drains(vm))) == ("drained", 1)
+
+
+def test_a_closed_drain_is_not_taken_up_again_when_its_events_row_is_deleted(world, vm):
+    event = vm.schedule("Redeploy", "20m", via="eventgrid")
+    world.run("1m")
+    event.cancel()
+    world.run("5s")
+    delete_events(world, vm)
+    world.run("30m")
+    assert world.kube.patches == []
+
+
+@pytest.mark.parametrize("via", ["eventgrid", "condition"])
+def test_a_table_that_stays_slow_still_gets_the_whole_record(world, vm, via):
+    world.outage("table", "lag", lag="2s")
+    pod, began = vm.add_pod(), world.now
+    vm.schedule("Redeploy", via=via)
+    drain = world.finish(vm, within="1h")
+    assert pod.evicted - began <= span("2s")
+    assert (drain.outcome, world.grid.failed) == ("drained", 0)
+    assert len(world.alerts("DrainStarted")) == len(world.alerts("DrainDrained")) == 1
+    assert not vm.node.bears_our_traces
+
+
+def test_two_instances_that_cordon_at_once_make_one_drain(world, spot):
+    spot.add_pod()
+    for service in ("table", "kube"):
+        world.outage(service, "lag", lag=0.02)
+    spot.schedule("Preempt", "30s", via=("eventgrid", "condition"))
+    world.run("5s")
+    (drain,) = world.drains(spot)
+    assert json.loads(spot.node.annotations[MARK])["holders"] == [drain.id]
+    assert (len(world.kube.patches), len(world.alerts("DrainStarted"))) == (1, 1)
+
+
+def test_what_a_pass_did_is_kept_when_its_write_loses_a_race(world, vm):
+    vm.add_pod(budgets=[Budget("db")])
+
+    def touch_the_row():
+        row = world.table.get(world.id.key, DRAINS.row(world.drain(vm).key))
+        world.table.write(world.id.key, row.key, row.body)
+
+    world.wire.on("kube.evict", touch_the_row)
+    vm.schedule("Redeploy", via="eventgrid")
+    world.run(0)
+    assert has_noted(world.drain(vm), "PodsBlocked")
+    assert [event.reason for _, event in world.kube.posted].count("PodsBlocked") == 1
+
+
+def test_a_drain_is_uncordoned_and_closed_while_the_engine_is_down(world, vm):
+    world.outage("engine", "refuse")
+    vm.schedule("Redeploy", via="eventgrid")
+    assert world.finish(vm, within="30m").outcome == "drained"
+    assert not vm.node.bears_our_traces
