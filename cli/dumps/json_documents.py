@@ -19,6 +19,8 @@ _STARTS = frozenset({"start_map", "start_array"})
 #: ijson refuses the second half of a surrogate pair by itself, but silently reads the first as "?".
 _HALF_A_PAIR = re.compile(r"\\u(?<!\\\\u)[dD][89abAB]..[^\\]")
 _HALF = "an escape is half of a surrogate pair"
+#: The parser words a comma before a closing bracket in one of these ways.
+_AFTER_A_COMMA = re.compile("invalid object key|unallowed token")
 
 
 class InvalidJson(Exception):
@@ -141,4 +143,5 @@ def _cause(error: Exception) -> str:
     message = error.args[0]
     text = message.decode(errors="replace") if isinstance(message, bytes) else str(message)
     reason, near, *_ = *text.split("\n"), ""
-    return plain(reason).rstrip(".") + (f", near `{plain(near)}`" if near.strip() else "")
+    hint = " (is there a trailing comma?)" if _AFTER_A_COMMA.search(reason) else ""
+    return plain(reason).rstrip(".") + hint + (f", near `{plain(near)}`" if near.strip() else "")

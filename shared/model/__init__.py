@@ -1,1 +1,1 @@
-"""The plain data that everything else passes around. Pure."""
+"""This package holds the plain data that everything else passes around. It does no I/O."""

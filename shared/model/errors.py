@@ -1,4 +1,7 @@
-"""What the adapters raise in place of their clients' errors. Messages are safe to show."""
+"""Defines the errors that the adapters raise in place of their clients' own.
+
+Their messages are safe to show: each is one short line, with no secret in it.
+"""
 
 from datetime import timedelta
 
@@ -17,7 +20,7 @@ class Refused(Unavailable):
 
 
 class Forbidden(Refused):
-    """Only a person can cure this. The message names the fix."""
+    """A right or a setting is missing, which only a person can fix. The message says how."""
 
 
 class Denied(Refused):
@@ -25,6 +28,8 @@ class Denied(Refused):
 
 
 class Throttled(Refused):
+    """The service is refusing requests for now, and may have said for how long."""
+
     def __init__(self, message: str, retry_after: timedelta | None) -> None:
         super().__init__(message)
         self.retry_after = retry_after
@@ -43,12 +48,12 @@ class NotSent(Refused):
 
 
 class TimedOut(Unavailable):
-    """We stopped waiting. The call goes on."""
+    """We stopped waiting for a call, which may still succeed."""
 
 
 class Unreadable(Unavailable):
-    """A row that this release cannot decode. It is left as it is, for a person."""
+    """This release cannot decode a row. The row is left as it is, for a person."""
 
 
 class NotForUs(Exception):
-    """An event that is malformed, or about something else. A second delivery would not help."""
+    """An event is malformed, or about something else. A second delivery would not help."""

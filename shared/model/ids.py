@@ -1,4 +1,4 @@
-"""ARM ids of clusters and machines. Azure varies their case, so they compare without it."""
+"""Parses the ARM ids of clusters and machines. Azure varies their case, so they ignore it."""
 
 import hashlib
 import re
@@ -7,7 +7,7 @@ from functools import lru_cache
 from string import ascii_lowercase, digits
 from typing import Self
 
-# Narrow on purpose: a node writes its own providerID, and these parts end up in ARM URLs.
+# These are narrow on purpose: a node writes its own providerID, and these parts end up in ARM URLs.
 _NAME = r"\w[\w.()-]{0,89}"
 _GROUP = (
     r"/subscriptions/(?P<subscription>[0-9a-f-]{36})"
@@ -25,20 +25,24 @@ _MACHINE = re.compile(
 
 @lru_cache(20_000)
 def digest(text: str, length: int = 16) -> str:
+    """Returns a short hash of the text, for a key that must be brief and plain."""
     return hashlib.sha256(text.encode()).hexdigest()[:length]
 
 
 @dataclass(frozen=True, slots=True)
 class ClusterId:
+    """A ClusterId is the ARM id of a managed cluster. It keeps the case that it was given in."""
+
     subscription: str = field(compare=False)
     group: str = field(compare=False)
     name: str = field(compare=False)
-    #: The cluster's partition in Table Storage, whose keys cannot hold a raw ARM id.
+    #: This is the cluster's partition in Table Storage, whose keys cannot hold a raw ARM id.
     key: str
 
     @classmethod
     @lru_cache(1000)
     def parse(cls, text: str) -> Self:
+        """Reads a cluster's ARM id. Raises ValueError, with the right form, for anything else."""
         match = _CLUSTER.fullmatch(text)
         if not match:
             raise ValueError(
@@ -57,17 +61,17 @@ class ClusterId:
 
 @dataclass(frozen=True, slots=True)
 class MachineId:
-    """A scale set VM or a plain one, in lower case."""
+    """A MachineId is the ARM id of a scale set VM or of a plain one, in lower case."""
 
     subscription: str
     group: str
     scale_set: str | None
-    #: The instance id in a scale set; otherwise the VM's name.
+    #: This is the instance id in a scale set, and otherwise the VM's name.
     name: str
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
-        """Reads an ARM id or a providerID; None if it names no Azure VM."""
+        """Reads an ARM id or a providerID. Returns None if it names no Azure VM."""
         match = _MACHINE.fullmatch(text.lower())
         if not match:
             return None
@@ -78,16 +82,20 @@ class MachineId:
 
     @property
     def key(self) -> str:
+        """Returns a short name for the machine, for the keys of rows."""
         return digest(str(self))
 
     @property
     def label(self) -> str:
-        """The VM's name as Azure shows it."""
+        """Returns the VM's name as Azure shows it."""
         return f"{self.scale_set}_{self.name}" if self.scale_set else self.name
 
     @property
     def usual_name(self) -> str:
-        """Azure's host name: in a scale set, the set's name and the instance id in base 36."""
+        """Returns the host name that Azure gives the VM.
+
+        In a scale set that is the set's name, and then the instance id in base 36.
+        """
         if not (self.scale_set and self.name.isdecimal()):
             return self.name
         places = (int(self.name) // 36**power % 36 for power in range(5, -1, -1))

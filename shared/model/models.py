@@ -1,4 +1,4 @@
-"""What nodemend knows about a cluster and its machines at one moment."""
+"""Describes what nodemend knows about a cluster, its nodes, pods and VMs, at one moment."""
 
 import sys
 from collections.abc import Mapping
@@ -12,10 +12,10 @@ from shared.model.ids import MachineId
 from shared.model.steps import Step, VmKind
 
 MARK = "nodemend/cordon"
-#: On a pod, both a label to list it by and an annotation.
+#: On a released pod this is both an annotation, and a label to list such pods by.
 RELEASED = "nodemend/released"
 TEMPLATE_HASH = "pod-template-hash"
-#: What a released pod tells Argo CD, which would otherwise prune a pod that has no owner.
+#: A released pod gets these annotations, or Argo CD would prune it for having no owner.
 ARGO_CD_OPTIONS = {
     "argocd.argoproj.io/sync-options": "Prune=false",
     "argocd.argoproj.io/compare-options": "IgnoreExtraneous",
@@ -33,8 +33,10 @@ Action = Literal["none", "wait", "hold", "repair", "drain"]
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """A Verdict is what nodemend decides to do about one node, and why."""
+
     action: Action
-    #: A Hold if the action is `hold`, and otherwise a Finding.
+    #: This is a Hold if the action is `hold`, and otherwise a Finding.
     reason: str
     message: str
     steps: tuple[Step, ...] = ()
@@ -42,6 +44,8 @@ class Verdict:
 
 
 class Condition(Struct, frozen=True, gc=False, rename="camel"):
+    """A Condition is one entry in the status of a Node or a pod, such as Ready."""
+
     type: str
     status: str
     reason: str = ""
@@ -51,6 +55,8 @@ class Condition(Struct, frozen=True, gc=False, rename="camel"):
 
 
 class Taint(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
+    """A Taint is a taint on a Node, as Kubernetes writes it."""
+
     key: str
     effect: str = ""
     value: str = ""
@@ -61,7 +67,10 @@ OUT_OF_SERVICE = Taint("node.kubernetes.io/out-of-service", "NoExecute", "nodesh
 
 
 class MarkedEvent(Struct, frozen=True, omit_defaults=True):
-    """What a drain is for. While the table is down, this is its only record."""
+    """A MarkedEvent is the scheduled event that a drain is for, as our mark on the Node has it.
+
+    While the table is down, this is the drain's only record.
+    """
 
     incident: str
     type: str
@@ -69,36 +78,38 @@ class MarkedEvent(Struct, frozen=True, omit_defaults=True):
     announced: Time
     boot_id: str
     event_id: str | None = None
-    #: The node condition that announced it. Its turning False may be the only word of the end.
+    #: This node condition announced the event. Its turning False may be the only sign of the end.
     condition: str | None = None
 
 
 class DeletedNode(NamedTuple):
-    """A watch gives this for a Node that has been deleted."""
+    """A DeletedNode is what a watch yields for a Node that has been deleted."""
 
     name: str
 
 
-#: What we may put on a node beside the cordon.
+#: An Extra is what we may put on a node beside the cordon.
 type Extra = Literal["taint", "label"]
 
 
 class Mark(Struct, frozen=True, omit_defaults=True):
-    """Our annotation on a node: which incidents need it cordoned, and what we added for that."""
+    """A Mark is our annotation on a Node: which incidents need it cordoned, and what we added."""
 
     holders: tuple[str, ...]
     cordon: bool
     taint: bool
     events: tuple[MarkedEvent, ...] = ()
-    #: Whether the label that keeps it out of load balancers is ours.
+    #: Says whether the label that keeps it out of load balancers is ours.
     label: bool = False
-    #: What the last cordon had to do without, and the refusal that it met.
+    #: The last cordon had to do without these extras, because of this refusal.
     left_out: tuple[Extra, ...] = ()
     refusal: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Node:
+    """A Node is a Kubernetes Node, with the VM that its providerID names."""
+
     name: str
     uid: str = ""
     version: str = ""
@@ -115,22 +126,22 @@ class Node:
     created: datetime | None = None
     deleting: bool = False
     lease_renewed: datetime | None = None
-    #: The disks that are attached to it, or in use on it.
+    #: These disks are attached to the node, or in use on it.
     volumes: frozenset[str] = frozenset()
-    #: False for a stand-in: a VM that has no Node.
+    #: This is False for a stand-in for a VM that has no Node.
     registered: bool = True
-    #: Why its status could not be read. Nothing is then known of its health.
+    #: Says why its status could not be read. Nothing is then known of its health.
     problem: str | None = None
 
     def __post_init__(self) -> None:
-        # Whatever its providerID says: a VM that ARM cannot find would count as proof that the
-        # node's pods are off.
+        # A virtual or hosted node has no VM of ours, whatever its providerID says. Otherwise a VM
+        # that ARM cannot find would count as proof that the node's pods have stopped.
         if self.machine and self.vm_kind.left_alone:
             object.__setattr__(self, "machine", None)
 
     @property
     def vm_kind(self) -> VmKind:
-        """As far as the Node tells, which is not its OS disk."""
+        """Returns the kind of VM, as far as the Node shows it. A Node does not show its OS disk."""
         labels = self.labels
         if labels.get("type") == "virtual-kubelet" or self.has_taint("virtual-kubelet.io/provider"):
             return VmKind.VIRTUAL
@@ -144,34 +155,39 @@ class Node:
 
     @property
     def ready(self) -> bool:
+        """Says whether the node's Ready condition is True."""
         return self.status("Ready") == "True"
 
     @property
     def pool(self) -> str:
+        """Returns the name of the node's agent pool or Karpenter NodePool, which may be empty."""
         labels = self.labels
         pool = labels.get(POOL_LABEL) or labels.get("agentpool")
         return pool or labels.get(KARPENTER_LABEL, "")
 
     @property
     def spot(self) -> bool:
+        """Says whether the node is a spot VM, by its taint or its label."""
         tainted = any(taint.key == SPOT_KEY and taint.value == "spot" for taint in self.taints)
         return tainted or self.labels.get(SPOT_KEY) == "spot"
 
     def status(self, condition: str) -> str | None:
+        """Returns the status of this condition, or None if the node does not have it."""
         found = self.conditions.get(condition)
         return found.status if found else None
 
     def has_taint(self, key: str) -> bool:
+        """Says whether the node has a taint with this key."""
         return any(taint.key == key for taint in self.taints)
 
     def is_flagged(self, key: str) -> bool:
-        """An opt-out counts as a label or an annotation, with any value but `false`."""
+        """Says whether the node has this key as a label or an annotation, other than as `false`."""
         values = (self.labels.get(key), self.annotations.get(key))
         return any(value is not None and value.lower() != "false" for value in values)
 
 
 class Released(Struct, frozen=True):
-    """Our annotation on a pod that its ReplicaSet has let go: all that it takes to undo that."""
+    """Released is our annotation on a released pod. It holds all that is needed to undo that."""
 
     hash: str
     workload: str
@@ -182,59 +198,62 @@ class Released(Struct, frozen=True):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Pod:
+    """A Pod is a Kubernetes pod, with what drains and failovers need to know of it."""
+
     namespace: str
     name: str
     uid: str
-    #: Such as "Deployment shop/web"; None for a pod that nothing will start again.
+    #: Names its workload, as in "Deployment shop/web". It is None if nothing would start it again.
     workload: str | None = None
-    #: Its own controller, such as "ReplicaSet shop/web-5d4f".
+    #: Names its own controller, such as "ReplicaSet shop/web-5d4f".
     owner: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
     phase: str = "Running"
     grace: int = 30
     terminating: bool = False
-    #: When the grace of a terminating pod ends.
+    #: The grace period of a terminating pod ends at this time.
     stops_by: datetime | None = None
-    #: Whether its restartPolicy lets it end.
+    #: Says whether its restartPolicy lets it end.
     runs_to_end: bool = False
     daemon: bool = False
     mirror: bool = False
-    #: Whether an emptyDir of it holds data. One that is only scratch does not count.
+    #: Says whether an emptyDir of it holds data. One that is only scratch does not count.
     empty_dir: bool = False
     created: datetime | None = None
     tolerates_cordon: bool = False
-    #: Whether it was made with its node named, and so never met the scheduler.
+    #: Says whether it was made with its node named, and so never met the scheduler.
     pinned: bool = False
-    #: Why the scheduler has found no node for it.
+    #: Says why the scheduler has found no node for it.
     unschedulable: str | None = None
-    #: Whether the scheduler is making room for it, by preempting other pods.
+    #: Says whether the scheduler is making room for it, by preempting other pods.
     nominated: bool = False
     node: str = ""
     version: str = ""
     ready: bool = True
     ready_since: datetime | None = None
-    #: Each container's id and restart count, which only its kubelet writes.
+    #: Holds each container's id and restart count, which only its kubelet writes.
     containers: tuple[str, ...] = ()
-    #: Its PersistentVolumeClaims, as NAMESPACE/NAME.
+    #: Names its PersistentVolumeClaims, as NAMESPACE/NAME.
     claims: tuple[str, ...] = ()
-    #: Of the priority class system-node-critical or system-cluster-critical.
+    #: Says whether its priority class is system-node-critical or system-cluster-critical.
     critical: bool = False
-    #: The annotation by which it asks not to be disrupted.
+    #: Names the annotation by which it asks not to be disrupted.
     protected_by: str | None = None
-    #: When that runs out, if it is for a length of time.
+    #: That protection ends at this time, if it is for a length of time.
     protected_until: datetime | None = None
-    #: It has `nodemend/surge: "false"`.
+    #: Says whether it has `nodemend/surge: "false"`.
     never_twice: bool = False
-    #: In seconds, how long its author lets it stay on an unreachable node. None: the default.
+    #: Its own toleration lets it stay this many seconds on an unreachable node. None is the
+    #: default.
     chosen_toleration: float | None = None
     tolerates_out_of_service: bool = False
-    #: Our mark. It stays on a pod that was given back, until its ReplicaSet has adopted it.
+    #: This records its release. It stays on a pod that was given back, until that is adopted.
     released: Released | None = None
-    #: Whether it is released and has not been given back.
+    #: Says whether it is released and has not been given back.
     orphaned: bool = False
-    #: Those of its annotations that tell Argo CD what to do with it.
+    #: Holds those of its annotations that are options for Argo CD.
     argo_cd: Mapping[str, str] = field(default_factory=dict)
-    #: The kind of its workload, such as Deployment, or Pod if it has none.
+    #: This is the kind of its workload, such as Deployment, or Pod if it has none.
     kind: str = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -242,22 +261,26 @@ class Pod:
 
     @property
     def serving(self) -> bool:
+        """Says whether the pod is Ready and not terminating."""
         return self.ready and not self.terminating
 
     @property
     def label(self) -> str:
+        """Returns the pod's name for people, as NAMESPACE/NAME."""
         return f"{self.namespace}/{self.name}"
 
     @property
     def finished(self) -> bool:
+        """Says whether the pod has run to its end, well or badly."""
         return self.phase in ("Succeeded", "Failed")
 
     @property
     def stays(self) -> bool:
+        """Says whether no drain evicts the pod: it is a DaemonSet's, a static one, or finished."""
         return self.daemon or self.mirror or self.finished
 
     def is_protected(self, now: datetime) -> bool:
-        """Says whether it asks not to be disrupted at this time."""
+        """Says whether the pod asks not to be disrupted at this time."""
         return bool(self.protected_by) and not (
             self.protected_until and now >= self.protected_until
         )
@@ -265,20 +288,22 @@ class Pod:
 
 @dataclass(frozen=True, slots=True)
 class Eviction:
-    """The API server's answer to one eviction."""
+    """An Eviction is the API server's answer to the eviction of one pod."""
 
-    #: denied: an admission webhook or policy said no, and `detail` has its words.
+    #: `denied` means that an admission webhook or policy refused, and `detail` has its words.
     outcome: Literal[
         "accepted", "gone", "budget", "several_budgets", "throttled", "denied", "error"
     ]
     detail: str = ""
     retry_after: float = 0
-    #: When it was accepted.
+    #: The API server accepted the eviction at this time.
     at: datetime | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class NodeEvent:
+    """A NodeEvent is a Kubernetes Event about a node."""
+
     node: str
     reason: str
     message: str = ""
@@ -287,57 +312,68 @@ class NodeEvent:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Vm:
+    """A Vm is a virtual machine as ARM shows it."""
+
     machine: MachineId
     vm_id: str
     computer_name: str = ""
     pool: str = ""
     zone: str = ""
     windows: bool = False
-    #: In lower case: succeeded, failed, creating, updating, deleting.
+    #: This is succeeded, failed, creating, updating or deleting.
     provisioning: str = "succeeded"
-    #: When the last operation on the VM ended.
+    #: The last operation on the VM ended at this time.
     changed: datetime | None = None
-    #: In lower case: running, starting, stopping, stopped, deallocating, deallocated.
+    #: This is running, starting, stopping, stopped, deallocating or deallocated.
     power: str | None = "running"
     agent_ready: bool | None = True
     statuses: tuple[str, ...] = ()
-    #: In lower case.
+    #: This is the VM size, in lower case.
     size: str = ""
-    #: Of its OS disk, which is otherwise ephemeral.
+    #: Says whether its OS disk is a managed one, and not ephemeral.
     managed_disk: bool = False
 
     @property
     def stopped(self) -> bool:
+        """Says whether the VM is stopped or deallocated, or on its way there."""
         return self.power in ("stopping", "stopped", "deallocating", "deallocated")
 
     @property
     def busy(self) -> bool:
+        """Says whether an operation on the VM is running, or the VM is starting."""
         return self.provisioning not in ("succeeded", "failed") or self.power == "starting"
 
 
 @dataclass(frozen=True, slots=True)
 class Operation:
+    """An Operation is the state of one of ARM's long-running operations."""
+
     state: Literal["running", "succeeded", "failed"]
     error: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Scale:
-    """How many VMs of one size a pool is set to have, and how many it has."""
+    """A Scale is how many VMs of one size a pool is set to have, and how many it has."""
 
     wanted: int
     present: int
     autoscaled: bool = False
 
     def is_below(self, count: int) -> bool:
-        """No source says which of the two AKS lowers when it deletes a machine."""
+        """Says whether either number is below the count.
+
+        Both are checked, since no source says which one AKS lowers when it deletes a machine.
+        """
         return min(self.wanted, self.present) < count
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Pool:
+    """A Pool is an agent pool as AKS shows it."""
+
     count: int = 0
-    #: ARM's provisioningState, in lower case.
+    #: This is ARM's provisioningState, in lower case.
     state: str = "succeeded"
     stopped: bool = False
     autoscaled: bool = False
@@ -346,29 +382,35 @@ class Pool:
     vm_kind: VmKind = VmKind.SCALE_SET
     windows: bool = False
     system: bool = False
-    #: A VirtualMachines pool's scale profiles, by VM size in lower case.
+    #: Holds a VirtualMachines pool's scale profiles, by VM size in lower case.
     sizes: Mapping[str, Scale] | None = None
-    #: Why its last operation failed, if AKS says.
+    #: Says why its last operation failed, if AKS says.
     error: str = ""
 
     def scale(self, vm_size: str) -> Scale | None:
-        """None if no profile would bring back a VM of that size."""
+        """Returns the scale for VMs of this size, or None if no profile would bring one back."""
         if self.sizes is None:
             return Scale(wanted=self.count, present=self.count, autoscaled=self.autoscaled)
         return self.sizes.get(vm_size)
 
     @property
     def failed(self) -> bool:
-        """It may hold a stopped upgrade, which any write to it resumes."""
+        """Says whether the pool's last operation failed or was cancelled.
+
+        Such a pool may hold a stopped upgrade, which any write to the pool resumes.
+        """
         return self.state in ("failed", "canceled")
 
     @property
     def busy(self) -> bool:
+        """Says whether an operation on the pool is running, such as an upgrade or a scale."""
         return self.state not in ("succeeded", "failed", "canceled")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Cluster:
+    """A Cluster is a managed cluster as AKS shows it, with its pools."""
+
     subscription: str
     node_group: str
     state: str = "succeeded"
@@ -377,9 +419,10 @@ class Cluster:
     entra: bool = True
     pools: Mapping[str, Pool] = field(default_factory=dict)
     auto_provisioning: bool = False
-    #: AKS throttled the read, and this is its answer of a few seconds before.
+    #: If set, AKS throttled the read, and this is its answer of a few seconds before.
     stale: bool = False
 
     def owns(self, machine: MachineId) -> bool:
+        """Says whether the machine is in the cluster's node resource group."""
         own = (self.subscription.lower(), self.node_group.lower())
         return (machine.subscription, machine.group) == own

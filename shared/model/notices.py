@@ -1,4 +1,4 @@
-"""A notice is one sighting of a scheduled event, by Event Grid or in a node condition."""
+"""Reads the notices of scheduled events that a node's conditions and Events give."""
 
 import re
 from dataclasses import dataclass
@@ -25,20 +25,25 @@ _EVENT_ID = re.compile(r"EventId:\s([0-9a-f-]{36})", re.I)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Notice:
+    """A Notice is one message about a scheduled event, from Event Grid or in a node condition."""
+
     machine: MachineId | None
     type: str
     status: EventStatus
     event_id: str | None
     not_before: datetime | None
     announced: datetime
-    #: Platform or User. A condition does not say.
+    #: This is Platform or User. A condition does not say.
     source: str | None = None
-    #: The node condition that it came in; None for Event Grid.
+    #: Names the node condition that it came in, and is None for Event Grid.
     condition: str | None = None
 
 
 def known(event_type: str, status: str) -> tuple[str, EventStatus] | None:
-    """Both in our spelling, or None for an advisory or anything that Azure has added since."""
+    """Returns the type and the status in our spelling.
+
+    It returns None for an advisory, and for any type or status that Azure has added since.
+    """
     event_type, status = event_type.capitalize(), status.lower().replace("ll", "l")
     if event_type in EVENT_TYPES and status in get_args(EventStatus):
         return event_type, cast(EventStatus, status)
@@ -46,7 +51,7 @@ def known(event_type: str, status: str) -> tuple[str, EventStatus] | None:
 
 
 def http_date(text: str) -> datetime:
-    """Raises ValueError for anything else."""
+    """Reads a time as HTTP writes it. Raises ValueError for anything else."""
     parsed = parsedate_to_datetime(text)
     if not 2000 < parsed.year < 3000:
         raise ValueError(f"{text!r} is not a plausible time")
@@ -54,6 +59,7 @@ def http_date(text: str) -> datetime:
 
 
 def condition_notices(node: Node, now: datetime) -> list[Notice]:
+    """Returns the notices in the node's conditions, which AKS's problem detector writes."""
     notices = []
     for name in CONDITIONS:
         condition = node.conditions.get(name)
@@ -82,9 +88,10 @@ def condition_notices(node: Node, now: datetime) -> list[Notice]:
 
 
 def hidden_notice(shown: Notice, event_type: str, event: NodeEvent, now: datetime) -> Notice | None:
-    """From the problem detector's Event, for what the condition hides behind the one that it shows.
+    """Returns a notice for a scheduled event that the condition hides behind the one it shows.
 
-    The same Event is posted when the check times out, so only one with a time still to come counts.
+    It comes from the problem detector's Event. The same Event is posted when the detector's check
+    times out, so only an Event with a time still to come counts.
     """
     date = _DATE.search(event.message)
     if not date or shown.type == event_type or now - event.time > _STILL_REPEATED:

@@ -1,4 +1,7 @@
-"""Text from a cluster or from Azure is untrusted: it is kept short, printable and free of keys."""
+"""Keeps text from a cluster or from Azure short, printable and free of secrets.
+
+The deployment hooks use this module too, so it must run on Python 3.10 with no packages.
+"""
 
 import re
 from collections.abc import Sequence
@@ -11,7 +14,7 @@ _SECRET = re.compile(
 
 
 def plain(text: str, limit: int = 300) -> str:
-    """One printable line of at most `limit` characters."""
+    """Returns the text as one printable line of at most `limit` characters."""
     start = text[: limit * 4]
     if not start.isprintable():
         start = "".join(c if c.isprintable() else " " for c in start)
@@ -25,9 +28,11 @@ def redact(text: str) -> str:
 
 
 def listing(items: Sequence[str], most: int = 5) -> str:
+    """Joins the first `most` items with commas, and says how many more there are."""
     more = f" and {len(items) - most} more" if len(items) > most else ""
     return ", ".join(items[:most]) + more
 
 
 def counted(count: int, noun: str) -> str:
+    """Returns the count with its noun, as in "1 pod" or "3 pods"."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

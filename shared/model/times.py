@@ -6,10 +6,11 @@ import durationpy
 
 
 def span(duration: timedelta) -> str:
-    """A duration for people, to the second."""
+    """Returns a duration for people, such as 1h30m, to the second."""
     whole = timedelta(seconds=round(duration.total_seconds()))
     return str(durationpy.to_str(whole)) if whole else "0s"
 
 
 def moment(when: datetime) -> str:
+    """Returns a time for people, in UTC and to the second."""
     return f"{when.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"

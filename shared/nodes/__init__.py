@@ -1,1 +1,1 @@
-"""What repairs and drains both do to a Node and its pods."""
+"""This package holds what repairs and drains both do to a Node and its pods."""

@@ -1,4 +1,7 @@
-"""What one pass of a drain does with one pod, and why. Words are made from these last. Pure."""
+"""Defines what one pass of a drain can do with one pod, and why.
+
+Words are made from these values last, and nothing reads the words back.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,18 +13,21 @@ from shared.model.models import Eviction, Pod
 
 
 class Do(Enum):
+    """Do lists what a pass can do with a pod."""
+
     EVICT = auto()
-    #: Its ReplicaSet is to let it go, and so start another.
+    #: Release the pod from its ReplicaSet, which then starts a replacement.
     RELEASE = auto()
-    #: Its replacement cannot come, so its ReplicaSet is to take it back.
+    #: Give the pod back to its ReplicaSet, because its replacement cannot start.
     GIVE_BACK = auto()
     WAIT = auto()
 
 
 class Why(Enum):
-    """Why a pod is not evicted in this pass: the code that is stored, and the words for it.
+    """Why lists the reasons for which a pod is not evicted in this pass.
 
-    `{}` in the words stands for the action's `about`.
+    Each has the code that is stored, and the words for people. `{}` in the words stands for the
+    action's `about`.
     """
 
     TERMINATING = "terminating", ""
@@ -33,19 +39,22 @@ class Why(Enum):
     LOCAL_VOLUME = "spared", "its volume {} is on this node, so it can start nowhere else"
     PROTECTED = "protected", "it has {}"
     FINISHING = "protected", "it has {}, and is still within its grace period"
-    GIVEN_TIME = "deferred", "it has {}, and gets what time there is"
+    GIVEN_TIME = "deferred", "it has {}, so it is evicted as late as possible"
     JOB = "deferred", "its Job is given time to finish"
     SWITCHOVER = "deferred", "{} is to make another pod the primary first"
     REPLACING = "replacing", "its replacement is starting"
     GIVEN_BACK = "queued", "it goes back to its ReplicaSet first"
     UNREAD = "queued", "its workload and its budgets could not be read"
     LOAD_BALANCERS = "queued", "the node is leaving its load balancers"
-    CRITICAL = "queued", "it is critical, and goes last"
-    UNSURE = "queued", "evicting it costs service or data, so it waits while {} cannot go"
+    CRITICAL = "queued", "it is system-critical, so it is evicted last"
+    UNSURE = "queued", "evicting it costs service or data, so it waits until {} can be evicted"
     NO_SPARE = "budget", "the budget {} has no pod to spare"
-    EVICT_IN_TURN = "queued", "what can be spared of the budget {} first"
-    REBOOT_IN_TURN = "holds_reboot", "it stays, and what can be spared of the budget {} first"
-    UNKNOWN_BUDGET = "holds_reboot", "it stays, and its budgets could not be read"
+    EVICT_IN_TURN = "queued", "the budget {}"
+    REBOOT_IN_TURN = "holds_reboot", "it would stay through the reboot, and the budget {}"
+    UNKNOWN_BUDGET = (
+        "holds_reboot",
+        "it would stay through the reboot, and its budgets could not be read",
+    )
     OVER_BUDGET = "holds_reboot", "it stays, and a reboot would break the budget {}"
 
     def __init__(self, code: WhyLeft, words: str) -> None:
@@ -54,14 +63,16 @@ class Why(Enum):
 
 @dataclass(frozen=True, slots=True)
 class PodAction:
+    """A PodAction is what one pass does with one pod, and why."""
+
     pod: Pod
     do: Do
-    #: Set for all but an eviction, unless the API server's refusal is the reason.
+    #: This is set for all but an eviction, unless the API server's refusal is the reason.
     why: Why | None = None
     about: str = ""
-    #: The API server's last answer. On an eviction, it is that of a dry run.
+    #: This is the API server's last answer. On an eviction, it is that of a dry run.
     refusal: PodLeft | None = None
-    #: Where surge is on: why its replacement is not started first.
+    #: Where surge is on, this says why the pod's replacement is not started first.
     not_surged: str | None = None
 
     @property
@@ -70,7 +81,7 @@ class PodAction:
         return self.why is not None and self.why.code in ("spared", "holds_reboot")
 
     def left(self) -> PodLeft:
-        """Gives what is stored of a pod that is not evicted."""
+        """Returns the record that is stored for a pod that is not evicted."""
         if self.refusal:
             return self.refusal
         assert self.why
@@ -79,21 +90,23 @@ class PodAction:
         return replace(left, stops_by=self.pod.stops_by) if self.why is Why.TERMINATING else left
 
 
-#: By the pod's UID.
+#: A Plan holds each pod's action, by the pod's UID.
 type Plan = dict[str, PodAction]
 
 
 def wait(pod: Pod, why: Why, about: str = "") -> PodAction:
+    """Returns the action that leaves the pod alone in this pass."""
     return PodAction(pod, Do.WAIT, why, about)
 
 
 def pods_to(do: Do, plan: Plan) -> list[Pod]:
+    """Returns the pods with which the plan does this."""
     return [action.pod for action in plan.values() if action.do is do]
 
 
 def answered(pod: Pod, answer: Eviction, retry_at: datetime | None = None) -> PodLeft:
-    """Gives what is stored of a pod whose eviction was sent."""
-    # Even for a pod that is gone, since only a listing can tell that the node is empty.
+    """Returns the record that is stored for a pod whose eviction was sent."""
+    # A pod that is gone counts as terminating too: only a listing proves that the node is empty.
     if answer.outcome == "accepted" or answer.outcome == "gone":
         return wait(pod, Why.TERMINATING).left()
     return PodLeft(

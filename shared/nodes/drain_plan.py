@@ -1,7 +1,8 @@
-"""Decides what one pass of a drain does with each pod: evict it, surge it, or wait. Pure.
+"""Decides what one pass of a drain does with each pod: evict it, surge it, or wait.
 
-Every wait ends at the pod's last moment, which still leaves it its whole grace. A drain that we
-choose then goes through `careful.py`, which holds back what it must not do yet.
+Every wait ends at the pod's last moment, which still leaves the pod its whole grace period. The
+plan of an optional drain then goes through `optional_drains.py`, which holds back what that drain
+must not do yet. Nothing here does I/O.
 """
 
 from collections import Counter
@@ -26,27 +27,32 @@ _SPARED = {
     Loss.EMPTY_DIR: Why.EMPTY_DIR,
     Loss.LOCAL_VOLUME: Why.LOCAL_VOLUME,
 }
-#: The longest that a forced drain keeps a pod for the sake of a read that fails.
+#: A forced drain keeps a pod at most this long for the sake of a read that fails.
 _LONGEST_READ = timedelta(seconds=30)
 _NOTHING_KNOWN = Workloads()
 
 
 @dataclass(frozen=True)
 class Planner:
+    """A Planner makes the plan for one pass, from the drain's options and its progress so far."""
+
     options: EvictionOptions
-    #: None before the first pass.
+    #: This is None before the first pass.
     progress: EvictionProgress | None
     now: datetime
 
     @property
     def began(self) -> datetime:
+        """Returns the time of the drain's first pass."""
         return self.progress.began if self.progress else self.now
 
     @property
     def end(self) -> datetime:
+        """Returns the drain's deadline, or the end of its timeout if it has no deadline."""
         return self.options.deadline or self.began + self.options.timeout
 
     def last_moment(self, pod: Pod) -> datetime:
+        """Returns the latest time at which the pod's eviction still leaves it its grace period."""
         needed = timedelta(seconds=pod.grace) + self.options.margin
         if self.options.deadline:
             return self.options.deadline - needed
@@ -55,10 +61,11 @@ class Planner:
         return start + max(self.options.timeout - needed, self.options.timeout / 2)
 
     def has_time(self, pod: Pod) -> bool:
+        """Says whether the pod's last moment is still to come."""
         return self.now < self.last_moment(pod)
 
-    def is_patient(self, pod: Pod) -> bool:
-        """Says whether the pod may still wait for a call that has failed to be tried again.
+    def may_retry(self, pod: Pod) -> bool:
+        """Says whether the pod may still wait for a failed call to be tried again.
 
         That ends early, since a budget may need the rest of the time to move its pods in turn.
         """
@@ -67,23 +74,23 @@ class Planner:
     def has_tried_enough(self, pod: Pod) -> bool:
         """Says whether a release that has just failed is not to be tried again."""
         before = self.before.get(pod.uid)
-        return before is not None and before.reason == "replacing" and not self.is_patient(pod)
+        return before is not None and before.reason == "replacing" and not self.may_retry(pod)
 
     def needs_workload(self, pod: Pod) -> bool:
-        """Says, from the pod alone, whether what is done with it depends on its workload."""
+        """Says, from the pod alone, whether the pod's action depends on its workload."""
         if pod.terminating:
             return False
         if not self.options.forced or pod.orphaned:
             return True
         may_wait = pod.critical or is_working(pod) or pod.is_protected(self.now)
-        return self.has_time(pod) and (may_wait or self._turns_on_its_workload(pod))
+        return self.has_time(pod) and (may_wait or self._depends_on_workload(pod))
 
     def to_release(self, pods: Sequence[Pod], known: Workloads) -> list[Pod]:
-        """Gives the pods that would be surged, going by what is known so far."""
+        """Returns the pods that would be surged, going by what is known so far."""
         return [each.pod for each in self.plan(pods, known).values() if each.do is Do.RELEASE]
 
     def plan(self, pods: Sequence[Pod], known: Workloads | None) -> Plan:
-        """Decides for each pod. `known` is None if it was not read, or could not be."""
+        """Returns each pod's action. `known` is None if the workloads were not read."""
         plan: Plan = {}
         releasing: Counter[str | None] = Counter()
         for pod in pods:
@@ -97,14 +104,16 @@ class Planner:
 
     @cached_property
     def before(self) -> dict[str, PodLeft]:
-        """Gives, by UID, why the last pass left each pod."""
+        """Returns, by UID, why the last pass left each pod."""
         return {each.uid: each for each in self.progress.left} if self.progress else {}
 
     @property
     def _halfway(self) -> datetime:
+        """Returns the time halfway between the drain's first pass and its end."""
         return self.began + (self.end - self.began) / 2
 
     def _decide(self, pod: Pod, known: Workloads | None, releasing: int) -> PodAction:
+        """Returns one pod's action. `releasing` counts the peers that this pass releases."""
         if kept := self._kept(pod, known or _NOTHING_KNOWN):
             return kept
         if known is None and self._waits_for_a_read(pod):
@@ -115,11 +124,11 @@ class Planner:
         before = self.before.get(pod.uid)
         if before and before.retry_at and self.now < before.retry_at:
             return PodAction(pod, Do.WAIT, refusal=before)
-        later = self._given_time(pod, known)
+        later = self._postponed(pod, known)
         return replace(later, not_surged=action.not_surged) if later else action
 
     def _kept(self, pod: Pod, known: Workloads) -> PodAction | None:
-        """Gives the reason for which no eviction is to be sent for the pod at all."""
+        """Returns the action for a pod that gets no eviction at all, or None for any other pod."""
         protected = not self.options.forced and pod.is_protected(self.now)
         if pod.terminating:
             if protected and pod.stops_by and self.now < pod.stops_by:
@@ -134,12 +143,13 @@ class Planner:
         return wait(pod, _SPARED[loss], known.local_claim(pod) or "") if loss else None
 
     def _may_finish(self, pod: Pod) -> bool:
-        """Says whether a drain that we choose still waits for this pod to finish its work."""
+        """Says whether an optional drain still waits for this pod to finish its work."""
         return (
             is_working(pod) and self.now - self.began < self.options.job_wait and self.has_time(pod)
         )
 
-    def _turns_on_its_workload(self, pod: Pod) -> bool:
+    def _depends_on_workload(self, pod: Pod) -> bool:
+        """Says whether surge, an operator or a local volume may change the pod's action."""
         return (
             (self.options.surge and surge.can_be_released(pod))
             or operators.moves(pod) is Moves.AFTER_SWITCHOVER
@@ -147,14 +157,15 @@ class Planner:
         )
 
     def _waits_for_a_read(self, pod: Pod) -> bool:
+        """Says whether the pod waits for a later pass, because its workload was not read."""
         if not self.options.forced:
             return True
         if pod.orphaned:
             return self.has_time(pod)
-        return self._turns_on_its_workload(pod) and self.is_patient(pod)
+        return self._depends_on_workload(pod) and self.may_retry(pod)
 
     def _surged(self, pod: Pod, known: Workloads | None, releasing: int) -> PodAction:
-        """Gives the next step of the pod's surge, which in the end is its eviction."""
+        """Returns the next step of the pod's surge, which in the end is its eviction."""
         if pod.orphaned:
             return self._while_released(pod, known)
         if not self.options.surge or pod.released:
@@ -164,18 +175,19 @@ class Planner:
         return PodAction(pod, Do.RELEASE, Why.REPLACING)
 
     def _why_not_surged(self, pod: Pod, known: Workloads | None, releasing: int) -> str | None:
+        """Says why the pod is evicted with no replacement first, or None if it can be surged."""
         if pod.kind not in HASH_LABELS:
             return copies.why_not_twice(pod, _NOTHING_KNOWN)
         if not surge.can_be_released(pod):
             return "it has no hash label" if pod.ready else "it is not Ready"
         if self.options.deadline and not self.has_time(pod):
-            return f"its grace of {pod.grace}s takes all the time that is left"
+            return f"its grace period of {pod.grace}s takes all the time that is left"
         if known is None:
             return "its workload could not be read in time"
         if not surge.is_wanted(pod, known):
             return "its workload has a Ready pod on another node"
         if known.refusal:
-            return "a call that it takes was refused"
+            return "the API server refused a call that surge needs"
         if not self.options.forced and len(known.budgets.get(pod.uid, ())) > 1:
             return "its budgets overlap, so it could never be evicted"
         if why := surge.why_not_released(pod, known):
@@ -185,6 +197,7 @@ class Planner:
         return None
 
     def _while_released(self, pod: Pod, known: Workloads | None) -> PodAction:
+        """Returns the action for a released pod, by how far its replacement has got."""
         if known and surge.is_replaced(pod, known, self.now):
             return PodAction(pod, Do.EVICT)
         if known and (why := surge.why_none_comes(pod, known, self.now)):
@@ -197,7 +210,8 @@ class Planner:
             return wait(pod, Why.REPLACING)
         return PodAction(pod, Do.EVICT, not_surged="its replacement was not Ready in time")
 
-    def _given_time(self, pod: Pod, known: Workloads | None) -> PodAction | None:
+    def _postponed(self, pod: Pod, known: Workloads | None) -> PodAction | None:
+        """Returns the action that postpones the pod's eviction, or None if it is evicted now."""
         if not self.has_time(pod):
             return None
         options, waited, operator = self.options, self.now - self.began, operators.operator_of(pod)
@@ -217,10 +231,10 @@ class Planner:
         return None
 
     def _can_wait(self, pod: Pod, known: Workloads | None) -> bool:
-        """Says whether the pod's budget is sure to let it go later, with all that must leave too.
+        """Says whether the pod's budget is sure to allow its eviction later.
 
-        If it is not, the pods ask at once, and take their turns as replacements become Ready. The
-        last of them may then wait again.
+        If that is not sure, the pods' evictions are sent at once, and succeed in turn as
+        replacements become Ready. The last of them may then wait again.
         """
         if not self.has_time(pod):
             return False

@@ -1,4 +1,4 @@
-"""Puts a drain's plan into words, for a card, for observe mode and for a person's request. Pure."""
+"""Puts a drain's plan into words, for a card, for observe mode and for a person's request."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -15,16 +15,18 @@ _BLOCKING = (Why.PROTECTED, Why.FINISHING, Why.OVER_BUDGET, Why.NO_SPARE)
 
 @dataclass(frozen=True, slots=True)
 class Forecast:
-    #: By pod, what would be done with it.
+    """A Forecast is what the first pass of a drain would do, if it were made now."""
+
+    #: Says, for each pod, what would be done with it.
     words: dict[str, str] = field(default_factory=dict)
-    #: The pods that would keep the drain from finishing.
+    #: These pods would keep the drain from finishing.
     blocked: tuple[str, ...] = ()
-    #: The pods that would stay for the data in an emptyDir.
+    #: These pods would stay for the data in an emptyDir.
     keep_data: tuple[str, ...] = ()
 
 
 def at_risk(plan: Plan, known: Workloads, options: EvictionOptions) -> str:
-    """Says which workloads this drain will hurt, while somebody can still act."""
+    """Returns sentences on the workloads that this drain will hurt, for its first card."""
     hurt = [each for each in plan.values() if options.reboots or not each.stays]
     alone = {each.pod.workload or "": None for each in hurt if _leaves_a_gap(each, plan, known)}
     blocked = {
@@ -32,7 +34,7 @@ def at_risk(plan: Plan, known: Workloads, options: EvictionOptions) -> str:
         for each in plan.values()
         if (obstacle := _obstacle(each, plan, known))
     }
-    once = "If it can go on, these" if blocked and not options.forced else "These"
+    once = "If the drain can go on, these" if blocked and not options.forced else "These"
     local = [known.local_claim(each.pod) for each in plan.values()] if options.wipes else []
     sentences = {
         "A PodDisruptionBudget will not let these go": [
@@ -57,6 +59,7 @@ def losses(
 
 
 def _loss(pod: Pod, known: Workloads | None, options: EvictionOptions, now: datetime) -> str | None:
+    """Says what the pod loses by its eviction, if anything."""
     if pod.workload is None:
         return "no controller will start it again"
     if options.wipes and known and (claim := known.local_claim(pod)):
@@ -69,12 +72,12 @@ def _loss(pod: Pod, known: Workloads | None, options: EvictionOptions, now: date
 
 
 def is_blocked(plan: Plan, known: Workloads) -> bool:
-    """Says whether a budget will keep a pod for good, and not just until it is that pod's turn."""
+    """Says whether a budget will keep a pod for good, and not just until that pod's turn."""
     return any(_obstacle(each, plan, known) for each in plan.values())
 
 
 def likely_answer(pod: Pod, known: Workloads) -> Eviction:
-    """Foretells the answer to the pod's eviction from its budgets, where no dry run may be sent."""
+    """Predicts the answer to the pod's eviction from its budgets, where no dry run is allowed."""
     if len(known.budgets.get(pod.uid, ())) > 1:
         return Eviction("several_budgets")
     if budget := known.stuck_budget(pod):
@@ -83,6 +86,7 @@ def likely_answer(pod: Pod, known: Workloads) -> Eviction:
 
 
 def forecast(plan: Plan, known: Workloads) -> Forecast:
+    """Returns the plan as words for each pod, with the pods that would stay or block it."""
     actions = plan.values()
     return Forecast(
         {each.pod.label: _in_words(each, plan, known) for each in actions},
@@ -92,6 +96,7 @@ def forecast(plan: Plan, known: Workloads) -> Forecast:
 
 
 def _in_words(action: PodAction, plan: Plan, known: Workloads) -> str:
+    """Returns words such as "evict it" for what would be done with the pod."""
     pod = action.pod
     if action.do is Do.RELEASE:
         return "start its replacement, then evict it"
@@ -122,6 +127,7 @@ def _obstacle(action: PodAction, plan: Plan, known: Workloads) -> str | None:
 
 
 def _leaves_a_gap(action: PodAction, plan: Plan, known: Workloads) -> bool:
+    """Says whether the pod's workload will have no Ready pod for a while."""
     pod = action.pod
     if not known.is_last(pod) or pod.workload in _surged(plan):
         return False
@@ -131,4 +137,5 @@ def _leaves_a_gap(action: PodAction, plan: Plan, known: Workloads) -> bool:
 
 
 def _surged(plan: Plan) -> set[str | None]:
+    """Returns the workloads for which a replacement is starting."""
     return {each.pod.workload for each in plan.values() if each.why is Why.REPLACING}

@@ -1,4 +1,4 @@
-"""Which pods a drain evicts, and with what grace. Pure."""
+"""Decides which pods a drain evicts, and with what grace period. It does no I/O."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,46 +13,51 @@ from shared.nodes import marks
 from shared.policy.schema import Rules
 from shared.workloads.storage import Loss
 
-#: For the scheduler to learn of a cordon. A pod that comes any later has got past it.
+#: The scheduler learns of a cordon within this time. A pod that comes later has got past it.
 _TO_LEARN = timedelta(seconds=3)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EvictionOptions:
-    #: Completes "Draining N pods ...".
+    """EvictionOptions says how one drain treats pods, from the policy and the drain's cause."""
+
+    #: This completes "Draining N pods ...".
     why: str
-    #: Whether the VM goes regardless. If not, the drain is one that we choose, and may give up.
+    #: Says whether the VM goes whatever we do. If not, the drain is optional, and may give up.
     forced: bool
     deadline: datetime | None
     min_grace: timedelta
     #: A pod stays on the node if its eviction would cost it any of these.
     spares: frozenset[Loss] = frozenset()
-    #: Whether we are to reboot the VM afterwards, under the pods that stay.
+    #: Says whether we are to reboot the VM afterwards, under the pods that stay.
     reboots: bool = False
-    #: Whether what is on the VM's own disks may be gone afterwards.
+    #: Says whether what is on the VM's own disks may be gone afterwards.
     wipes: bool = False
     taint: bool = False
-    #: For the mark on the node.
+    #: This goes into our mark on the node.
     event: MarkedEvent | None = None
-    #: How long before its last moment a blocked pod is deleted. None: never.
+    #: A blocked pod is deleted this long before its last moment, or never if this is None.
     delete_margin: timedelta | None = None
     surge: bool = False
-    #: Without a deadline: how long the drain may take.
+    #: A drain with no deadline may take this long.
     timeout: timedelta = timedelta()
-    #: What a pod that is given time must still have, beside its grace: a few passes.
+    #: A pod whose eviction is postponed keeps this much time beyond its grace: a few passes.
     margin: timedelta = timedelta()
     job_wait: timedelta = timedelta()
-    #: How long to evict nothing after the node has left its load balancers. None: it stays in them.
+    #: Nothing is evicted for this long after the node leaves its load balancers. With None, the
+    #: node stays in them.
     load_balancer_wait: timedelta | None = None
 
     @property
     def is_preempt(self) -> bool:
+        """Says whether the drain is for the preemption of a spot VM, which gives 30 s."""
         return self.event is not None and self.event.type == "Preempt"
 
 
 def options_for(
     rules: Rules, *, why: str, forced: bool, deadline: datetime | None
 ) -> EvictionOptions:
+    """Returns the options that the policy gives a forced or an optional drain."""
     drain = rules.drain
     return EvictionOptions(
         why=why,
@@ -70,7 +75,7 @@ def options_for(
 
 
 def spared(rules: Rules, step: Step | None = None) -> frozenset[Loss]:
-    """Gives the losses that a pod is spared by staying, through this step if one is to come."""
+    """Returns the losses that keep a pod on the node, through this step if one is to come."""
     if step and STEPS[step].wipes_disk:
         return frozenset({Loss.NO_CONTROLLER})
     allowed = {Loss.EMPTY_DIR} if rules.drain.delete_emptydir_data else set()
@@ -80,10 +85,10 @@ def spared(rules: Rules, step: Step | None = None) -> frozenset[Loss]:
 def to_evict(
     pods: Iterable[Pod], progress: EvictionProgress | None, node_uid: str = ""
 ) -> list[Pod]:
-    """Leaves out the pods that stay on any node, and those that came back past our cordon.
+    """Returns the pods to evict: all but those that never leave, or came back past our cordon.
 
-    Evicted again, one of those would come back again. A Node that has registered again had no
-    cordon, so nothing on it counts as having come back.
+    A pod that came back would come back again if it were evicted again. A Node that has registered
+    again had no cordon, so nothing on it counts as having come back.
     """
     if progress is None or node_uid not in ("", progress.node_uid):
         return [pod for pod in pods if not pod.stays]
@@ -91,6 +96,7 @@ def to_evict(
     listed = {left.uid for left in progress.left if left.reason != "holds_reboot"}
 
     def came_back(pod: Pod) -> bool:
+        """Says whether the pod was started on the node in spite of the cordon."""
         if pod.uid in listed or pod.created is None or pod.created < began:
             return False
         got_past = pod.pinned or pod.created >= began + _TO_LEARN
@@ -100,7 +106,10 @@ def to_evict(
 
 
 def grace(pod: Pod, options: EvictionOptions, now: datetime) -> int:
-    """Never 0: that drops the object at once, and two copies of the pod could then run."""
+    """Returns the pod's grace period in seconds, cut to the time that is left.
+
+    It is never 0. That would drop the object at once, and two copies of the pod could then run.
+    """
     if options.deadline is None:
         return max(1, pod.grace)
     allowed = max(options.deadline - now, options.min_grace).total_seconds()
@@ -108,6 +117,7 @@ def grace(pod: Pod, options: EvictionOptions, now: datetime) -> int:
 
 
 def is_last_moment(pod: Pod, left: PodLeft, options: EvictionOptions, now: datetime) -> bool:
+    """Says whether a pod that a budget blocks is now to be deleted, as the policy allows."""
     if options.delete_margin is None or options.deadline is None:
         return False
     last = options.deadline - timedelta(seconds=pod.grace) - options.delete_margin
@@ -115,7 +125,10 @@ def is_last_moment(pod: Pod, left: PodLeft, options: EvictionOptions, now: datet
 
 
 def was_uncordoned(incident: Incident, node: Node) -> bool:
-    """By somebody else. A Node that has registered again was never cordoned."""
+    """Says whether somebody else has uncordoned the node.
+
+    A Node that has registered again does not count, since it was never cordoned.
+    """
     same_node = incident.evictions is not None and incident.evictions.node_uid == node.uid
     if marks.holds(node, incident.id):
         return not node.unschedulable
@@ -123,7 +136,7 @@ def was_uncordoned(incident: Incident, node: Node) -> bool:
 
 
 def name_left(left: Iterable[PodLeft], most: int = 5) -> str:
-    """Each pod, with the reason given once for all that share it."""
+    """Lists the pods, and gives each reason once for all the pods that share it."""
     by_reason: dict[str, list[str]] = {}
     for pod in left:
         by_reason.setdefault(pod.detail or pod.reason, []).append(pod.pod)
@@ -131,4 +144,5 @@ def name_left(left: Iterable[PodLeft], most: int = 5) -> str:
 
 
 def workloads(pods: Sequence[Pod]) -> tuple[str, ...]:
+    """Returns the names of up to 50 workloads that a drain of these pods affects."""
     return tuple(sorted({pod.workload or f"Pod {pod.label}" for pod in pods if not pod.stays}))[:50]

@@ -1,4 +1,4 @@
-"""Whether it is certain which VM a node is. No request of a person's passes this. Pure."""
+"""Checks that it is certain which VM a node is. Not even a person's request skips these checks."""
 
 from shared.model.cluster_rows import Snapshot
 from shared.model.models import Cluster, Node, Verdict, Vm
@@ -8,6 +8,7 @@ from shared.model.text import plain
 
 
 def doubt(node: Node, cluster: Cluster | None, snapshot: Snapshot | None) -> Verdict | None:
+    """Returns a hold if the node names no VM, a VM outside its cluster, or another node's VM."""
     machine = node.machine
     if machine is None:
         message = "Its spec.providerID names no Azure VM, so there is none to repair."
@@ -15,7 +16,7 @@ def doubt(node: Node, cluster: Cluster | None, snapshot: Snapshot | None) -> Ver
     if cluster and not cluster.owns(machine):
         message = (
             f"Its spec.providerID names a VM outside {cluster.node_group}, the cluster's node "
-            "resource group. No setting allows that: find out who wrote it."
+            "resource group. nodemend never touches such a VM. Find out who wrote the providerID."
         )
         return Verdict("hold", Hold.FOREIGN_VM, message)
     if snapshot and machine.key in snapshot.duplicates:
@@ -25,7 +26,7 @@ def doubt(node: Node, cluster: Cluster | None, snapshot: Snapshot | None) -> Ver
 
 
 def mismatch(node: Node, vm: Vm) -> str | None:
-    """A node writes its own providerID."""
+    """Says so if the VM's host name is not the node's, since a node writes its own providerID."""
     if not vm.computer_name or vm.computer_name.lower() == node.name.lower():
         return None
     return f"Its spec.providerID names the VM of {plain(vm.computer_name, 63)}."

@@ -1,8 +1,9 @@
-"""Holds back what a drain that we choose must not do yet. Pure.
+"""Holds back what an optional drain must not do yet. It does no I/O.
 
-Such a drain never takes a workload below its budget, by an eviction or by a reboot under pods that
-stay. It moves at once the pods whose going costs nothing, because an operator may be waiting for
-just that. A pod whose going costs service or data waits until the drain is known to finish.
+An optional drain never takes a workload below its budget, by an eviction or by a reboot under pods
+that stay. It evicts at once the pods whose eviction costs nothing, because an operator may be
+waiting for just that. A pod whose eviction costs service or data waits until the drain is known to
+finish.
 """
 
 from collections import Counter, defaultdict
@@ -30,26 +31,27 @@ _HOLDS_THE_DRAIN = (
 
 @dataclass(frozen=True, slots=True)
 class OtherNodes:
-    """The other nodes that are down or are going, whose pods a budget still counts as Ready."""
+    """OtherNodes names the nodes that are down or going, whose pods a budget counts as Ready."""
 
-    #: Those that a repair has sent a step to, or that Azure takes down now or soon. Their pods
+    #: A repair has sent a step to these nodes, or Azure takes them down now or soon. Their pods
     #: look Ready for a minute more, and those that are being drained need the budget's turns.
     going: Collection[str] = frozenset()
-    #: Those whose repairs began before this one, and so have the first claim on a budget.
+    #: The repairs of these nodes began before this one, and so have the first claim on a budget.
     ahead: Collection[str] = frozenset()
-    #: Those whose drains began before this one. A pod that an operator has been asked to move
+    #: The drains of these began before this one. A pod that an operator has been asked to move
     #: from there stays Ready until the operator gets to it.
     drained_first: Collection[str] = frozenset()
-    #: Those that the last scan found down or silent. A silent node's pods go on looking Ready.
+    #: The last scan found these down or silent. A silent node's pods go on looking Ready.
     quiet: Collection[str] = frozenset()
 
     @property
     def down(self) -> set[str]:
+        """Returns the nodes whose pods must not be relied on."""
         return {*self.going, *self.quiet}
 
 
 def to_try(plan: Plan) -> list[Pod]:
-    """Gives the pods that must all be evicted in the end, for a dry run."""
+    """Returns the pods that must all be evicted in the end, for a dry run."""
     return [
         each.pod
         for each in plan.values()
@@ -60,10 +62,10 @@ def to_try(plan: Plan) -> list[Pod]:
 def with_reboot(
     plan: Plan, pods: Sequence[Pod], known: Workloads | None, others: OtherNodes
 ) -> Plan:
-    """Marks the pods that would stay through a reboot, and are too many for a budget.
+    """Returns the plan with a hold on the pods that would break a budget by being rebooted.
 
     `pods` are all that are on the node. Those that a drain never evicts, such as a DaemonSet's, go
-    down with it too.
+    down with the node too.
     """
     staying = [p for p in pods if p.serving and (p.uid not in plan or plan[p.uid].stays)]
     if known is None:
@@ -85,7 +87,10 @@ def with_reboot(
 def held_back(
     plan: Plan, known: Workloads, refusals: Mapping[str, PodLeft], others: OtherNodes, now: datetime
 ) -> Plan:
-    """Gives the plan without the evictions that must wait. `refusals` are a dry run's, by UID."""
+    """Returns the plan without the evictions that must wait.
+
+    `refusals` are the refusals of a dry run, by the pod's UID.
+    """
     refused = {
         uid: left
         for uid, left in refusals.items()
@@ -114,21 +119,22 @@ def held_back(
             held[pod.uid] = PodAction(pod, Do.WAIT, refusal=refused[pod.uid])
         elif blockers:
             held[pod.uid] = wait(pod, Why.UNSURE, listing([each.label for each in blockers], 2))
-    # A pod that waits for something else is told of by its refusal, which a person can act on.
-    told = {
+    # A pod that waits for something else is reported with its refusal, which a person can act on.
+    reported = {
         uid: replace(plan[uid], refusal=left)
         for uid, left in refused.items()
         if plan[uid].why in (None, Why.JOB, Why.CRITICAL, Why.LOAD_BALANCERS)
     }
-    return plan | told | held
+    return plan | reported | held
 
 
 def _within_budgets(
     plan: Plan, known: Workloads, asking: Collection[str], others: OtherNodes
 ) -> Plan:
-    """Asks the budgets where the Eviction API would not, or would be misled.
+    """Holds back evictions by their budgets, where the Eviction API would get that wrong.
 
     A webhook answers before any budget is asked, and a budget counts the pods of a rebooting node.
+    `asking` are the UIDs of the pods whose eviction asks an operator to move them.
     """
     taken: Counter[Budget] = Counter()
     held = {}
@@ -151,6 +157,7 @@ def _within_budgets(
 
 
 def _lingers(pod: Pod, now: datetime) -> bool:
+    """Says whether a terminating pod has so much grace left that it may outlast the drain."""
     return pod.stops_by is not None and pod.stops_by - now > _LONG_GRACE
 
 
@@ -161,7 +168,7 @@ def _waits_for(primary: Pod, replica: Pod) -> bool:
 
 
 def _costly(plan: Plan, known: Workloads, refused: Collection[str]) -> list[Pod]:
-    """Gives the pods that are to be evicted, and whose going would cost service, work or data."""
+    """Returns the pods that are to be evicted, and whose eviction costs service, work or data."""
     costly, last_ones = [], defaultdict(list)
     for pod in pods_to(Do.EVICT, plan):
         if known.losses(pod) or is_working(pod):
@@ -180,7 +187,7 @@ def _costly(plan: Plan, known: Workloads, refused: Collection[str]) -> list[Pod]
 
 
 def _taking_turns(plan: Plan, known: Workloads, costly: Collection[Pod]) -> list[Pod]:
-    """Gives the pods whose budget will allow the next eviction only when they have been replaced.
+    """Returns the pods whose budget allows the next eviction only when they are replaced.
 
     A dry run tries each pod alone, and so does not show that. Pods that stay need their turn too.
     """
@@ -204,8 +211,9 @@ def _by_budget(pods: Sequence[Pod], known: Workloads) -> dict[Budget, list[Pod]]
 
 
 def _turn(budget: Budget, nodes: Collection[str]) -> str:
+    """Names the budget, and the other nodes that have the first claim on its spare pods."""
     first = sorted(node for node in nodes if budget.ready_on.get(node))
-    return f"{_named(budget)} goes to {listing(first, 2)}"
+    return f"{_named(budget)} must cover the loss of {listing(first, 2)} first"
 
 
 def _named(budget: Budget) -> str:

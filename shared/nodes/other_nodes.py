@@ -14,7 +14,7 @@ from shared.table.transaction import Transaction
 from shared.workloads.known import Workloads
 
 _FORCED = ("Redeploy", *REMOVALS)
-#: Azure's notice of a Reboot. A pod that we move or reboot now may not be back before it comes.
+#: Azure announces a Reboot this far ahead. A pod that we move now may not be back before then.
 _SOON = timedelta(minutes=15)
 #: Not every event's end is reported, so one that was due longer ago than this is taken to be over.
 _LONGEST_EVENT = timedelta(minutes=20)
@@ -25,7 +25,7 @@ _UNNOTICED = timedelta(minutes=1)
 def read(
     services: Services, incident: Incident, known: Workloads | None, options: EvictionOptions
 ) -> OtherNodes:
-    """Reads them from the table, if there is any budget that they could mislead."""
+    """Reads the other nodes from the table, if there is any budget that they could mislead."""
     if not (known and known.budgets):
         return OtherNodes()
     tx, own = services.begin(incident.cluster_id), {incident.node}
@@ -56,10 +56,10 @@ def read(
 def _taken_by_azure(
     services: Services, tx: Transaction, incident: Incident, options: EvictionOptions
 ) -> set[str]:
-    """Gives the nodes that a scheduled event takes down now or soon, with a drain or without.
+    """Returns the nodes that a scheduled event takes down now or soon, drained or not.
 
-    A drain with a deadline of its own does not wait for what is only announced: two of those would
-    wait for each other.
+    A drain with a deadline of its own does not wait for what is only announced, since two such
+    drains would wait for each other.
     """
     now = services.now()
     until = now if options.deadline else now + _SOON
@@ -70,6 +70,7 @@ def _taken_by_azure(
 
 
 def _takes_vm_down(events: Iterable[VmEvent], now: datetime, until: datetime) -> bool:
+    """Says whether one of the events has the VM down now, or will by `until`."""
     for event in events:
         if event.type in ("Reboot", *_FORCED) and not event.ours and event.ending != "canceled":
             start = event.started or event.not_before or event.announced
@@ -80,9 +81,10 @@ def _takes_vm_down(events: Iterable[VmEvent], now: datetime, until: datetime) ->
 
 
 def _is_first(other: Incident, incident: Incident) -> bool:
-    """Says whether the other's drain began first. A first pass gives way to every other drain.
+    """Says whether the other incident's drain began first.
 
-    Each pass cordons before it reads, so of two first passes at least one sees the other.
+    A first pass gives way to every other drain. Each pass cordons before it reads, so of two first
+    passes at least one sees the other.
     """
     own, theirs = incident.evictions, other.evictions
     if own is None:
@@ -91,6 +93,7 @@ def _is_first(other: Incident, incident: Incident) -> bool:
 
 
 def _is_rebooting(repair: Repair) -> bool:
+    """Says whether the repair has sent a step, and its node has not recovered since."""
     last = repair.last
     sent = last is not None and last.state not in ("put_off", "denied")
     return sent and not repair.well_since

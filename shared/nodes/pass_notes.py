@@ -1,4 +1,4 @@
-"""Folds one pass of a drain into its incident: its progress, and its timeline. Pure."""
+"""Records one pass of a drain in its incident's progress and timeline. It does no I/O."""
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
@@ -17,14 +17,17 @@ from shared.nodes.eviction_rules import EvictionOptions, name_left, workloads
 
 _NEWS = {
     Reason.PODS_SPARED: ("Left on the node", ("spared",)),
-    Reason.PODS_DEFERRED: ("Given time", ("deferred",)),
+    Reason.PODS_DEFERRED: ("Eviction postponed", ("deferred",)),
     Reason.PODS_BLOCKED: (
         "Not evicted yet",
         ("budget", "several_budgets", "throttled", "denied", "error", "protected", "holds_reboot"),
     ),
 }
 _PODS_PER_ENTRY = 8
-_ADMIT = "Have that rule allow the patch. If it is nodemend-surge, update it to this release."
+_ADMIT = (
+    "Change that admission rule to allow nodemend's patch of pods. If the rule is nodemend-surge, "
+    "update it to this release."
+)
 _ASKED = ("budget", "denied", "terminating")
 _EASE = "Add a replica to each workload named, ease any budget named, and save any data named."
 _RESTORE = "Restore what these pods held, or run their work again."
@@ -34,7 +37,7 @@ _ROOM = "Check that these workloads come back. For the next drain, leave room fo
 def planned[I: Incident](
     incident: I, node: Node, plan: Plan, options: EvictionOptions, risk: str, now: datetime
 ) -> I:
-    """Notes what the pass is about to do."""
+    """Returns the incident with a record of what the pass is about to do."""
     progress, pods = incident.evictions, [action.pod for action in plan.values()]
     waiting = tuple(PodLeft(pod=p.label, uid=p.uid, reason="waiting") for p in pods[:MAX_PODS])
     if progress is None or not progress.pods_listed:
@@ -75,7 +78,7 @@ def losing[I: Incident](
     incident = replace(incident, evictions=replace(incident.evictions, lossy=(*known, *new)))
     if incident.kind != "repair":
         return incident
-    message = f"Draining the node {options.why} costs: {listing(new, 10)}."
+    message = f"Draining the node {options.why} loses data or work: {listing(new, 10)}."
     return incident.noted(now, Reason.DATA_LOST, message, "warning", _RESTORE)
 
 
@@ -86,10 +89,10 @@ def stopped[I: Incident](
     now: datetime,
     evicted_at: Mapping[str, datetime],
 ) -> I:
-    """Notes which workloads have no pod serving on the node any longer, and since when.
+    """Records which workloads no longer have a pod serving on the node, and since when.
 
-    A pod serves until its eviction is accepted. Any earlier time would show a gap before a
-    replacement that became Ready in between, and for which the budget let the pod go.
+    A pod serves until its eviction is accepted. An earlier time would show downtime before a
+    replacement that became Ready in between, and for which the budget allowed the eviction.
     """
     leaving = {uid for uid, each in left.items() if each.reason == "terminating"}
     serving = (pod.workload for pod in pods if pod.serving and pod.uid not in leaving)
@@ -109,9 +112,10 @@ def passed[I: Incident](
     *,
     warn: bool,
 ) -> I:
-    """Notes which pods are still on the node, and tells of those whose reason is new.
+    """Records which pods are still on the node, and adds an entry for those with a new reason.
 
-    `warn`: the budgets could not be read at the start, so a refusal is the first sign.
+    `warn` says that the budgets could not be read at the start, so that a refusal is the first sign
+    of them and needs an alert.
     """
     assert incident.evictions
     pods = [action.pod for action in plan.values()]
@@ -134,8 +138,8 @@ def passed[I: Incident](
     for reason, (heading, reasons) in _NEWS.items():
         if named := [each for each in new if each.reason in reasons]:
             loud = warn and any(each.reason in ("budget", "several_budgets") for each in named)
-            told: tuple[Severity | None, str] = ("warning", _EASE) if loud else (None, "")
-            incident = incident.noted(now, reason, f"{heading}: {name_left(named)}.", *told)
+            alert: tuple[Severity | None, str] = ("warning", _EASE) if loud else (None, "")
+            incident = incident.noted(now, reason, f"{heading}: {name_left(named)}.", *alert)
     return incident
 
 
@@ -146,7 +150,7 @@ def surged[I: Incident](
     refusal: Unavailable | str | None,
     now: datetime,
 ) -> I:
-    """Notes which pods were surged, and once for each of the others why it was not."""
+    """Records which pods were surged, and alerts once if the API server refused surge."""
     assert incident.evictions
     progress = incident.evictions
     if released := [pod.label for pod in pods_to(Do.RELEASE, plan) if pod.uid not in failed]:
@@ -165,12 +169,12 @@ def surged[I: Incident](
 
 
 def not_surged[I: Incident](incident: I, plan: Plan, now: datetime) -> I:
-    """Notes once for each pod why it is evicted without a replacement."""
+    """Records, once for each pod, why it is evicted with no replacement started first."""
     assert incident.evictions
     progress = incident.evictions
-    # A pod that was surged after all, and then given up on, is told of again.
-    told = [uid for uid in progress.not_surged if uid in plan and plan[uid].do is not Do.RELEASE]
-    new = [each for uid, each in plan.items() if each.not_surged and uid not in told]
+    # A pod that was surged after all, and then given up on, is noted again.
+    noted = [uid for uid in progress.not_surged if uid in plan and plan[uid].do is not Do.RELEASE]
+    new = [each for uid, each in plan.items() if each.not_surged and uid not in noted]
     for was_released in (False, True):
         named = [
             PodLeft(pod=each.pod.label, uid="", reason="queued", detail=each.not_surged or "")
@@ -186,11 +190,12 @@ def not_surged[I: Incident](incident: I, plan: Plan, now: datetime) -> I:
             incident = incident.noted(
                 now, Reason.PODS_NOT_SURGED, f"Not surged: {name_left(named)}."
             )
-    progress = replace(progress, not_surged=(*told, *(each.pod.uid for each in new))[:MAX_PODS])
+    progress = replace(progress, not_surged=(*noted, *(each.pod.uid for each in new))[:MAX_PODS])
     return replace(incident, evictions=progress)
 
 
 def deleting[I: Incident](incident: I, doomed: Sequence[Pod], now: datetime) -> I:
+    """Records the pods that are about to be deleted in spite of their budgets."""
     assert incident.evictions
     names = [pod.label for pod in doomed if pod.label not in incident.evictions.deleted]
     if not names:
@@ -199,8 +204,8 @@ def deleting[I: Incident](incident: I, doomed: Sequence[Pod], now: datetime) -> 
         incident.evictions, deleted=(*incident.evictions.deleted, *names)[-MAX_PODS:]
     )
     message = (
-        f"Deleting {listing(names, 20)} past a PodDisruptionBudget, because the VM is about to "
-        "go and drain.delete_blocked_pods is on."
+        f"Deleting {listing(names, 20)} in spite of a PodDisruptionBudget, because the VM is "
+        "about to go and drain.delete_blocked_pods is on."
     )
     return replace(incident, evictions=progress).noted(now, Reason.PODS_DELETED, message, "warning")
 
@@ -208,23 +213,27 @@ def deleting[I: Incident](incident: I, doomed: Sequence[Pod], now: datetime) -> 
 def observed[I: Incident](
     incident: I, actions: Mapping[str, str], now: datetime, blocked: Sequence[str] = ()
 ) -> tuple[I, str]:
-    """Names every pod in the timeline. Also gives the first of them, for the card."""
+    """Records what observe mode would do with each pod.
+
+    It also returns a sentence on the first few pods, for the card.
+    """
     lines = [f"{pod}: {action}" for pod, action in actions.items()]
     for some in batched(lines[:MAX_PODS], _PODS_PER_ENTRY, strict=False):
-        incident = incident.noted(now, Reason.PODS_PLANNED, f"It would, for {'; '.join(some)}.")
+        incident = incident.noted(now, Reason.PODS_PLANNED, f"The plan is: {'; '.join(some)}.")
     incident = replace(incident, blocked_by=tuple(blocked[:MAX_PODS]))
     more = f"; and {len(lines) - 5} more" if len(lines) > 5 else ""
-    return incident, f" For {'; '.join(lines[:5])}{more}." if lines else ""
+    return incident, f" The plan is: {'; '.join(lines[:5])}{more}." if lines else ""
 
 
 def _started[I: Incident](
     incident: I, node: Node, pods: int, options: EvictionOptions, risk: str, now: datetime
 ) -> I:
+    """Adds the entry that begins a drain, which is a warning if a workload is at risk."""
     mark = node.mark
-    closed = "Cordoned the node" if mark and mark.cordon else "The node was already cordoned"
-    closed += ", and tainted it" if mark and mark.taint else ""
-    closed += ". Took it out of its load balancers" if mark and mark.label else ""
-    message = f"{closed}. Draining {counted(pods, 'pod')} {options.why}.{risk}"
+    done = "Cordoned the node" if mark and mark.cordon else "The node was already cordoned"
+    done += ", and tainted it" if mark and mark.taint else ""
+    done += ". Took it out of its load balancers" if mark and mark.label else ""
+    message = f"{done}. Draining {counted(pods, 'pod')} {options.why}.{risk}"
     if left_out := marks.left_out_note(node):
         incident = incident.noted(now, Reason.CORDON_INCOMPLETE, left_out)
     stop = f"To stop it: `nodemend cancel {incident.id}`."
@@ -236,6 +245,7 @@ def _started[I: Incident](
 
 
 def _is_on_its_way(action: PodAction, left: PodLeft, now: datetime) -> bool:
+    """Says whether the pod is making progress or waiting its turn, so the drain is not stuck."""
     stopping = left.stops_by is not None and now < left.stops_by
     return (
         stopping or action.do is Do.RELEASE or action.why in (Why.EVICT_IN_TURN, Why.REBOOT_IN_TURN)
@@ -243,5 +253,6 @@ def _is_on_its_way(action: PodAction, left: PodLeft, now: datetime) -> bool:
 
 
 def _explained(left: PodLeft, node: Node) -> PodLeft:
+    """Adds to a terminating pod's record that its node is not Ready, and so cannot stop it."""
     stuck = left.reason == "terminating" and not node.ready
     return replace(left, detail="terminating, on a node that is not Ready") if stuck else left

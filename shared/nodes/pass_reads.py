@@ -1,4 +1,4 @@
-"""The reads that one pass of a drain goes by. None of them may cost another pod its time."""
+"""Makes the reads that one pass of a drain needs, so that no read delays another pod's eviction."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,7 +19,7 @@ from shared.workloads.known import Workloads
 
 #: With this much time, a warning is always worth the read that it takes.
 _TO_WARN = timedelta(minutes=1)
-#: In seconds, how long a pass waits for its workloads to be read.
+#: A pass waits between these many seconds for its workloads to be read.
 _BRIEFLY, _AT_MOST = 1.0, 10.0
 
 
@@ -30,7 +30,11 @@ def pods_on(
     options: EvictionOptions,
     now: datetime,
 ) -> list[Pod]:
-    """Lists the node's pods. The server's cache may show work, but never that it is done."""
+    """Lists the node's pods.
+
+    A forced drain tries the server's cache first. The cache may lag, so only a full read may say
+    that the node is empty.
+    """
     if options.forced and options.deadline is not None and now < options.deadline:
         cached = kube.pods(node.name, cached=True)
         if to_evict(cached, progress, node.uid):
@@ -39,7 +43,10 @@ def pods_on(
 
 
 def warns(planner: Planner) -> bool:
-    """Says whether this pass tells whom the drain will hurt. A Preempt has no second to spare."""
+    """Says whether this pass warns of the workloads that the drain will hurt.
+
+    Only a first pass with time to spare does, and a Preempt usually has none.
+    """
     options = planner.options
     needed = _TO_WARN if options.is_preempt else min(_TO_WARN, options.margin)
     return planner.progress is None and planner.end - planner.now >= needed
@@ -52,14 +59,14 @@ def workloads_in_time(
     pods: Sequence[Pod],
     planner: Planner,
 ) -> Workloads | None:
-    """Reads the workloads that the pass needs. Gives None if that is not done, or not in time."""
+    """Reads the workloads that the pass needs. Returns None if the read is skipped or late."""
     needed = list(filter(planner.needs_workload, pods))
     about = list(pods) if warns(planner) else needed
     if planner.options.reboots:
         about = [pod for pod in on_node if not pod.finished]
     if not about:
         return None if planner.options.forced else Workloads()
-    if seconds := _patience(pods, needed, planner):
+    if seconds := _seconds_to_read(pods, needed, planner):
         with suppress(Unavailable):
             return within(
                 seconds,
@@ -76,7 +83,7 @@ def workloads(
     pods: Sequence[Pod],
     planner: Planner,
 ) -> Workloads:
-    """Reads the workloads of `about`, and what a surge of any of `pods` takes besides."""
+    """Reads the workloads of `about`, and whatever else a surge of any of `pods` depends on."""
     kube = services.kube(incident.cluster_id)
     known = workload_reads.read(kube, about)
     if planner.options.surge and (releasing := planner.to_release(pods, known)):
@@ -90,14 +97,14 @@ def workloads(
 
 
 def workloads_afterwards(kube: Kube, pods: Sequence[Pod]) -> Workloads | None:
-    """Reads these pods' workloads once no eviction is waiting. Gives None if that fails."""
+    """Reads these pods' workloads once no eviction is waiting. Returns None if that fails."""
     with suppress(Unavailable):
         return within(_AT_MOST / 2, "The API server", lambda: workload_reads.read(kube, pods))
     return None
 
 
-def _patience(pods: Sequence[Pod], needed: Sequence[Pod], planner: Planner) -> float:
-    """Gives the seconds that the read may take. Pods that do not need it are evicted first."""
+def _seconds_to_read(pods: Sequence[Pod], needed: Sequence[Pod], planner: Planner) -> float:
+    """Returns the seconds that the read may take. Pods that do not need it are evicted first."""
     if not planner.options.forced:
         return _AT_MOST
     progress, waiting = planner.progress, {pod.uid for pod in needed}
@@ -110,6 +117,7 @@ def _patience(pods: Sequence[Pod], needed: Sequence[Pod], planner: Planner) -> f
 
 
 def _may_be_autoscaled(services: Services, incident: Incident) -> bool:
+    """Says whether the cluster has an autoscaler, and assumes so if ARM does not answer."""
     with suppress(Unavailable):
         cluster = within(ARM_PATIENCE, "ARM", lambda: services.cluster(incident.cluster_id))
         return cluster.auto_provisioning or any(

@@ -1,4 +1,4 @@
-"""The patches that release a pod and undo that, and the care that no released pod is left behind.
+"""Releases pods from their ReplicaSets, undoes that, and leaves no released pod behind.
 
 shared/workloads/surge.py decides. infra/admission-surge.yaml allows just these three patches.
 """
@@ -27,7 +27,7 @@ _PAUSES = (0.2, 0.5, 1.0)
 
 
 def patch(kube: Kube, incident: Incident, plan: Plan, now: datetime) -> dict[str, Unavailable]:
-    """Releases pods and gives them back, as the plan says. Gives each failure, by UID."""
+    """Releases pods and gives them back, as the plan says. Returns each failure, by UID."""
 
     def one(action: PodAction) -> Unavailable | None:
         try:
@@ -47,13 +47,14 @@ def patch(kube: Kube, incident: Incident, plan: Plan, now: datetime) -> dict[str
 
 
 def is_lasting(error: Unavailable) -> bool:
-    """Says whether a patch that failed so would fail again."""
+    """Says whether a patch that failed with this error would fail again."""
     return isinstance(error, Refused) and not isinstance(
         error, Conflict | Gone | Throttled | NotSent
     )
 
 
 def released(kube: Kube) -> list[Pod]:
+    """Returns all of the cluster's pods that carry our record of a release and still run."""
     return [
         pod
         for pod in kube.pods_by_label(None, RELEASED, ["true"])
@@ -62,12 +63,13 @@ def released(kube: Kube) -> list[Pod]:
 
 
 def settle(services: Services, cluster: ClusterId, pods: Sequence[Pod]) -> dict[str, str]:
-    """Deals with released pods that no drain will evict. Gives what was done, by pod."""
+    """Cleans up released pods that no drain will evict. Returns what was done with each."""
     known = workload_reads.read(services.kube(cluster), pods)
     return {pod.label: _settle(services, services.kube(cluster), pod, known) for pod in pods}
 
 
 def _settle(services: Services, kube: Kube, pod: Pod, known: Workloads) -> str:
+    """Evicts a released pod if its replacement serves, and otherwise tries to give it back."""
     # A ReplicaSet with a pod too many drops the newest, which would be the healthy replacement.
     serving = {each.uid for each in known.serving_peers(pod)}
     replaced = any(each.uid in serving for each in surge.replacements(pod, known))
@@ -94,6 +96,7 @@ def _settle(services: Services, kube: Kube, pod: Pod, known: Workloads) -> str:
 
 
 def _is_evicted(kube: Kube, pod: Pod) -> bool:
+    """Evicts the pod, and says whether the API server accepted that."""
     (answer,) = kube.evict([(pod, max(1, pod.grace))], _WITHIN)
     return answer.outcome in ("accepted", "gone")
 
@@ -103,7 +106,7 @@ def _is_adopted(pod: Pod) -> bool:
 
 
 def _when_adopted(services: Services, kube: Kube, pod: Pod) -> Pod:
-    """Reads a pod that was given back until it has an owner, and gives it as last seen."""
+    """Reads a pod that was given back until it has an owner, and returns it as last seen."""
     for pause in _PAUSES:
         services.sleep(pause)
         marked = kube.pods_by_label(pod.namespace, RELEASED, ["true"])
@@ -114,7 +117,7 @@ def _when_adopted(services: Services, kube: Kube, pod: Pod) -> Pod:
 
 
 def _release(kube: Kube, pod: Pod, incident: Incident, now: datetime) -> None:
-    """Takes the hash label off. The same patch records all that it takes to undo that."""
+    """Takes the pod's hash label off. The same patch records all that is needed to undo that."""
     assert pod.workload
     label = HASH_LABELS[pod.kind]
     mark = Released(pod.labels[label], pod.workload, incident.id, incident.cluster_id.key, now)
@@ -127,12 +130,13 @@ def _release(kube: Kube, pod: Pod, incident: Incident, now: datetime) -> None:
 
 
 def _give_back(kube: Kube, pod: Pod) -> None:
-    """Puts the hash label back. The mark stays, so that a pod which nobody adopts is found."""
+    """Puts the hash label back. Our record stays, so that a pod which nobody adopts is found."""
     assert pod.released
     kube.patch_pod(pod, {HASH_LABELS[pod.kind]: pod.released.hash}, {})
 
 
 def _unmark(kube: Kube, pod: Pod) -> None:
+    """Takes our record, and the options for Argo CD, off a pod that has been adopted again."""
     options = {
         key: None
         if value == ARGO_CD_OPTIONS[key]

@@ -1,4 +1,4 @@
-"""Reads what shared/workloads goes by: controllers, their pods, budgets and volumes."""
+"""Reads the facts that shared/workloads decides from: controllers, pods, budgets and volumes."""
 
 import re
 from collections import defaultdict
@@ -22,7 +22,7 @@ _VALUES_PER_CALL = 50
 
 
 def read(kube: Kube, pods: Sequence[Pod]) -> Workloads:
-    """Reads all that says whether these pods may be evicted, or rebooted where they are."""
+    """Reads all that decides whether these pods may be evicted, or rebooted where they are."""
     namespaces = sorted({pod.namespace for pod in pods})
     budgets = [
         budget
@@ -53,7 +53,7 @@ def budgets_in(kube: Kube, namespaces: Collection[str]) -> dict[str, list[Budget
 
 
 def with_controllers(kube: Kube, known: Workloads, pods: Iterable[Pod]) -> Workloads:
-    """Adds each pod's top controller, the Job of a CronJob's, and the ReplicaSet of a released."""
+    """Adds each pod's top controller, a CronJob pod's Job, and a released pod's ReplicaSet."""
     wanted: set[str | None] = set()
     for pod in pods:
         wanted |= {pod.owner if pod.kind == "CronJob" else pod.workload}
@@ -62,13 +62,14 @@ def with_controllers(kube: Kube, known: Workloads, pods: Iterable[Pod]) -> Workl
 
 
 def with_volumes(kube: Kube, known: Workloads, pods: Iterable[Pod]) -> Workloads:
+    """Adds the bound volumes, if any of these pods has a claim."""
     if not any(pod.claims for pod in pods):
         return known
     return replace(known, volumes={each.claim: each for each in kube.bound_volumes()})
 
 
 def with_selectors(kube: Kube, known: Workloads, pods: Iterable[Pod]) -> Workloads:
-    """Adds whatever else selects pods in the namespaces of these, which are to be released."""
+    """Adds the Services and controllers that select pods in these pods' namespaces."""
     namespaces = sorted({pod.namespace for pod in pods})
     calls = [(namespace, kind) for namespace in namespaces for kind in ("Service", *surge.ADOPTING)]
     try:
@@ -96,6 +97,7 @@ def with_quotas(kube: Kube, known: Workloads, pods: Sequence[Pod]) -> Workloads:
 
 
 def with_scale_ups(kube: Kube, known: Workloads, pending: Sequence[Pod]) -> Workloads:
+    """Adds what an autoscaler has said about each of these Pending pods."""
     answers = zip(pending, _each(kube.scale_up, pending), strict=True)
     return replace(known, scale_ups={pod.uid: says for pod, says in answers if says is not None})
 
@@ -119,7 +121,7 @@ def with_named(kube: Kube, known: Workloads, wanted: Iterable[str]) -> Workloads
 
 
 def _peer_selectors(known: Workloads, pods: Iterable[Pod]) -> dict[str, Selector | None]:
-    """Gives a selector that finds all the pods of each workload. None is the whole namespace."""
+    """Returns a selector for all the pods of each workload. None is the whole namespace."""
     found: dict[str, Selector | None] = {}
     for pod in pods:
         assert pod.workload
@@ -130,7 +132,7 @@ def _peer_selectors(known: Workloads, pods: Iterable[Pod]) -> dict[str, Selector
 
 
 def pods_selected(kube: Kube, wanted: Sequence[tuple[str, Selector | None]]) -> dict[str, Pod]:
-    """Lists, by UID, at least the pods that these select. It takes one call for each label key."""
+    """Lists, by UID, at least the pods that these selectors match, in few calls."""
     values: dict[tuple[str, str], set[str]] = defaultdict(set)
     for namespace, selector in wanted:
         required = selector.required_labels() if selector else {}
@@ -162,6 +164,7 @@ def _by_workload(workloads: Iterable[str], pods: Iterable[Pod]) -> dict[str, lis
 def _budgets_by_pod(
     budgets: Iterable[Budget], pods: Collection[Pod], known: Workloads
 ) -> Mapping[str, list[Budget]]:
+    """Returns each pod's budgets by its UID, with their status brought up to date."""
     replicas = {
         name: each.replicas
         for name, each in known.controllers.items()
@@ -177,6 +180,7 @@ def _budgets_by_pod(
 
 
 def _each[T, R](call: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Makes the call for each item, several at a time, and returns the answers in order."""
     if len(items) <= 1:
         return list(map(call, items))
     with Threads(_AT_ONCE, thread_name_prefix="workloads") as pool:

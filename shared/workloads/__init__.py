@@ -1,4 +1,6 @@
-"""The one model of a workload, which drains, surge, failover, downtime and `risk` all ask. Pure.
+"""This package is the one model of a workload. It does no I/O.
+
+Drains, surge, failover, downtime and `risk` all put their questions to it:
 
 | Question                                             | Module                      |
 |------------------------------------------------------|-----------------------------|

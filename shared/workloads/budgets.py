@@ -1,4 +1,4 @@
-"""PodDisruptionBudgets, counted as Kubernetes' disruption controller counts them."""
+"""Counts PodDisruptionBudgets as Kubernetes' disruption controller counts them."""
 
 import re
 from collections import Counter
@@ -13,7 +13,7 @@ from shared.workloads.selectors import Selector
 
 @dataclass(frozen=True, eq=False, slots=True, kw_only=True)
 class Budget:
-    """One PodDisruptionBudget. Its pods share one object, so it can be a dictionary's key."""
+    """A Budget is one PodDisruptionBudget. Its pods share one object, which can be a dict's key."""
 
     namespace: str
     name: str
@@ -21,11 +21,11 @@ class Budget:
     selector: Selector | None = None
     min_available: int | str | None = None
     max_unavailable: int | str | None = None
-    #: Whether its unhealthyPodEvictionPolicy is AlwaysAllow.
+    #: Says whether its unhealthyPodEvictionPolicy is AlwaysAllow.
     always_lets_unready_go: bool = False
-    #: Kubernetes cannot count its pods, as when they are a Job's, and so allows nothing.
+    #: If set, Kubernetes cannot count its pods, as when they are a Job's, and so allows nothing.
     failing: bool = False
-    #: How many healthy pods it insists on, and how many more evictions it allows now.
+    #: These count the healthy pods that it requires, and the evictions that it allows now.
     desired: int = 0
     allowed: int = 0
     #: These come from its pods: how many their controllers want, and how many are Ready, by node.
@@ -34,19 +34,20 @@ class Budget:
     healthy: int = 0
 
     def covers(self, pod: Pod) -> bool:
+        """Says whether the budget selects this pod."""
         near = pod.namespace == self.namespace
         return near and self.selector is not None and self.selector.matches(pod.labels)
 
     def with_pods(self, pods: Sequence[Pod], replicas: Mapping[str, int]) -> Self:
-        """Brings a status that the API server gave up to date with the pods that it covers.
+        """Returns the budget with the API server's status brought up to date with its pods.
 
-        The status lags behind the pods, and counts finished ones among those that it expects.
+        The status lags behind the pods, and counts finished pods among those that it expects.
         """
         counted = self._with_health(pods, replicas)
         return replace(counted, allowed=max(0, min(self.allowed, counted.healthy - self.desired)))
 
     def from_spec(self, pods: Sequence[Pod], replicas: Mapping[str, int]) -> Self:
-        """Works the whole status out, as for a dump, in which it may be old or missing."""
+        """Returns the budget with its status worked out anew, as a dump's may be old or missing."""
         counted = self._with_health(pods, replicas)
         if self.max_unavailable is not None:
             desired = max(0, counted.wanted - share(self.max_unavailable, counted.wanted))
@@ -56,6 +57,7 @@ class Budget:
         return replace(counted, desired=desired, allowed=allowed)
 
     def _with_health(self, pods: Sequence[Pod], replicas: Mapping[str, int]) -> Self:
+        """Returns the budget with the counts of its wanted pods and its Ready pods filled in."""
         # Where a controller cannot be read, a pod that is terminating is taken to come back.
         present = Counter(pod.workload or "" for pod in pods if not pod.finished)
         ready_on = Counter(pod.node for pod in pods if pod.serving)
@@ -69,28 +71,32 @@ class Budget:
 
     @property
     def spare(self) -> int:
-        """Counts its Ready pods beyond those that it insists on. It is below 0 if it is short."""
+        """Counts the Ready pods beyond those that the budget requires. It may be below 0."""
         return -self.wanted - 1 if self.failing else self.healthy - self.desired
 
     @property
     def never_allows(self) -> bool:
+        """Says whether the budget refuses every eviction even when all of its pods are Ready."""
         return self.desired >= self.wanted
 
     @property
     def lets_unready_go(self) -> bool:
+        """Says whether the budget allows the eviction of a pod that is not Ready."""
         return self.always_lets_unready_go or self.spare >= 0
 
     @property
     def setting(self) -> str:
+        """Returns the budget's limit as its manifest spells it, such as "minAvailable: 2"."""
         if self.max_unavailable is not None:
             return f"maxUnavailable: {self.max_unavailable}"
         return f"minAvailable: {self.min_available}"
 
     def ready_among(self, nodes: Iterable[str]) -> int:
+        """Counts the budget's Ready pods on these nodes."""
         return sum(self.ready_on.get(node, 0) for node in nodes)
 
     def spare_without(self, nodes: Iterable[str]) -> int:
-        """Says how many pods may go if those on these nodes are lost. It may be below 0."""
+        """Counts the pods that may go if those on these nodes are lost. It may be below 0."""
         return self.allowed - self.ready_among(nodes)
 
 

@@ -1,4 +1,4 @@
-"""Whether two copies of a pod may run, and whether a new one starts while the old one exists."""
+"""Says whether two copies of a pod may run, and whether a new one waits for the old one to end."""
 
 from shared.model.models import Pod
 from shared.workloads.known import Workloads
@@ -9,7 +9,10 @@ _REPLACE_AT_ONCE = (*HASH_LABELS, "ReplicaSet", "ReplicationController")
 
 
 def why_not_twice(pod: Pod, known: Workloads) -> str | None:
-    """Says why a second copy must not run beside the pod. What is not known counts against it."""
+    """Says why a second copy must not run beside the pod, or None if one may.
+
+    What is not known counts against a second copy.
+    """
     if pod.kind not in HASH_LABELS:
         return f"it belongs to a {pod.kind}" if pod.workload else "it has no controller"
     if pod.never_twice:

@@ -1,4 +1,4 @@
-"""When a workload, or the pods under a budget, had too few Ready pods after a node was lost.
+"""Finds when a workload, or a budget's pods, had too few Ready pods after a node was lost.
 
 The times are Kubernetes' own, so a late check finds the same gap as a prompt one.
 """
@@ -13,31 +13,33 @@ from shared.workloads.controllers import READABLE
 from shared.workloads.known import Workloads
 
 #: A failing node often fails its pods' probes first. A pod that was unready for longer than this
-#: before its node went had a trouble of its own.
+#: before its node went had a fault of its own.
 _FAILS_FIRST = timedelta(minutes=5)
 
 
 @dataclass(frozen=True, slots=True)
 class Gap:
+    """A Gap is a time in which too few pods served."""
+
     since: datetime
-    #: None while it lasts.
+    #: This is None while it lasts.
     until: datetime | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class NodeLoss:
-    """The moment at which one node's pods stopped serving, and what is known of the nodes now."""
+    """A NodeLoss is the moment at which a node's pods stopped serving, and the nodes' state."""
 
     node: str
     at: datetime
     now: datetime
-    #: The nodes that are down or silent, and since when. Their pods may still look Ready.
+    #: Says which nodes are down or silent, and since when. Their pods may still look Ready.
     quiet: Mapping[str, datetime]
-    #: Since when the node has been well again, if it is.
+    #: Says since when the node has been well again, if it is.
     back: datetime | None = None
 
     def serving_since(self, pod: Pod) -> datetime | None:
-        """Gives the time from which the pod has really served, or None if it does not now."""
+        """Returns the time from which the pod has really served, or None if it does not now."""
         if not pod.serving:
             return None
         since = pod.ready_since or self.at
@@ -47,7 +49,7 @@ class NodeLoss:
         return None if pod.node in self.quiet and not is_back else since
 
     def served_until(self, pod: Pod) -> datetime | None:
-        """Gives the time at which a pod was lost with another node, if not before this one."""
+        """Returns the time at which a pod was lost with another node, if not before this one."""
         lost = self.quiet.get(pod.node) if pod.node != self.node else None
         served = lost and lost >= self.at and pod.phase == "Running" and not was_sick(pod, lost)
         return lost if served else None
@@ -68,7 +70,7 @@ class NodeLoss:
         return None
 
     def end(self, pods: Iterable[Pod], needed: int, since: datetime) -> datetime | None:
-        """Gives the end of a gap that an earlier check has seen, or None if it still lasts."""
+        """Returns the end of a gap that an earlier check has seen, or None if it still lasts."""
         starts, _ = self._times(pods)
         if len(starts) < needed:
             return None
@@ -78,6 +80,7 @@ class NodeLoss:
         return min(until, self.now) if until > since else self.now
 
     def _times(self, pods: Iterable[Pod]) -> tuple[list[datetime], list[datetime]]:
+        """Returns when each serving pod began to serve, in order, and when each lost one ended."""
         listed = list(pods)
         starts = sorted(filter(None, map(self.serving_since, listed)))
         return starts, list(filter(None, map(self.served_until, listed)))

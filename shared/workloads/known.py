@@ -1,4 +1,4 @@
-"""What has been read of some workloads, and what follows from it for one of their pods."""
+"""Holds what has been read of some workloads, and answers questions about their pods."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,32 +13,35 @@ from shared.workloads.storage import Loss, Volume
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Workloads:
-    #: By workload, all of its pods. One that is missing is not known.
+    """Workloads holds what one pass has read about some pods' controllers, budgets and volumes."""
+
+    #: Holds all the pods of each workload. A workload that is missing here is not known.
     pods: Mapping[str, Sequence[Pod]] = field(default_factory=dict)
-    #: By name. None: it is gone. One that is missing could not be read.
+    #: Holds the controllers by name. One that is None is gone; one that is missing was not read.
     controllers: Mapping[str, Controller | None] = field(default_factory=dict)
-    #: By a pod's UID, those that cover it.
+    #: Holds the budgets that cover each pod, by the pod's UID.
     budgets: Mapping[str, Sequence[Budget]] = field(default_factory=dict)
-    #: By claim.
+    #: Holds the volumes by their claims.
     volumes: Mapping[str, Volume] = field(default_factory=dict)
-    #: The nodes that are cordoned, and so may lose their pods too.
+    #: These nodes are cordoned, and so may lose their pods too.
     cordoned: Collection[str] = frozenset()
-    #: By namespace and then by name, the Services and the controllers that select pods there.
+    #: Holds the selectors of Services and of controllers, by namespace and then by name.
     selectors: Mapping[str, Mapping[str, Selector]] = field(default_factory=dict)
-    #: By the UID of a Pending pod, whether an autoscaler has said that it adds a node for it.
+    #: Says, by a Pending pod's UID, whether an autoscaler has said that it adds a node for it.
     scale_ups: Mapping[str, bool] = field(default_factory=dict)
-    #: Whether an autoscaler may still answer for the others.
+    #: Says whether an autoscaler may still answer for the others.
     autoscaled: bool = False
-    #: By a pod's UID, the quota that has no room for its replacement while the pod still counts.
+    #: Names, by a pod's UID, the quota that has no room for both the pod and its replacement.
     beyond_quota: Mapping[str, str] = field(default_factory=dict)
-    #: Why a read was refused, if that is for a person to cure.
+    #: Says why a read was refused, if a person must fix that.
     refusal: str | None = None
 
     def controller(self, pod: Pod) -> Controller | None:
+        """Returns the pod's top controller, or None if that is gone or could not be read."""
         return self.controllers.get(pod.workload or "")
 
     def peers(self, pod: Pod) -> list[Pod]:
-        """Gives the other pods that its controller has and keeps, on any node or on none yet."""
+        """Returns the other pods that the pod's controller keeps, on any node or on none yet."""
         return [
             other
             for other in self.pods.get(pod.workload or "", ())
@@ -46,7 +49,7 @@ class Workloads:
         ]
 
     def serving_peers(self, pod: Pod) -> list[Pod]:
-        """Gives the peers that go on serving when this pod's node has gone."""
+        """Returns the peers that go on serving when this pod's node has gone."""
         return [
             peer
             for peer in self.peers(pod)
@@ -54,7 +57,7 @@ class Workloads:
         ]
 
     def is_last(self, pod: Pod) -> bool:
-        """Says whether the loss of its node leaves its workload no Ready pod to rely on."""
+        """Says whether the loss of the pod's node leaves its workload no Ready pod to rely on."""
         return pod.serving and pod.workload in self.pods and not self.serving_peers(pod)
 
     def leaves_in_turn(self, pod: Pod, on_its_node: int) -> bool:
@@ -65,28 +68,28 @@ class Workloads:
         return any(0 < budget.allowed < on_its_node for budget in self.budgets.get(pod.uid, ()))
 
     def stuck_budget(self, pod: Pod) -> Budget | None:
-        """Gives a budget that refuses the pod's eviction although all of its pods are Ready."""
+        """Returns a budget that refuses the pod's eviction although all of its pods are Ready."""
         budgets = self.budgets.get(pod.uid, ())
         return next((b for b in budgets if pod.ready and b.is_whole and b.allowed < 1), None)
 
     def moved_by(self, pod: Pod) -> str | None:
-        """Names the operator that will lift the pod's budget, or get round it."""
+        """Names the operator that will remove the pod's budget, or move the pod in spite of it."""
         operator = operators.operator_of(pod)
         switches = operator and operator.moves is operators.Moves.AFTER_SWITCHOVER
         return operator.name if operator and not (switches and not self.peers(pod)) else None
 
     def has_own_disk(self, pod: Pod) -> bool:
-        """Says whether only one node can have a volume of it. An unknown volume counts as such."""
+        """Says whether the pod has a volume that only one node can mount, or an unknown one."""
         volumes = (self.volumes.get(claim) for claim in pod.claims)
         return any(not (volume and volume.shareable) for volume in volumes)
 
     def local_claim(self, pod: Pod) -> str | None:
-        """Gives a claim of the pod whose data is on its node's own disk."""
+        """Returns a claim of the pod whose data is on its node's own disk."""
         volumes = (self.volumes.get(claim) for claim in pod.claims)
         return next((v.claim for v in volumes if v and v.is_local_to(pod.node)), None)
 
     def losses(self, pod: Pod) -> list[Loss]:
-        """Gives all that the pod's eviction would cost it, the worst first."""
+        """Returns all that the pod would lose by its eviction, the worst first."""
         found = [Loss.NO_CONTROLLER] if pod.workload is None else []
         if pod.claims and self.local_claim(pod):
             found.append(Loss.LOCAL_VOLUME)
@@ -101,7 +104,7 @@ def is_batch(pod: Pod) -> bool:
 
 
 def is_working(pod: Pod) -> bool:
-    """Says whether the pod is in the middle of a piece of work, which its going would undo."""
+    """Says whether the pod is in the middle of a piece of work, which an eviction would undo."""
     return pod.phase == "Running" and is_batch(pod)
 
 

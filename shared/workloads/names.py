@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from shared.model.models import TEMPLATE_HASH
 
-#: The kinds that run their pods through ReplicaSets, each with the label that tells those apart.
+#: These kinds run their pods through ReplicaSets, which differ by the value of this label.
 HASH_LABELS = {"Deployment": TEMPLATE_HASH, "Rollout": "rollouts-pod-template-hash"}
 #: A CronJob names each Job after itself and the minute, since 1970, for which it was scheduled.
 _SCHEDULED_JOB = re.compile(r"(.+)-([0-9]{8})")
@@ -54,6 +54,6 @@ def top_controller(owner: NameParts, labels: Mapping[str, str], created: datetim
 
 
 def replica_set(workload: str, template_hash: str) -> str:
-    """Gives the name of the ReplicaSet that a Deployment or a Rollout keeps for one template."""
+    """Returns the name of the ReplicaSet that a Deployment or a Rollout keeps for one template."""
     _, namespace, own_name = parts(workload)
     return name("ReplicaSet", namespace, f"{own_name}-{template_hash}")

@@ -1,4 +1,4 @@
-"""What is known of particular operators. To teach nodemend another, add a row.
+"""Lists what is known of particular operators. To teach nodemend another, add a row.
 
 An operator with no row is treated safely: its pods never get a second copy, its budgets are final,
 and a denial by its webhook means "not yet".
@@ -11,18 +11,20 @@ from shared.model.models import Pod
 
 
 class Moves(Enum):
-    """How an operator's pod comes to leave a node."""
+    """Moves lists the ways in which an operator's pod comes to leave a node."""
 
     #: On a cordon the operator makes another pod the primary. Until then this one must stay.
     AFTER_SWITCHOVER = auto()
     #: A real eviction is refused, and is what makes the operator move the pod.
     ON_EVICTION = auto()
-    #: The operator lifts the pod's budget when the other pods have left the node.
+    #: The operator removes the pod's budget when the other pods have left the node.
     AFTER_THE_OTHERS = auto()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class KnownOperator:
+    """A KnownOperator says how to recognise an operator's pods, and how it moves them."""
+
     name: str
     #: Its pods are those of this kind of controller, or those with this label at these values.
     kind: str = ""
@@ -68,12 +70,12 @@ OPERATORS = (
     ),
 )
 
-#: For the kinds of operators whose selector cannot be read: a label that a workload's pods share.
+#: The selectors of these kinds cannot be read, but the pods of one workload share this label.
 GROUP_LABELS = {"Cluster": "cnpg.io/cluster", "StrimziPodSet": "strimzi.io/cluster"}
 
 
 def operator_of(pod: Pod) -> KnownOperator | None:
-    """Gives the operator that has a say in when this pod leaves its node."""
+    """Returns the operator that has a say in when this pod leaves its node."""
     kind, labels = pod.kind, pod.labels
     for operator in OPERATORS:
         if kind == operator.kind or labels.get(operator.label) in operator.values:
@@ -82,5 +84,6 @@ def operator_of(pod: Pod) -> KnownOperator | None:
 
 
 def moves(pod: Pod) -> Moves | None:
+    """Returns how the pod's operator moves it, or None if no known operator does."""
     operator = operator_of(pod)
     return operator.moves if operator else None

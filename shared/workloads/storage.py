@@ -1,4 +1,4 @@
-"""What a pod keeps on its node, and so what is lost if it is evicted."""
+"""Says what a pod keeps on its node, and so what is lost if the pod is evicted."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -8,13 +8,13 @@ from fnmatch import fnmatchcase
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 _SAFE_VOLUMES = f"{SAFE_TO_EVICT}-local-volumes"
 
-#: The drivers of network shares. These attach to no node, whatever the access mode says.
+#: These are the drivers of network shares, which attach to no node, whatever the access mode says.
 _SHARES = ("file.csi.azure.com", "blob.csi.azure.com", "nfs.csi.k8s.io", "smb.csi.k8s.io")
 AZURE_FILE, AZURE_DISK = _SHARES[0], "disk.csi.azure.com"
 
 
 class Loss(Enum):
-    """What an eviction costs a pod, which it would keep if it stayed through a restart."""
+    """Loss lists what an eviction can cost a pod that a restart of its node would not."""
 
     NO_CONTROLLER = auto()
     EMPTY_DIR = auto()
@@ -24,13 +24,13 @@ class Loss(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Scratch:
-    """The emptyDirs that some software adds to pods, and fills afresh at each start."""
+    """A Scratch row names emptyDirs that some software adds to pods and refills at each start."""
 
     whose: str
-    #: Patterns for the volumes' names.
+    #: These are patterns for the volumes' names.
     volumes: tuple[str, ...]
     source: str
-    #: Set if the row is only for pods with this label and value.
+    #: If this is set, the row is only for pods with this label and value.
     label: tuple[str, str] | None = None
 
 
@@ -67,17 +67,17 @@ SCRATCH = (
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Volume:
-    """A PersistentVolume that is bound."""
+    """A Volume is a PersistentVolume that is bound to a claim."""
 
     name: str
     claim: str
-    #: Whether pods on several nodes may mount it at once.
+    #: Says whether pods on several nodes may mount it at once.
     shareable: bool
-    #: As a Node's status names it, if it is attached by a CSI driver.
+    #: A Node's status gives it this name, if a CSI driver attaches it.
     attached_as: str | None = None
-    #: Whether it is a folder or a device of some node.
+    #: Says whether it is a folder or a device of some node.
     on_a_node: bool = False
-    #: The values that its node affinity asks for. A CSI driver for local disks names the node.
+    #: Its node affinity asks for these values. A CSI driver for local disks names the node.
     pinned_to: frozenset[str] = frozenset()
 
     def is_local_to(self, node: str) -> bool:

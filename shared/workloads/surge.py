@@ -1,6 +1,6 @@
-"""Whether a pod's replacement can start while the pod serves, and how far it has got.
+"""Decides whether a pod's replacement can start while the pod serves, and how far it has got.
 
-A pod is *released* by taking its hash label off. Its ReplicaSet then lets it go and starts another,
+A pod is *released* by taking its hash label off. Its ReplicaSet then orphans it and starts another,
 while Services go on selecting it.
 """
 
@@ -12,7 +12,7 @@ from shared.workloads import names
 from shared.workloads.copies import why_not_twice
 from shared.workloads.known import Workloads
 
-#: The kinds that take in any pod with no controller that their selector matches.
+#: These kinds adopt any pod with no controller that their selector matches.
 ADOPTING = ("ReplicaSet", "ReplicationController", "DaemonSet", "Job")
 #: The API server dates a replacement by its own clock, and we date the release by ours.
 _SKEW = timedelta(seconds=10)
@@ -25,7 +25,7 @@ _FOR_AN_AUTOSCALER = timedelta(seconds=30)
 
 
 def can_be_released(pod: Pod) -> bool:
-    """Says, from the pod alone, whether it is worth reading about its workload."""
+    """Says, from the pod alone, whether it could be surged, so its workload is worth a read."""
     return pod.serving and not pod.released and names.HASH_LABELS.get(pod.kind) in pod.labels
 
 
@@ -69,7 +69,10 @@ def room_for_more(pod: Pod, known: Workloads) -> int:
 
 
 def is_replaced(pod: Pod, known: Workloads, now: datetime) -> bool:
-    """Says whether a released pod is needed no longer. It waits for as long as a rollout would."""
+    """Says whether a released pod is needed no longer.
+
+    Its replacement must have been Ready for minReadySeconds, as in a rollout.
+    """
     controller = known.controller(pod)
     if not pod.ready or is_unwanted(pod, known):
         return True
@@ -87,7 +90,7 @@ def is_unwanted(pod: Pod, known: Workloads) -> bool:
 
 
 def replacements(pod: Pod, known: Workloads) -> list[Pod]:
-    """Gives the pods that were made for a released pod's workload since its release."""
+    """Returns the pods that were made for a released pod's workload since its release."""
     assert pod.released
     since = pod.released.at - _SKEW
     return [peer for peer in known.peers(pod) if peer.created and peer.created >= since]
@@ -115,7 +118,7 @@ def why_none_comes(pod: Pod, known: Workloads, now: datetime) -> str | None:
 
 
 def replica_set(pod: Pod) -> str:
-    """Gives the name of the ReplicaSet that a released pod had."""
+    """Returns the name of the ReplicaSet that a released pod had."""
     assert pod.released
     return names.replica_set(pod.released.workload, pod.released.hash)
 
@@ -129,11 +132,13 @@ def can_be_given_back(pod: Pod, known: Workloads) -> bool:
 
 
 def _second(pod: Pod) -> datetime:
+    """Returns the time of the pod's release in whole seconds, as Kubernetes dates new pods."""
     assert pod.released
     return pod.released.at.replace(microsecond=0)
 
 
 def _has_all_replicas(pod: Pod, known: Workloads) -> bool:
+    """Says whether the pod's workload has as many other Ready pods as it wants."""
     controller = known.controller(pod)
     return sum(peer.ready for peer in known.peers(pod)) >= (
         controller.replicas if controller else 1
@@ -141,6 +146,7 @@ def _has_all_replicas(pod: Pod, known: Workloads) -> bool:
 
 
 def _why_not_scheduled(pending: Sequence[Pod], known: Workloads, waited: timedelta) -> str | None:
+    """Says why the Pending replacements will get no node, or None while they still may."""
     if any(each.nominated or known.scale_ups.get(each.uid) for each in pending):
         return None  # the scheduler is making room for it, or an autoscaler is adding a node
     refusal = next((each.unschedulable for each in pending if each.unschedulable), None)

@@ -76,6 +76,8 @@ REFUSED = {
         f"not valid JSON: line {LINE}: lexical error: invalid char",
     ),
     "no comma": (listed(ITEMS).replace("}}, {", "}} {"), "I expect ',' or ']'"),
+    "a comma after the last key": (listed(ITEMS)[:-1] + ",}", "trailing comma"),
+    "a comma after the last item": (json.dumps(ITEMS)[:-1] + ",]", "trailing comma"),
     "no object": (listed([*ITEMS, 3]), "item 101 is not a Kubernetes object"),
     "Latin-1": (KUBECTL.encode("latin-1"), f"text (byte {KUBECTL.index('é')})"),
     "no nodes": (listed(ITEMS[40:]), "no Node, only 60 Pods. Expected the output of `kubectl get"),

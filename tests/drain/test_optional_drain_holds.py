@@ -166,7 +166,7 @@ def test_a_drain_that_azure_forces_gives_such_pods_what_time_there_is_and_names_
     vm.schedule("Redeploy")
     drain = world.finish(vm)
     assert (pod.evicted, pod.grace, drain.outcome) == (at("8m45s"), 60, "drained")
-    assert "Given time: shop/train" in told(drain)
+    assert "Eviction postponed: shop/train" in told(drain)
     assert "Evicted all the same: shop/train" in world.alerts("DrainDrained")[0].text
 
 

@@ -17,7 +17,7 @@ SYNC = "argocd.argoproj.io/sync-options"
 
 
 def redeploy(surge, replicas, prepare=lambda world: None, **options):
-    """Gives a workload's downtime, when its first pod was evicted, and the drain's story."""
+    """Returns a workload's downtime, when its first pod was evicted, and the drain's story."""
     with World(policy={"workloads": {"surge": surge}}) as world:
         world.run(0)
         vm, shop = world.pools["apps"][0], Controllers(world)
@@ -137,7 +137,7 @@ def test_no_more_pods_are_surged_at_once_than_max_surge_allows(world, shop, vm, 
         ({}, {"pinned": True}, "its template names its node"),
         ({}, {"kind": "Rollout", "spec": {"routes_by_hash": True}}, "its Rollout sends it traffic"),
         ({}, {"strategy": "its strategy is Recreate"}, "its strategy is Recreate"),
-        ({}, {"grace": 600}, "its grace of 600s takes all the time"),
+        ({}, {"grace": 600}, "its grace period of 600s takes all the time"),
     ],
 )
 def test_where_a_release_would_do_harm_there_is_none_and_the_timeline_says_why(

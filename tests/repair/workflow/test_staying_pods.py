@@ -148,7 +148,7 @@ def test_a_repair_that_waits_for_anothers_turn_says_so_and_is_not_handed_over(wo
     world.clock.after("1m", apps[1].fail, "KernelDeadlock")
     repair = world.finish(apps[1])
     assert (repair.cured_by, kafka.time_below_budget) == ("restart", NONE)
-    assert f"goes to {apps[0].name} first" in told(repair)
+    assert f"must cover the loss of {apps[0].name} first" in told(repair)
 
 
 def test_a_drain_that_is_getting_on_is_not_handed_over(world, shop, apps, vm):
