@@ -36,7 +36,7 @@ repair:
   ladder: [restart, reimage, redeploy]  # the steps, in order. `replace` is opt-in; Windows skips redeploy
   attempts: 3                 # attempts at each step
   retry_after: 30s            # the wait between a failed attempt and the next
-  recover_within: 10m         # if the node is not Ready this long after a step, the next step is tried
+  recover_within: 10m         # if the node has not recovered this long after a step, the next is tried
   ready_for: 1m               # a node has recovered when it stays Ready this long
   time_limit: 1h              # no attempt starts after this long; time on hold does not count
   operation_timeout: 45m      # if an operation runs longer, the repair goes to a person
@@ -117,7 +117,7 @@ app:                          # these are for the whole app, and take no overrid
   sweep_every: 2m             # how often lost runs and leftover cordons are cleaned up
   alerts_every: 10s           # how often waiting alerts are sent
   poll_every: 10s             # how often node conditions are read, when NODEMEND_CONDITIONS is poll
-  retention: 90d              # how long finished incidents are kept
+  retention: 90d              # how long finished incidents and outages are kept
   parallel_evictions: 16      # the most evictions at once, for each cluster and instance of the app
   page_for: 15m               # a page is resolved after this long if its end is past or cannot be seen
   teams:

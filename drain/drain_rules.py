@@ -319,8 +319,9 @@ def summary(evictions: EvictionProgress) -> str:
         text = f"The node is empty, after evicting {counted(evictions.pods, 'pod')}."
     else:
         text = "The node is empty."
-    stayed = tuple(f"{pod.pod} " for pod in evictions.left if pod.reason != "terminating")
-    if lossy := [pod for pod in evictions.lossy if not pod.startswith(stayed)]:
+    stayed = {pod.pod for pod in evictions.left if pod.reason != "terminating"}
+    losses = (str(loss) for loss in evictions.losses if loss.pod not in stayed)
+    if lossy := list(dict.fromkeys((*evictions.lossy, *losses))):
         text += f" Evicted all the same: {listing(lossy, 20)}."
     if evictions.deleted:
         text += f" Deleted past their budget: {listing(evictions.deleted, 20)}."

@@ -136,10 +136,11 @@ def _merged_evictions(ours: EvictionProgress, theirs: EvictionProgress) -> Evict
         committed=ours.committed or theirs.committed,
         released=ours.released or theirs.released,
         moved=_union(theirs.moved, ours.moved),
+        losses=_union(theirs.losses, ours.losses),
         lossy=_union(theirs.lossy, ours.lossy),
         deleted=_union(theirs.deleted, ours.deleted),
     )
 
 
-def _union(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
+def _union[T](first: tuple[T, ...], second: tuple[T, ...]) -> tuple[T, ...]:
     return tuple(dict.fromkeys((*first, *second)))[:MAX_PODS]

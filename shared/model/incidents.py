@@ -4,6 +4,7 @@ The row of an open incident is also the claim on its node. Later releases must r
 add a field only with a default, and give a renamed field its stored name with `field(name=...)`.
 """
 
+import dataclasses
 import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -74,6 +75,20 @@ class PodLeft:
         return f"{self.pod} ({self.detail or self.reason})"
 
 
+@dataclass(frozen=True, slots=True)
+class PodLoss:
+    """A PodLoss is what one pod loses by its eviction, or by the wipe that follows the drain."""
+
+    #: Names the pod, as NAMESPACE/NAME.
+    pod: str
+    kind: Literal["no_controller", "local_volume", "empty_dir", "wiped", "protected", "job"]
+    #: Says the same for people. Nothing is decided by it.
+    detail: str = dataclasses.field(compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.pod} ({self.detail})"
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EvictionProgress:
     """Holds how far the evictions from a node have got."""
@@ -85,7 +100,9 @@ class EvictionProgress:
     pods_listed: bool = True
     pods: int = 0
     left: tuple[PodLeft, ...] = ()
-    #: Evicted although their data is lost or nothing will start them again.
+    #: Holds what pods lose by the drain, such as their data.
+    losses: tuple[PodLoss, ...] = ()
+    #: Holds the same as sentences, in rows that were stored without `losses`. It is only shown.
     lossy: tuple[str, ...] = ()
     deleted: tuple[str, ...] = ()
     #: Whether any pod has been evicted or released, so that the drain is committed.

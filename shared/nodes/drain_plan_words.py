@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from shared.model.incidents import PodLoss
 from shared.model.models import Eviction, Pod
 from shared.model.text import listing
 from shared.nodes.actions import Do, Plan, PodAction, Why
@@ -48,27 +49,32 @@ def at_risk(plan: Plan, known: Workloads, options: EvictionOptions) -> str:
 
 def losses(
     plan: Plan, known: Workloads | None, options: EvictionOptions, now: datetime
-) -> list[str]:
-    """Names each pod that loses something by this pass, or by the wipe that follows it."""
+) -> list[PodLoss]:
+    """Returns each pod that loses something by this pass, or by the wipe that follows it."""
     going = [each.pod for each in plan.values() if each.do is Do.EVICT and not each.refusal]
-    found = {pod.label: _loss(pod, known, options, now) for pod in going}
+    found = [loss for pod in going if (loss := _loss(pod, known, options, now))]
     if options.wipes and all(each.why and each.why.code == "spared" for each in plan.values()):
         staying = (each.pod for each in plan.values() if each.pod.empty_dir)
-        found |= {pod.label: "it stays, and its emptyDir data is wiped" for pod in staying}
-    return [f"{pod} ({loss})" for pod, loss in found.items() if loss]
+        found += (
+            PodLoss(pod.label, "wiped", "it stays, and its emptyDir data is wiped")
+            for pod in staying
+        )
+    return found
 
 
-def _loss(pod: Pod, known: Workloads | None, options: EvictionOptions, now: datetime) -> str | None:
-    """Says what the pod loses by its eviction, if anything."""
+def _loss(
+    pod: Pod, known: Workloads | None, options: EvictionOptions, now: datetime
+) -> PodLoss | None:
+    """Returns the worst that the pod loses by its eviction, if it loses anything."""
     if pod.workload is None:
-        return "no controller will start it again"
+        return PodLoss(pod.label, "no_controller", "no controller will start it again")
     if options.wipes and known and (claim := known.local_claim(pod)):
-        return f"its local volume {claim} may be wiped"
+        return PodLoss(pod.label, "local_volume", f"its local volume {claim} may be wiped")
     if pod.empty_dir:
-        return "its emptyDir data is lost"
+        return PodLoss(pod.label, "empty_dir", "its emptyDir data is lost")
     if pod.is_protected(now):
-        return f"it has {pod.protected_by}"
-    return "its Job had not finished" if is_working(pod) else None
+        return PodLoss(pod.label, "protected", f"it has {pod.protected_by}")
+    return PodLoss(pod.label, "job", "its Job had not finished") if is_working(pod) else None
 
 
 def is_blocked(plan: Plan, known: Workloads) -> bool:

@@ -7,7 +7,7 @@ from itertools import batched
 from shared.model.copying import replace
 from shared.model.errors import Denied, Unavailable
 from shared.model.ids import digest
-from shared.model.incidents import MAX_PODS, EvictionProgress, Incident, PodLeft
+from shared.model.incidents import MAX_PODS, EvictionProgress, Incident, PodLeft, PodLoss
 from shared.model.models import Node, Pod
 from shared.model.reasons import Reason, Severity
 from shared.model.text import counted, listing
@@ -68,17 +68,19 @@ def planned[I: Incident](
 
 
 def losing[I: Incident](
-    incident: I, losses: Sequence[str], options: EvictionOptions, now: datetime
+    incident: I, losses: Sequence[PodLoss], options: EvictionOptions, now: datetime
 ) -> I:
-    """Notes the pods that lose something. A drain's result names them, and a repair does so now."""
+    """Records once each pod that loses something. A repair alerts now, and a drain at its end."""
     assert incident.evictions
-    known = incident.evictions.lossy
+    known = incident.evictions.losses
     if not (new := [each for each in losses if each not in known][: MAX_PODS - len(known)]):
         return incident
-    incident = replace(incident, evictions=replace(incident.evictions, lossy=(*known, *new)))
+    incident = replace(incident, evictions=replace(incident.evictions, losses=(*known, *new)))
     if incident.kind != "repair":
         return incident
-    message = f"Draining the node {options.why} loses data or work: {listing(new, 10)}."
+    message = (
+        f"Draining the node {options.why} loses data or work: {listing([*map(str, new)], 10)}."
+    )
     return incident.noted(now, Reason.DATA_LOST, message, "warning", _RESTORE)
 
 
