@@ -1,4 +1,4 @@
-"""Makes rows unreadable, as a newer release or damage would. A person mends each one later.
+"""Makes rows unreadable, as a newer release or damage would. A person later mends or deletes each.
 
 The app must leave such a row as it is, and alert on it. The alert is excused if something else
 failed after the app met the row, or if the row was mended within 50 s of that.
@@ -31,10 +31,13 @@ class BadRows:
         kind, about = dice.choice((*KINDS, "pause", "pause")), machine
         if dice.random() < 0.5:
             about = dice.choice(dice.choice(self._world.sites).machines)
-        self.spoil(about, lasts, kind)
+        self.spoil(about, lasts, kind, deleted=dice.random() < 0.5)
 
-    def spoil(self, about, lasts, kind):
-        """Makes a stored row of that kind unreadable for a time, or else a new one."""
+    def spoil(self, about, lasts, kind, *, deleted=False):
+        """Makes a stored row of that kind unreadable for a time, or else a new one.
+
+        A person then restores it, as a newer release would, or deletes it, as the alert advises.
+        """
         dice, table = self._dice, self._world.table
         partition = APP if kind in ("pause", "delivery") else about.world.id.key
         stored = [row for row in table.query(partition, f"{kind}|") if kind != "pause"]
@@ -46,10 +49,10 @@ class BadRows:
         before, (body, version) = table.get(partition, key), dice.choice(_DAMAGE)
         table.write(partition, key, body, format=version)
         row = BadRow(partition, key, self._holds(key, about), kind == "pause", self._world.now)
-        row.was_stored = before is not None
+        row.original = before and before.body
         self._diary.bad_rows.append(row)
         self._world.wire.hooks.append(partial(self._meet, row))
-        self._world.clock.after(lasts, self._mend, row, before, table.get(partition, key))
+        self._world.clock.after(lasts, self._mend, row, deleted, table.get(partition, key))
 
     def _new_key(self, kind, machine):
         if kind == "pause":
@@ -76,15 +79,20 @@ class BadRows:
             if partition == row.partition and row.key.startswith(prefix) and not any(only_old):
                 row.met = self._world.now
 
-    def _mend(self, row, before, spoilt):
+    def _mend(self, row, deleted, spoilt):
         world, now = self._world, self._world.now
         row.ended = now
-        world.clock.note("table", f"{row.partition}/{row.key} is mended")
+        world.clock.note(
+            "table", f"{row.partition}/{row.key} is {'deleted' if deleted else 'mended'}"
+        )
         kept = world.table.get(row.partition, row.key) is spoilt
         if not kept and row.key in self._diary.resumed:
             return
         require(kept, ALERTED, f"{row.key} was overwritten or deleted, though it could not be read")
-        world.table.write(row.partition, row.key, before and before.body)
+        world.table.write(row.partition, row.key, None if deleted else row.original)
+        if row.original and deleted:
+            self._tally[f"deleted row: {row.key.partition('|')[0]}"] += 1
+            self._diary.note_deletion(row)
         ends = [outage.ended or now for outage in world.outages.all]
         ends += [ended for _, ended, _ in self._diary.accidents]
         ends += [crashed for crashed, _ in world.host.crashes]

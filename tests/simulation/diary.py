@@ -15,8 +15,10 @@ class BadRow:
     holds_drains: bool
     began: datetime
     ended: datetime | None = None
-    #: Whether it took the place of a real row.
-    was_stored: bool = False
+    #: The JSON of the real row whose place it took, if it took one's.
+    original: str | None = None
+    #: Whether a person then deleted that real row, and did not restore it.
+    deleted: bool = False
     #: When the table first gave it to the app.
     met: datetime | None = None
 
@@ -29,6 +31,8 @@ class Diary:
         self.bad_rows = []
         #: The rows of the pauses that a person has ended, which goes for unreadable ones too.
         self.resumed = set()
+        #: Each is called with a stored row that a person has just deleted.
+        self.on_deletion = []
         self._deeds, self._pauses = [], []
 
     def note(self, deed, machine):
@@ -36,6 +40,15 @@ class Diary:
 
     def did(self, deed, machine, since=START):
         return any(each[:2] == (deed, machine.name) and each[2] >= since for each in self._deeds)
+
+    def note_deletion(self, row):
+        row.deleted = True
+        for listener in self.on_deletion:
+            listener(row)
+
+    def has_deleted(self, site, key, since=START):
+        rows = (row for row in self.bad_rows if row.deleted and row.ended >= since)
+        return any((row.partition, row.key) == (site.id.key, key) for row in rows)
 
     def note_pause(self, length, scope, *, drains):
         self._pauses.append((self._clock.now, self._clock.now + span(length), scope, drains))

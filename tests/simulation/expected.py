@@ -28,6 +28,7 @@ _BY_HEADING = {
     ),
     "outage": (*(f"{service} {how}" for service in SERVICES for how in HOWS), "over half an hour"),
     "bad row": KINDS,
+    "deleted row": ("events", "drain", "repair", "ledger", "snapshot", "node"),
     "instances": ("one more", "one lost"),
     "clusters": ("two",),
     "checked": (

@@ -19,14 +19,17 @@ An outage of the table, the engine or ARM never excuses a late drain. These do:
 - No drain is expected for an event that passes for the move of a cancelled one: it has that one's
   type, is announced before that one's time, and that one's condition gave no EventId.
 
-No record is expected if the VM's row was unreadable and an instance crashed before it was mended.
-Nor is one expected if Event Grid never delivered the event, and one of these holds:
+No record is expected if a person has deleted it, or if the VM's row was unreadable and an instance
+crashed before it was mended. Nor is one expected if Event Grid never delivered the event, and one
+of these holds:
 
 - No condition showed it for 3 s and a poll, and no single outage hid it from notice to deadline.
 - That outage was short enough to miss every scan (see `_surely_noticed`), or came before any scan.
+- A person deleted the snapshot that showed the monitoring gap.
 - An instance crashed before the table was back to store it.
 """
 
+import json
 from datetime import timedelta
 
 from shared.model.cluster_rows import SNAPSHOT
@@ -47,6 +50,7 @@ _TAKEN_OVER = span(45)
 #: Until a new Node has its providerID.
 _TO_BE_NAMED = span(6)
 _TO_STORE = span(15)
+_DRAIN_ROWS = ("drain|", "closed-drain|")
 _JUST_BEFORE = timedelta(milliseconds=1)
 
 
@@ -192,6 +196,8 @@ class ForcedEvents:
                 and (drain.closed or event.announced) >= event.announced
             ):
                 return True
+        if self._was_deleted(event):
+            return True
         # Event Grid repeats what an outage has failed, and not what a bad row has.
         own_row = VM_EVENTS.row(event.machine.id.key)
         gaps = [row for row in self._diary.bad_rows if row.key == own_row]
@@ -204,6 +210,13 @@ class ForcedEvents:
             alert.cluster == str(self._site.id) and alert.time >= event.announced
             for alert in self._world.alerts("blind_spell")
         )
+
+    def _was_deleted(self, event):
+        """Says whether a person has deleted the row of a drain for it."""
+        rows = (row for row in self._diary.bad_rows if row.deleted and row.ended >= event.announced)
+        drains = (json.loads(row.original) for row in rows if row.key.startswith(_DRAIN_ROWS))
+        own = event.machine.name, event.type
+        return any((drain["node"], drain["event_type"]) == own for drain in drains)
 
     def _died_unstored(self, event, gaps):
         """Without the table, the record was an instance's memory and a Node, and both are gone."""
@@ -221,6 +234,7 @@ class ForcedEvents:
         return (
             event.would_show
             and event not in self._before_any_scan
+            and not self._diary.has_deleted(self._site, "snapshot|", since=event.announced)
             and machine.pool.system == "linux"
             and any(
                 outage.began <= event.announced

@@ -8,6 +8,8 @@ These are excused:
   step cannot be called back, so the node is drained for it.
 - A second restart after `repair.unconfirmed_wait`, if the first one's acceptance was never stored.
 - An attempt beyond `repair.attempts`, if an operation ended with `OperationPreempted`.
+- What a row held that a person has deleted. Its incident is never closed, though its run must end
+  and its cordon must go. The rates start again without the ledger.
 - A requested repair while the breaker should be open, since no scan may have confirmed the faults
   yet. tests/shared/commands shows that an open breaker holds it.
 """
@@ -53,6 +55,15 @@ class Witness:
         require(self._opened <= self._closed, ENDS, f"vanished: {self._opened - self._closed}")
         require(not self.running, ENDS, f"still running: {self.running}")
         require(not self.marked, CORDONS, f"all is well, yet we still hold {self.marked}")
+
+    def forget(self, deleted):
+        """Takes note of a row that a person has deleted."""
+        if deleted.partition != self._site.id.key:
+            return
+        if incident := self.open.pop(deleted.key, None):
+            self._opened.discard(incident["id"])
+        if deleted.key == "ledger|":
+            self._started.clear()
 
     @property
     def running(self):

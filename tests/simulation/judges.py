@@ -18,6 +18,7 @@ class Judges:
     def __init__(self, world, policy, diary, tally):
         self._world, sites = world, world.sites
         self._witnesses = [self.witness(world, site, policy) for site in sites]
+        diary.on_deletion += [each.forget for each in self._witnesses]
         self._events = {site: ForcedEvents(world, site, policy, diary, tally) for site in sites}
         self._faults = [LastingFaults(world, site, policy, diary, tally) for site in sites]
         self._well = [self.well_vms(world, site, policy) for site in sites]

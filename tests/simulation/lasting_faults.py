@@ -141,9 +141,7 @@ class LastingFaults:
         repairs = self._site.repairs()
         recent = [each for each in repairs if now - each.opened < span(guards["rate"]["per"])]
         peers = {REPAIRS.row(peer.id.key) for peer in machine.pool}
-        if any(
-            row.key in peers and row.was_stored and not row.ended for row in self._diary.bad_rows
-        ):
+        if any(row.key in peers and row.original and not row.ended for row in self._diary.bad_rows):
             return True  # an open repair that is not among those
         return len(recent) >= guards["rate"]["repairs"] or any(
             each.pool == machine.pool.name and now - (each.closed or now) < _MINUTE

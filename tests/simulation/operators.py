@@ -45,6 +45,7 @@ class OnCall(Judges):
         self._tally, self._typed, self._commands = tally, [], []
         #: By cluster, the judge of its requests.
         self.requests = {s: Requests(world, s, diary, tally, self._typed) for s in world.sites}
+        diary.on_deletion += [each.forget for each in self.requests.values()]
         super().__init__(world, policy, diary, tally)
         self._terminal = Terminal(world, every="20s")
 

@@ -5,6 +5,7 @@ These are excused:
 - A healthy node gets the one step that a person asked for, and its cordon.
 - A cordon or an eviction after a cancellation, if a service was out, a call failed or a row was
   unreadable from 5 min before it.
+- A new incident for a cancelled fault or event, if a person has deleted the row that held it.
 - A second drain for a cancelled event whose condition gave no EventId, if Event Grid first
   announces it after it has moved. It then passes for another event.
 """
@@ -44,6 +45,15 @@ class Requests:
         if not self._rows_of(machine.name):
             self._site.kube.volumes[machine.name] = ["data"]
             self._local_data.add(machine)
+
+    def forget(self, deleted):
+        """Takes note of a row that a person has deleted."""
+        if deleted.partition != self._site.id.key:
+            return
+        self.open.pop(deleted.key, None)
+        for machine in self._site.machines:
+            if deleted.key == f"handover|{machine.id.key}":
+                self._left_alone.pop(machine, None)
 
     def waiting(self):
         return [row for row in self._requests.values() if row["state"] in _WAITING]
@@ -145,6 +155,8 @@ class Requests:
         if len(alike) == 1 and not self._passes_for_another(alike[0]):
             earlier = (r for r in self._rows_of(row["node"]) if r["id"] in self._cancelled)
             again = any(each.get("event_type") == row["event_type"] for each in earlier)
+            own_row = f"events|{alike[0].machine.id.key}"
+            again = again and not self._diary.has_deleted(self._site, own_row)
             require(not again, CANCELLED, f"the drain of {row['node']} is opened again")
 
     def _passes_for_another(self, event):

@@ -105,7 +105,7 @@ def _play_to_the_end(stage):
 
     disruptions.put_right()
     _wait(world, _TO_COME_TO_REST, judges.is_at_rest)
-    for machine in list(_overdue_after_a_crash(world, diary)):
+    for machine in list(_with_a_lost_end(world, diary)):
         disruptions.uncordon(machine)
         _wait(world, _TO_COME_TO_REST, judges.is_at_rest)
     judges.check_the_end()
@@ -113,15 +113,16 @@ def _play_to_the_end(stage):
         _check_delivery(world)
 
 
-def _overdue_after_a_crash(world, diary):
+def _with_a_lost_end(world, diary):
     """Yields the machines whose drain is excused from ending by itself.
 
     While a VM's row is unreadable, the end of its event is kept in an instance's memory, and a
-    crash loses it. The drain must then say that it is overdue, and a person's uncordon must end it.
+    crash loses it. So does a person who deletes the row. The drain must then say that it is
+    overdue, and a person's uncordon must end it.
     """
     for row in diary.bad_rows:
         ended = row.ended or world.now
-        if any(row.began <= crashed <= ended for crashed, _ in world.host.crashes):
+        if row.deleted or any(row.began <= crashed <= ended for crashed, _ in world.host.crashes):
             for machine in (machine for site in world.sites for machine in site.machines):
                 if row.key == VM_EVENTS.row(machine.id.key) and any(
                     not drain.closed and has_noted(drain, Reason.EVENT_OVERDUE)

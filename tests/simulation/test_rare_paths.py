@@ -228,6 +228,24 @@ def a_bad_row_during_a_redeploy(s, kind):
     s.world.run("2m")
 
 
+@reaches("deleted row: {}", each=("events", "drain"))
+def a_bad_row_that_is_deleted_before_its_redeploy_is_due(s, kind):
+    s.vm.add_pod()
+    s.schedule(s.vm, "Redeploy", "10m")
+    s.world.run("10s")
+    s.breakdowns.rows.spoil(s.vm, "1m", kind, deleted=True)
+    s.world.run("1m")
+
+
+@reaches("deleted row: {}", each=("repair", "ledger", "snapshot", "node"))
+def a_bad_row_that_is_deleted_during_a_repair(s, kind):
+    s.vm.add_pod()
+    s.vm.fail("KernelDeadlock", fixed_by="reimage")
+    s.world.run_until(lambda: s.vm.calls)
+    s.breakdowns.rows.spoil(s.vm, "1m", kind, deleted=True)
+    s.world.run("1m")
+
+
 @reaches("alert: unreadable_row", "checked: bad row alerted on")
 def a_bad_row_that_each_scan_meets(s):
     s.breakdowns.rows.spoil(s.vm, "3m", "ledger")
