@@ -119,7 +119,7 @@ def test_a_broken_node_beside_one_whose_row_is_unreadable(s):
     s.world.run("16m")
 
 
-@mutation(must.DRAINED, swap(scan_alerts, "_blind_spell", lambda *facts: (None, [])))
+@mutation(must.DRAINED, swap(scan_alerts, "_monitoring_gap", lambda *facts: (None, [])))
 def test_a_preempt_that_an_outage_of_the_api_server_hides_from_start_to_end(s):
     s.world.outage("kube", "refuse", "4m")
     s.world.run("30s")
