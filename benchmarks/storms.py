@@ -161,5 +161,5 @@ def freeze() -> Results:
         calls, log = stage.table_calls(box) - before, box.app_log()
         if (cordoned := sum(map(box.kube.is_cordoned, box.nodes()))) != 10:
             raise RuntimeError(f"{cordoned} nodes were cordoned, under a cap of 10.")
-    failed = log.count("first_pass_failed") + log.count("Traceback")
+    failed = log.count("drain_failed") + log.count("Traceback")
     return [Target("freeze_table_calls", calls, 999), Target("freeze_failed_passes", failed, 0)]

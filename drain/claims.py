@@ -6,7 +6,7 @@ puts it in the mark on its node. The mark is the only record while the row canno
 
 from datetime import datetime
 
-from drain import drain_rules
+from drain import drain_rules, event_matching
 from shared.model.copying import replace
 from shared.model.ids import ClusterId, MachineId
 from shared.model.incidents import Drain, EvictionProgress, closed_key, incident_id
@@ -98,32 +98,35 @@ def adopted(drain: Drain, node: Node, marked: MarkedEvent, now: datetime) -> Dra
     return replace(drain, id=marked.incident, evictions=cordoned)
 
 
-def restored(drain: Drain) -> tuple[Drain, VmEvent]:
-    """Returns an open drain with its event, after somebody has deleted the VM's row of events.
+def with_its_event(drain: Drain, known: VmEvents) -> tuple[Drain, VmEvent]:
+    """Returns a stored open drain with its event, even if somebody has deleted the VM's events.
 
-    A drain that has no copy of its event evicts nothing more, since its time is not known.
+    It then goes by its own copy. With no copy either, it evicts nothing more, since the event's
+    time is not known.
     """
-    if drain.event_copy:
-        return drain, drain.event_copy
-    event = VmEvent(
-        key=drain.event,
-        type=drain.event_type,
-        event_id=None,
-        status="scheduled",
-        not_before=None,
-        announced=drain.opened,
-    )
+    if not drain.event_copy:
+        drain = _upgraded(drain)
+    if event := event_matching.find(known, drain.event) or drain.event_copy:
+        return drain, event
     lost = None if drain.until else "The stored record of its scheduled event was deleted."
+    event = undated_event(drain.event, drain.event_type, drain.opened)
     return replace(drain, stopped=drain.stopped or lost), event
 
 
-def upgraded(drain: Drain) -> Drain:
-    """Fills in the typed fields of a drain that was stored before they existed.
+def undated_event(key: str, event_type: str, announced: datetime) -> VmEvent:
+    """Returns an event that is due as soon as it is announced."""
+    return VmEvent(
+        key=key,
+        type=event_type,
+        event_id=None,
+        status="scheduled",
+        not_before=None,
+        announced=announced,
+    )
 
-    Such a row has no copy of its event, and has only its timeline to show what was reported.
-    """
-    if drain.event_copy:
-        return drain
+
+def _upgraded(drain: Drain) -> Drain:
+    """Fills in the typed fields of a row that was stored before they existed, from its timeline."""
     reasons = {entry.reason for entry in drain.timeline}
     once = (Reason.DRAIN_FAILING, Reason.EVENT_OVERDUE, Reason.STORED_LATE)
     return replace(

@@ -1,126 +1,197 @@
 """The controller is the way in to every drain: it puts a key on the queue, which reconciles it.
 
 Event Grid and the node watch hand it notices, and a drain's run asks it for a check. Each instance
-of the app has one.
+of the app has one controller for each cluster.
 """
 
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from typing import Literal
 
-from drain import claims, drain_rules
+from drain import claims, drain_rules, schedule
 from drain.drain_reads import VmReader
 from drain.moves import Decision
 from drain.optional_limit import OptionalLimit
-from drain.queue import Priority, Turn, WorkQueue
+from drain.queue import Priority, WorkQueue
 from drain.rebase import Received
-from drain.reconcile import Message, NewNotice, Reconcile, Result, RunCheck
-from drain.store import DrainKey, DrainStore, Receipt
+from drain.reconcile import Reconcile
+from drain.store import DrainKey, DrainStore
 from shared import telemetry
 from shared.alerts.error_alerts import alert_unexpected_error, alert_unreadable_rows
+from shared.durable import runs
 from shared.durable.runs import Engine
 from shared.model.errors import Conflict, TimedOut, Unavailable
 from shared.model.ids import ClusterId
+from shared.model.incidents import DRAINS
 from shared.model.models import MarkedEvent, Node
 from shared.model.notices import Notice
 from shared.services import Services
 
-#: In seconds, how long the instance that marked a node gets to go on alone.
-_MARKER_FIRST = 1.0
+#: The instance that has marked a node gets this long to go on alone.
+_MARKER_FIRST = timedelta(seconds=1)
 #: In seconds, how long a run waits for its check. One pass may take a minute.
 _LONGEST_CHECK = 180.0
 
+#: A key is added with a notice, or by a drain's run, or to be followed by this instance itself.
+type Message = Received | Literal["run", "follow"]
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """Holds what one turn has decided, and how much of it is on record."""
+
+    #: By the key of each drain's event.
+    decisions: dict[str, Decision]
+    #: Why the table does not have all of it. It is None if the table has.
+    unsaved: Unavailable | None
+    #: Why a crash would now lose a notice. It is None if the table or the node's mark has each.
+    lost: Unavailable | None
+    #: Whether a write is about to follow, so that the sender of a notice should wait for it.
+    will_write: bool
+
 
 class DrainController:
-    """Holds one instance's queue and store."""
+    """Holds the queue and the store of one cluster."""
 
-    def __init__(self, services: Services, engine: Engine) -> None:
-        self.services, self.engine = services, engine
-        self.store = DrainStore(services)
+    def __init__(self, services: Services, engine: Engine, cluster: ClusterId) -> None:
+        self.services, self.engine, self.cluster = services, engine, cluster
+        self.store = DrainStore(services, cluster)
         self._vms, self._limit = VmReader(services), OptionalLimit(services)
-        self._queue = WorkQueue[DrainKey, Message, Result](services, self._reconcile)
+        self._queue = WorkQueue[DrainKey, Message, Result](services, self._turn)
 
-    def receive(self, cluster: ClusterId, notice: Notice, node: Node | None = None) -> Receipt:
+    def receive(self, notice: Notice, node: Node | None = None) -> Future[Result]:
         """Queues a notice, and returns at once. `node` is its Node, if the caller has it."""
-        rules = self.services.policy.rules(cluster, node.pool if node else None)
-        urgent = drain_rules.is_urgent(notice, rules, self.services.now())
-        return self._queue_notice(
-            cluster, notice, node, Priority.CORDON if urgent else Priority.CHECK
-        )
+        return self._queue_notice(self._received(notice, node))
 
-    def receive_mark(self, cluster: ClusterId, node: Node, marked: MarkedEvent) -> None:
+    def receive_and_wait(self, notices: list[Notice], seconds: float) -> None:
+        """Queues the notices, and waits until each is stored or cannot be.
+
+        Azure may stop an instance on which no function is running, so the trigger lasts as long as
+        that takes. It raises Unavailable if neither the table nor a node's mark has one of them.
+        """
+        results = {each: self._queue_notice(each) for each in map(self._received, notices)}
+        wait(results.values(), timeout=seconds)
+        for received, result in results.items():
+            if result.done() and (lost := result.result().lost):
+                raise lost
+            if not (result.done() or self.store.record(_key(received)).rows.is_on_node(received)):
+                raise TimedOut("The notice could not be stored in time.")
+
+    def receive_mark(self, node: Node, marked: MarkedEvent) -> None:
         """Takes up the drain that a node's mark names, in case the instance that set it is lost."""
-        notice = claims.notice_of(node, marked)
-        self._queue_notice(cluster, notice, node, Priority.WRITE, marked.incident, _MARKER_FIRST)
+        received = self._received(claims.notice_of(node, marked), node, marked.incident)
+        self._queue.add(_key(received), Priority.WRITE, received, at=received.at + _MARKER_FIRST)
 
-    def follow_open_drains(self, cluster: ClusterId) -> None:
+    def follow_open_drains(self) -> None:
         """Takes up the cluster's stored forced drains, so that they go on if the table fails."""
         self.store.read_pauses()
         queued = self._queue.results()
-        for drain in self.store.open_drains(cluster):
-            key = DrainKey(cluster, drain.machine.key, drain.event_type)
+        for drain in self.store.begin().all(DRAINS).values():
+            key = DrainKey(drain.machine.key, drain.event_type)
             if drain.event_type in drain_rules.FORCED_EVENTS and key not in queued:
-                self._queue.add(key, Priority.WRITE)
+                self._queue.add(key, Priority.WRITE, "follow")
 
-    def notice_new_nodes(self, cluster: ClusterId, nodes: list[Node]) -> None:
+    def notice_new_nodes(self, nodes: list[Node]) -> None:
         """Queues each drain whose Node has registered again, and so has lost its cordon."""
         uids = {node.name: node.uid for node in nodes if not node.mark}
         for key, result in self._queue.results().items() if uids else ():
-            drains = [each.drain for each in result.decisions.values()] if result else []
-            if key.cluster == cluster and any(
-                drain.evictions and uids.get(drain.node) not in (None, drain.evictions.node_uid)
-                for drain in drains
-            ):
-                self._queue.add(key, Priority.CORDON)
+            for drain in (each.drain for each in result.decisions.values()) if result else ():
+                if drain.evictions and uids.get(drain.node) not in (None, drain.evictions.node_uid):
+                    self._queue.add(key, Priority.CORDON, "follow")
 
     def check(self, key: DrainKey, event_key: str) -> Decision | None:
         """Reconciles a drain for its run, and waits. Returns None if the drain is not open."""
-        turn = self._queue.add(key, Priority.CHECK, RunCheck())
+        turn = self._queue.add(key, Priority.CHECK, "run")
         wait([turn], timeout=_LONGEST_CHECK)
         if not turn.done():
             raise TimedOut("The drain's check did not end in time.")
-        result = turn.result()
-        decision = result.decisions.get(event_key)
+        decision = turn.result().decisions.get(event_key)
         if decision and not decision.drain.closed:
             return decision
-        if result.unsaved:
-            raise result.unsaved
+        if unsaved := turn.result().unsaved:
+            raise unsaved
         return None
 
-    def _queue_notice(
-        self,
-        cluster: ClusterId,
-        notice: Notice,
-        node: Node | None,
-        priority: Priority,
-        marked_by: str | None = None,
-        delay: float = 0,
-    ) -> Receipt:
-        assert notice.machine
-        rules = self.services.policy.rules(cluster, node.pool if node else None)
-        received = Received(notice, self.services.now(), rules.drain.own_event_within, marked_by)
-        key, receipt = DrainKey(cluster, notice.machine.key, notice.type), Receipt(received)
-        self._queue.add(key, priority, NewNotice(receipt, node), delay=delay)
-        return receipt
+    def _received(
+        self, notice: Notice, node: Node | None = None, marked_by: str | None = None
+    ) -> Received:
+        rules = self.services.policy.rules(self.cluster, node.pool if node else None)
+        return Received(notice, self.services.now(), rules.drain.own_event_within, node, marked_by)
 
-    def _reconcile(self, turn: Turn[DrainKey, Message]) -> Result:
-        """Makes one turn. An error is reported here, since nobody may be waiting for the result."""
-        services, cluster = self.services, turn.key.cluster
-        turn.afterwards.append(lambda: alert_unreadable_rows(services))
+    def _queue_notice(self, received: Received) -> Future[Result]:
+        node = received.node
+        rules = self.services.policy.rules(self.cluster, node.pool if node else None)
+        urgent = drain_rules.is_urgent(received.notice, rules, received.at)
+        priority = Priority.CORDON if urgent else Priority.CHECK
+        key = _key(received)
+        return self._queue.add(key, priority, received, until=lambda result: not result.will_write)
+
+    def _turn(self, key: DrainKey, messages: list[Message]) -> Result:
+        """Makes one turn, and asks for the next. It reports any error, since nobody may wait."""
+        services, record, failure = self.services, self.store.record(key), None
+        turn = Reconcile(
+            services=services,
+            engine=self.engine,
+            cluster=self.cluster,
+            queue=self._queue,
+            vms=self._vms,
+            limit=self._limit,
+            key=key,
+            record=record,
+            notices=[message for message in messages if isinstance(message, Received)],
+            by_run="run" in messages,
+        )
         try:
-            return Reconcile(services, self.engine, self.store, self._vms, self._limit, turn).run()
+            turn.run()
         except Unavailable as error:
-            if not isinstance(error, Conflict):
-                telemetry.log("drain_failed", cluster, warning=True, error=error)
-            return Result(unsaved=error)
+            failure = error
+            telemetry.log("drain_failed", self.cluster, warning=True, error=error)
         except Exception as error:
-            nodes = (m.node.name for m in turn.messages if isinstance(m, NewNotice) and m.node)
-            drains = self.store.record(turn.key).rows.drains.values()
-            node = next(nodes, None) or next((drain.node for drain in drains), "")
-            alert_unexpected_error(services, cluster, "drain", error, node)
+            nodes = [each.node.name for each in record.rows.notices if each.node]
+            nodes += [drain.node for drain in record.rows.drains.values()]
+            alert_unexpected_error(services, self.cluster, "drain", error, next(iter(nodes), ""))
             raise
+        finally:
+            record.end_turn()
+            self._come_back(turn, is_followed=any(message != "run" for message in messages))
+            # These calls may be slow, and the key's next turn needs none of them.
+            while record.news:
+                services.background(partial(runs.wake_or_start, self.engine, record.news.pop()))
+            if services.caches.unreadable:
+                services.background(partial(alert_unreadable_rows, services))
+
+        unsaved = failure or (None if record.tx and record.is_saved else record.error)
+        on_node = all(map(record.rows.is_on_node, record.rows.notices))
+        is_slow = isinstance(unsaved, TimedOut | Conflict) and record.is_forced
+        will_write = not record.is_saved and bool(record.tx or (is_slow and not on_node))
+        lost = turn.undecided or (None if on_node else unsaved)
+        return Result(turn.decisions, unsaved, lost, will_write)
+
+    def _come_back(self, turn: Reconcile, *, is_followed: bool) -> None:
+        """Asks for the key's next turns. The queue takes whichever comes first."""
+        now, record = self.services.now(), turn.record
+        if at := schedule.next_write(record, now):
+            self._queue.add(turn.key, Priority.WRITE, at=at)
+        if not (record.is_forced and (is_followed or not record.is_saved)):
+            return
+        for drain, event in record.rows.open_drains():
+            rules = self.services.policy.rules(self.cluster, drain.pool)
+            move = turn.decisions[event.key].move if event.key in turn.decisions else None
+            alone = not (record.tx and record.is_saved)
+            at, priority = schedule.next_turn(drain, event, move, rules, now, alone=alone)
+            self._queue.add(turn.key, priority, "follow", at=at)
 
 
-def controller(services: Services, engine: Engine) -> DrainController:
-    """Returns the instance's controller. It goes on with the newest Durable client."""
-    drains = services.once(DrainController, lambda: DrainController(services, engine))
+def controller(services: Services, engine: Engine, cluster: ClusterId) -> DrainController:
+    """Returns the instance's controller for the cluster. It keeps the newest Durable client."""
+    make = partial(DrainController, services, engine, cluster)
+    drains = services.once((DrainController, cluster), make)
     drains.engine = engine
     return drains
+
+
+def _key(received: Received) -> DrainKey:
+    assert received.notice.machine
+    return DrainKey(received.notice.machine.key, received.notice.type)

@@ -4,34 +4,34 @@ The run does not do the work itself. Any instance may have moved the drain on, o
 """
 
 from drain import drain_stages
-from drain.controller import DrainController
-from drain.store import DrainKey
+from drain.controller import controller
+from drain.store import DrainKey, closed_drain
 from shared.durable import messages
 from shared.durable.messages import SUPERSEDED, Progress, Ticket
+from shared.durable.runs import Engine
 from shared.model.incidents import Drain
+from shared.services import Services
 
 
-def check(drains: DrainController, ticket: Ticket, stage: str | None) -> Progress:
+def check(services: Services, ticket: Ticket, engine: Engine, stage: str | None) -> Progress:
     """Reconciles the run's drain, and names the stage that comes after `stage`."""
-    key, event_key = _keys(ticket)
-    if decision := drains.check(key, event_key):
+    vm, _, event_key = ticket.key.partition("|")
+    drains = controller(services, engine, ticket.cluster_id)
+    if decision := drains.check(DrainKey(vm, ticket.event_type), event_key):
         is_ours = decision.drain.run == ticket.run
         return drain_stages.while_open(decision, stage) if is_ours else SUPERSEDED
-    closed = _closed(drains, ticket)
+    closed = _closed(services, ticket)
     return drain_stages.once_closed(closed) if closed else SUPERSEDED
 
 
-def finish(drains: DrainController, ticket: Ticket) -> Progress:
+def finish(services: Services, ticket: Ticket) -> Progress:
     """Ends the run with the outcome and the story of its closed drain."""
-    closed = _closed(drains, ticket)
+    closed = _closed(services, ticket)
     return messages.finished(closed) if closed else SUPERSEDED
 
 
-def _closed(drains: DrainController, ticket: Ticket) -> Drain | None:
-    closed = drains.store.closed_drain(*_keys(ticket))
-    return closed if closed and closed.run == ticket.run else None
-
-
-def _keys(ticket: Ticket) -> tuple[DrainKey, str]:
+def _closed(services: Services, ticket: Ticket) -> Drain | None:
+    """Returns the run's drain, if it is stored as closed and no later run has taken it over."""
     vm, _, event_key = ticket.key.partition("|")
-    return DrainKey(ticket.cluster_id, vm, ticket.event_type), event_key
+    closed = closed_drain(services.begin(ticket.cluster_id), vm, event_key)
+    return closed if closed and closed.run == ticket.run else None

@@ -2,13 +2,15 @@
 
 from contextlib import suppress
 from datetime import datetime
+from threading import Lock
+
+from cachetools import LRUCache
 
 from drain import decide, drain_rules, outcomes
 from drain.moves import DrainObservation
-from drain.store import VmRecord
 from shared.model.copying import replace
 from shared.model.errors import Unavailable
-from shared.model.ids import ClusterId
+from shared.model.ids import MachineId
 from shared.model.incidents import Drain
 from shared.model.notices import REMOVALS
 from shared.nodes import drain_pass
@@ -56,39 +58,41 @@ class VmReader:
     """
 
     def __init__(self, services: Services) -> None:
-        self._services = services
+        self._services, self._lock = services, Lock()
+        #: When each VM was last read.
+        self._read_at = LRUCache[MachineId, datetime](maxsize=5000)
         #: Until when the drains that are not due leave ARM alone, after it has failed one of them.
-        self._quiet_until: dict[ClusterId, datetime] = {}
+        self._quiet_until = services.now()
 
     def read(
-        self, drain: Drain, seen: DrainObservation, record: VmRecord, turn_began: datetime
+        self, drain: Drain, seen: DrainObservation, turn_began: datetime
     ) -> tuple[Drain, DrainObservation]:
         """Returns the drain with its VM's id, and the observation with whether the VM is gone."""
         if drain.until:
             return drain, replace(seen, vm_gone=self._is_another_vm(drain, seen))
-        if not (seconds := self._patience(drain, seen, record, turn_began)):
+        if not (seconds := self._patience(drain, seen, turn_began)):
             return drain, seen
-        services, record.vm_read_at = self._services, seen.now
+        with self._lock:
+            self._read_at[drain.machine] = seen.now
         try:
-            vm = within(seconds, "ARM", lambda: services.compute.vm(drain.machine))
+            vm = within(seconds, "ARM", lambda: self._services.compute.vm(drain.machine))
         except Unavailable:  # a failed read does not mean that the VM is gone
-            pause = seen.rules.drain.idle_check_every
-            self._quiet_until[drain.cluster_id] = services.now() + pause
+            self._quiet_until = self._services.now() + seen.rules.drain.idle_check_every
             return drain, seen
         if not (vm and drain.vm_id in (None, vm.vm_id)):
             return drain, replace(seen, vm_gone=True)
         stopped = seen.event.type in REMOVALS and vm.stopped
         return replace(drain, vm_id=vm.vm_id), replace(seen, vm_gone=stopped)
 
-    def _patience(
-        self, drain: Drain, seen: DrainObservation, record: VmRecord, turn_began: datetime
-    ) -> float:
+    def _patience(self, drain: Drain, seen: DrainObservation, turn_began: datetime) -> float:
         """Returns the seconds that ARM may take, or 0 if it is not to be asked now."""
-        event, rules, now, last = seen.event, seen.rules, seen.now, record.vm_read_at
+        event, rules, now = seen.event, seen.rules, seen.now
+        with self._lock:
+            last = self._read_at.get(drain.machine)
         rested = last is None or now - last >= rules.repair.check_every or not drain.vm_id
         if waits := now < drain_rules.start_time(event, rules):
             # Many drains that wait on ARM would fill the activity slots that urgent ones need.
-            wanted = rested and now >= self._quiet_until.get(drain.cluster_id, now)
+            wanted = rested and now >= self._quiet_until
         elif not drain.evictions and seen.node and seen.node.ready:
             # The first pass does not wait for ARM, unless the drain has waited for its time: the
             # instance id may have passed to another VM meanwhile.
@@ -97,7 +101,7 @@ class VmReader:
             wanted = rested and drain_rules.may_be_too_late(event, seen.node, now)
         if not (wanted or (event.type in REMOVALS and event.ending == "completed")):
             return 0
-        if not record.is_forced or now >= drain_rules.deadline(event):
+        if event.type not in drain_rules.FORCED_EVENTS or now >= drain_rules.deadline(event):
             return _AT_MOST
         # What the turn has spent already counts, so that a cordon waits one second in all.
         return _BRIEFLY if waits else max(0, _BRIEFLY - (now - turn_began).total_seconds())

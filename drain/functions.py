@@ -1,11 +1,12 @@
 """Registers the drain's triggers, orchestrators and activities. Their names are a contract."""
 
+from functools import partial
+
 import azure.durable_functions as df
 import azure.functions as func
 from durabletask.task import OrchestrationContext
 
 from drain import drain_activities, orchestrators
-from drain.controller import controller
 from drain.intake import eventgrid as scheduled_events
 from drain.intake import requested_drains, watchers
 from shared import telemetry
@@ -36,7 +37,7 @@ def on_scheduled_event(event: func.EventGridEvent, client: df.SyncDurableFunctio
     """
     with telemetry.invocation(), alert_on_error(app_services(), None, "notice") as services:
         try:
-            scheduled_events.deliver(controller(services, client), eventgrid_envelope.unwrap(event))
+            scheduled_events.deliver(services, client, eventgrid_envelope.unwrap(event))
         except (NotForUs, Unreadable) as why:
             eventgrid_envelope.ignore(event, why)
 
@@ -46,7 +47,7 @@ def _add_watcher(name: str) -> None:
 
     def timer(timer: func.TimerRequest, client: df.SyncDurableFunctionsClient) -> None:
         with telemetry.invocation():
-            watchers.run(controller(app_services(), client), name)
+            watchers.run(app_services(), client, name)
 
     settings, app = app_services().settings, app_services().policy.app
     busy = bool(watchers.share_of(name, settings.clusters))
@@ -80,21 +81,9 @@ bindings.add_stages(blueprint, orchestrators.STAGES)
 
 
 def _check(payload: dict, client: df.SyncDurableFunctionsClient) -> dict:
-    drains, stage = controller(app_services(), client), payload.get("stage")
+    work = partial(drain_activities.check, engine=client, stage=payload.get("stage"))
     with telemetry.invocation():
-        return runs.serve(
-            drains.services,
-            client,
-            payload,
-            lambda _, ticket: drain_activities.check(drains, ticket, stage),
-        )
-
-
-def _finish(payload: dict, client: df.SyncDurableFunctionsClient) -> dict:
-    drains = controller(app_services(), client)
-    return runs.serve(
-        drains.services, None, payload, lambda _, ticket: drain_activities.finish(drains, ticket)
-    )
+        return runs.serve(app_services(), client, payload, work)
 
 
 @blueprint.activity_trigger("payload")
@@ -112,14 +101,12 @@ def evict_pods(payload: dict, client: df.SyncDurableFunctionsClient) -> dict:
 
 
 @blueprint.activity_trigger("payload")
-@blueprint.durable_client_input("client")
-def uncordon_node(payload: dict, client: df.SyncDurableFunctionsClient) -> dict:
+def uncordon_node(payload: dict) -> dict:
     """Ends the run of a drain that has uncordoned its node."""
-    return _finish(payload, client)
+    return runs.serve(app_services(), None, payload, drain_activities.finish)
 
 
 @blueprint.activity_trigger("payload")
-@blueprint.durable_client_input("client")
-def close_drain(payload: dict, client: df.SyncDurableFunctionsClient) -> dict:
+def close_drain(payload: dict) -> dict:
     """Ends the run of a drain that had no cordon to take off."""
-    return _finish(payload, client)
+    return runs.serve(app_services(), None, payload, drain_activities.finish)

@@ -32,7 +32,7 @@ class OptionalLimit:
     def __init__(self, services: Services) -> None:
         self._services, self._lock = services, Lock()
         self._recent = TTLCache[ClusterId, _Census, datetime](
-            maxsize=1000, ttl=timedelta(seconds=1), timer=services.now
+            maxsize=1, ttl=timedelta(seconds=1), timer=services.now
         )
 
     def admit(self, tx: Transaction, drain: Drain, seen: DrainObservation) -> Verdict | None:

@@ -3,13 +3,17 @@
 Another instance may have worked on the same drain meanwhile, and may even know it by another id.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import reduce
+from typing import Self
 
 from drain import claims, event_matching
+from drain.drain_rules import deadline
 from shared.model.copying import replace
 from shared.model.incidents import MAX_ENTRIES, MAX_PODS, Drain, EvictionProgress
+from shared.model.models import Node
 from shared.model.notices import Notice
 from shared.model.reasons import Outcome, Reason
 from shared.model.scheduled_events import VmEvent, VmEvents
@@ -21,6 +25,20 @@ _PASS_FIELDS = (
 )
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Received:
+    """Holds a notice as this instance received it."""
+
+    notice: Notice
+    at: datetime
+    #: The policy's drain.own_event_within, for the node's pool if that is known.
+    own_within: timedelta
+    #: The Node, if the sender has just seen it. That saves a read before the cordon.
+    node: Node | None = None
+    #: If the notice was made from a node's mark: the id of the drain that the mark names.
+    marked_by: str | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class VmRows:
     """Holds the scheduled events of one VM, and its drains for one type of event."""
@@ -28,56 +46,59 @@ class VmRows:
     events: VmEvents = field(default_factory=VmEvents)
     #: By the key of their event.
     drains: Mapping[str, Drain] = field(default_factory=dict)
+    #: The notices that are in `events` but not yet in the table, each with the key of its event.
+    notices: Mapping[Received, str] = field(default_factory=dict)
 
-    def with_drain(self, drain: Drain, event: VmEvent) -> "VmRows":
+    def with_drain(self, drain: Drain, event: VmEvent) -> Self:
         """Returns the rows with this drain, and with its event as claimed by it."""
         event = claims.claimed(event, drain)
-        drain = replace(drain, event=event.key, event_copy=event)
-        return VmRows(event_matching.put(self.events, event), {**self.drains, event.key: drain})
+        drains = {**self.drains, event.key: replace(drain, event=event.key, event_copy=event)}
+        return replace(self, events=event_matching.put(self.events, event), drains=drains)
+
+    def drain(self, event_key: str) -> tuple[Drain, VmEvent]:
+        """Returns a drain with its event."""
+        event = event_matching.find(self.events, event_key)
+        assert event, "a drain is always held with its event"
+        return self.drains[event_key], event
+
+    def open_drains(self) -> list[tuple[Drain, VmEvent]]:
+        """Returns each open drain with its event: those with no result first, then by deadline."""
+        drains = (self.drain(key) for key, drain in self.drains.items() if not drain.closed)
+        return sorted(drains, key=lambda each: (bool(each[0].outcome), deadline(each[1])))
+
+    def is_on_node(self, received: Received) -> bool:
+        """Says whether a notice that the table lacks is on record in the mark on its node."""
+        drain = self.drains.get(self.notices.get(received, ""))
+        return bool(drain and drain.evictions) and received.notice.status == "scheduled"
 
 
-@dataclass(frozen=True, slots=True)
-class Received:
-    """A notice as this instance received it, which the table does not have yet."""
-
-    notice: Notice
-    at: datetime
-    #: The policy's drain.own_event_within, for the node's pool if that is known.
-    own_within: timedelta
-    #: If the notice was made from a node's mark: the id of the drain that the mark names.
-    marked_by: str | None = None
-
-
-def absorb(rows: VmRows, received: Received) -> tuple[VmRows, str]:
-    """Adds a notice to the rows. Returns them, with the key of the event that it is about."""
-    if received.marked_by and (own := claims.event_of(rows.events, received.marked_by)):
-        return rows, own.key  # the row is newer than any mark of its drain
-    events, event = event_matching.absorb(
-        rows.events, received.notice, received.own_within, received.at
-    )
-    return replace(rows, events=events), event.key
+def absorb(rows: VmRows, received: Received) -> VmRows:
+    """Returns the rows with a notice added."""
+    events = rows.events
+    # A stored drain's event is newer than any mark of that drain.
+    event = claims.event_of(events, received.marked_by) if received.marked_by else None
+    if not event:
+        notice, within = received.notice, received.own_within
+        events, event = event_matching.absorb(events, notice, within, received.at)
+    return replace(rows, events=events, notices={**rows.notices, received: event.key})
 
 
-def rebase(
-    base: VmRows, ours: VmRows, notices: Sequence[tuple[Received, str]], theirs: VmRows
-) -> tuple[VmRows, list[str]]:
-    """Returns `theirs` with the changes from `base` to `ours`, and each notice's event in it.
+def rebase(base: VmRows, ours: VmRows, theirs: VmRows) -> VmRows:
+    """Returns `theirs` with the changes that lead from `base` to `ours`.
 
-    Each notice comes with the key of its event in `ours`. A change to a drain that has not touched
-    its node is dropped, since the next pass decides it again.
+    A change to a drain that has not touched its node is dropped, since the next turn decides it
+    again.
     """
     if theirs == base:
-        return ours, [key for _, key in notices]
-    rows, keys, renamed = theirs, [], {}
-    for received, our_key in notices:
-        rows, renamed[our_key] = absorb(rows, received)
-        keys.append(renamed[our_key])
+        return ours
+    rows = reduce(absorb, ours.notices, theirs)
+    # The table may know an event by another key than we do.
+    renamed = {our_key: rows.notices[received] for received, our_key in ours.notices.items()}
     for key, drain in ours.drains.items():
         has_acted = drain.evictions and drain != base.drains.get(key)
         if not (has_acted or _was_deleted(drain, theirs)):
             continue
-        our_event = event_matching.find(ours.events, key)
-        assert our_event
+        _, our_event = ours.drain(key)
         event = (
             claims.event_of(rows.events, drain.id)
             or event_matching.find(rows.events, renamed.get(key, key))
@@ -87,7 +108,7 @@ def rebase(
             event = event_matching.end(event, our_event.ending, drain.closed)
         stored = rows.drains.get(event.key)
         rows = rows.with_drain(_merged(base.drains.get(key), drain, stored), event)
-    return rows, keys
+    return rows
 
 
 def _was_deleted(drain: Drain, theirs: VmRows) -> bool:

@@ -1,4 +1,4 @@
-"""Reconciles one key: it reads the present state, decides, acts, saves, and says when to return.
+"""Reconciles one key: it reads the present state, decides, acts and saves.
 
 This is the one path of every drain, whoever asked for it. A turn is safe to repeat, and safe to
 run on several instances at once: the table's ETags and the Node's resourceVersion settle races.
@@ -6,20 +6,23 @@ run on several instances at once: the table's ETags and the Node's resourceVersi
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import timedelta
-from functools import partial
+from datetime import datetime, timedelta
+from typing import Any
 
-from drain import claims, decide, drain_reads, drain_rules, event_matching, schedule
+from drain import claims, decide, drain_reads, drain_rules
 from drain.drain_reads import VmReader
 from drain.moves import Close, Decision, DrainObservation, Evict
 from drain.optional_limit import OptionalLimit
-from drain.queue import Priority, Turn
-from drain.store import DrainKey, DrainStore, Receipt, VmRecord
+from drain.queue import Priority, WorkQueue
+from drain.rebase import Received
+from drain.store import DrainKey, VmRecord
 from shared import telemetry
+from shared.adapters.protocols import Kube
 from shared.durable import runs
 from shared.durable.runs import Engine
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Forbidden, Gone, Unavailable
+from shared.model.ids import ClusterId, MachineId
 from shared.model.incidents import Drain
 from shared.model.models import Node
 from shared.model.scheduled_events import VmEvent
@@ -32,176 +35,145 @@ _TRIES = 3
 _SECONDS_PER_NODE = 0.2
 
 
-@dataclass(frozen=True, slots=True)
-class NewNotice:
-    """This message hands a notice to its key's next turn."""
-
-    receipt: Receipt
-    #: The Node, if the sender has just seen it. That saves a read before the cordon.
-    node: Node | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class RunCheck:
-    """This message says that a drain's run is waiting for the turn's result."""
-
-
-type Message = NewNotice | RunCheck
-
-
-@dataclass(frozen=True, slots=True)
-class Result:
-    """Holds what one turn has decided."""
-
-    #: By the key of each drain's event.
-    decisions: dict[str, Decision] = field(default_factory=dict)
-    #: Why the table does not have all of it yet. None if it has.
-    unsaved: Unavailable | None = None
-
-
+@dataclass(kw_only=True)
 class Reconcile:
     """Makes one turn for one key. `run` is the whole of it."""
 
-    def __init__(
-        self,
-        services: Services,
-        engine: Engine,
-        store: DrainStore,
-        vms: VmReader,
-        limit: OptionalLimit,
-        turn: Turn[DrainKey, Message],
-    ) -> None:
-        self._services, self._engine, self._vms, self._limit = services, engine, vms, limit
-        self._turn, self._key = turn, turn.key
-        self._record: VmRecord = store.record(turn.key)
-        self._kube = services.kube(turn.key.cluster)
-        self._began, self._is_evicting = services.now(), False
-        self._by_run = any(isinstance(message, RunCheck) for message in turn.messages)
-        self._notices = [each for each in turn.messages if isinstance(each, NewNotice)]
-        #: The Node as a notice brought it. It serves the first try only.
-        self._sent_node = next((each.node for each in reversed(self._notices) if each.node), None)
+    services: Services
+    engine: Engine
+    cluster: ClusterId
+    queue: WorkQueue[DrainKey, Any, Any]
+    vms: VmReader
+    limit: OptionalLimit
+    key: DrainKey
+    record: VmRecord
+    #: The notices that have come since the key's last turn.
+    notices: list[Received]
+    #: Whether a drain's run has asked for this turn, and so is neither suspended nor terminated.
+    by_run: bool
+    #: What it has decided, by the key of each drain's event.
+    decisions: dict[str, Decision] = field(default_factory=dict)
+    #: Why it is not known whether one of the notices needs a drain. It should then come again.
+    undecided: Unavailable | None = None
+    _is_evicting: bool = False
 
-    def run(self) -> Result:
+    def run(self) -> None:
         """Brings the key's drains as far as they can get now."""
-        record, decisions = self._record, {}
-        record.is_followed |= bool(self._notices) or not self._by_run
-        for notice in self._notices:
-            record.add(notice.receipt)
-        try:
-            for tries_left in reversed(range(_TRIES)):
-                try:
-                    decisions = self._once(may_retry=bool(tries_left))
-                    break
-                except (Conflict, Gone):  # a row or the Node has changed, so both are read again
-                    self._sent_node = None
-                    if not tries_left:
-                        raise
-        finally:
-            for drain in record.end_turn():
-                self._turn.afterwards.append(partial(runs.wake_or_start, self._engine, drain))
-            for at, priority in schedule.next_turns(self._services, record, decisions):
-                self._turn.come_back(at, priority)
-        return Result(decisions, record.why_unsaved)
+        for received in self.notices:
+            self.record.add(received)
+        for attempt in range(_TRIES - 1):
+            with suppress(Conflict, Gone):  # a row or the Node has changed, so both are read again
+                return self._once(is_first=attempt == 0, is_last=False)
+        return self._once(is_first=False, is_last=True)
 
-    def _once(self, *, may_retry: bool) -> dict[str, Decision]:
-        self._record.load()
-        at_hand = self._open_drains()
-        decisions = {}
-        for key in self._record.open_drains():
+    def _once(self, *, is_first: bool, is_last: bool) -> None:
+        began, record = self.services.now(), self.record
+        record.load(in_haste=is_first and bool(self.notices))
+        sent = next((each.node for each in reversed(self.notices) if each.node), None)
+        at_hand = {
+            event.key: self._open(machine, event, sent if is_first else None)
+            for machine, event in self._events_without_drain()
+        }
+        for drain, event in record.rows.open_drains():
             try:
-                decisions[key] = self._advance(key, at_hand.get(key))
+                decision = self._advance(drain, event, at_hand.get(event.key), began)
             except Unavailable as error:
-                if isinstance(error, Conflict | Gone) and may_retry:
+                if isinstance(error, Conflict | Gone) and not is_last:
                     raise
-                decisions[key] = self._failed(key, error)
-        self._record.flush(may_write=self._may_write, patiently=True)
-        return decisions
+                decision = self._failed(*record.rows.drain(event.key), error)
+            if isinstance(move := decision.move, Close):
+                decision = replace(decision, drain=self._close(move.drain, move.uncordon))
+            record.be_patient()  # no eviction is waiting for this write
+            saved = self._save(decision.drain, decision.event)
+            self.decisions[event.key] = replace(decision, drain=saved)
+        record.flush(write=self._may_write())
 
-    def _open_drains(self) -> dict[str, Node | Unavailable]:
-        """Opens a drain for each event that needs one. Returns what was read of each one's Node."""
-        at_hand: dict[str, Node | Unavailable] = {}
-        cluster, record, now = self._key.cluster, self._record, self._services.now()
-        for machine, event in record.events_without_drain():
-            node, error = self._sent_node, None
-            if claims.may_need_drain(event) and not node:
-                try:
-                    node = find_node(self._kube, machine)
-                except Unavailable as failure:  # the drain opens all the same, and keeps trying
-                    error = failure
-            rules = self._services.policy.rules(cluster, node.pool if node else None)
-            verdict = drain_rules.judge(event, rules, now)
-            if claims.may_need_drain(event) and verdict.action != "none":
-                drain = claims.new_drain(cluster, machine, event, node, verdict, now)
-                record.change(self._adopting_mark(drain, event, node), event)
-                # A mark in a Node that was sent may be out of date, and no patch would show that.
-                if found := error or (
-                    None if node is self._sent_node and node and node.mark else node
-                ):
-                    at_hand[event.key] = found
-            elif error and not isinstance(error, Forbidden):
-                record.refuse_notices(event, error)  # its pool may have rules of its own
-            elif record.is_news(event):
-                why = f"It is over: {event.ending}." if event.ending else verdict.message
-                telemetry.log(
-                    "event_recorded", cluster, vm=machine.label, type=event.type, message=why
-                )
-        return at_hand
+    def _events_without_drain(self) -> list[tuple[MachineId, VmEvent]]:
+        """Returns each event that a notice has brought and that has no drain, with its VM."""
+        rows = self.record.rows
+        machines = {key: received.notice.machine for received, key in rows.notices.items()}
+        return [
+            (machine, event)
+            for event in rows.events.events
+            if (machine := machines.get(event.key)) and event.key not in rows.drains
+            if event.type == self.key.event_type and not (event.claimed and event.ending)
+        ]
 
-    def _advance(self, event_key: str, node: Node | Unavailable | None) -> Decision:
-        """Reads, decides and acts for one drain."""
+    def _open(
+        self, machine: MachineId, event: VmEvent, sent: Node | None
+    ) -> Node | Unavailable | None:
+        """Opens a drain if the event needs one. Returns the Node for its first pass, if any."""
+        node, error, now = sent, None, self.services.now()
+        if claims.may_need_drain(event) and not node:
+            try:
+                node = find_node(self._kube, machine)
+            except Unavailable as failure:  # the drain opens all the same, and keeps trying
+                error = failure
+        rules = self.services.policy.rules(self.cluster, node.pool if node else None)
+        verdict = drain_rules.judge(event, rules, now)
+        if claims.may_need_drain(event) and verdict.action != "none":
+            drain = claims.new_drain(self.cluster, machine, event, node, verdict, now)
+            self.record.change(self._adopting_mark(drain, event, node), event)
+        elif error and not isinstance(error, Forbidden):
+            self.undecided = error  # its pool may have rules of its own
+        elif self.record.tx and event not in self.record.stored.events.events:
+            why = f"It is over: {event.ending}." if event.ending else verdict.message
+            about = {"vm": machine.label, "type": event.type, "message": why}
+            telemetry.log("event_recorded", self.cluster, warning=False, **about)
+        # A mark in a Node that was sent may be out of date, and no patch would show that.
+        return error or (None if sent and sent.mark else node)
+
+    def _advance(
+        self, drain: Drain, event: VmEvent, node: Node | Unavailable | None, began: datetime
+    ) -> Decision:
+        """Reads and decides for one drain, and evicts if that is due."""
         if isinstance(node, Unavailable):
             raise node
-        drain, event = self._record.drain(event_key)
-        node = node or find_node(self._kube, drain.machine, drain.node)
-        drain = self._adopting_mark(drain, event, node)
-        if node:
-            drain = replace(drain, node=node.name, pool=node.pool)
+        if node := node or find_node(self._kube, drain.machine, drain.node):
+            drain = replace(self._adopting_mark(drain, event, node), node=node.name, pool=node.pool)
             node = self._taking_over_mark(drain, event, node)
-        seen = self._observation(drain, event, node)
-        drain, seen = self._vms.read(drain, seen, self._record, self._began)
+        drain, seen = self.vms.read(drain, self._observation(drain, event, node), began)
         decision = self._decide(drain, seen)
-        match decision.move:
-            case Evict(node):
-                decision = self._evict(decision.drain, replace(seen, node=node))
-            case Close(closed, uncordon):
-                decision = replace(decision, drain=self._close(closed, uncordon))
-        return replace(decision, drain=self._save(decision.drain, decision.event))
+        if isinstance(decision.move, Evict):
+            return self._evict(decision.drain, decision.move.node, seen)
+        return decision
 
     def _decide(self, drain: Drain, seen: DrainObservation) -> Decision:
         """Asks the pure rules for the next move, with the further reads that each answer needs."""
-        services, record, before = self._services, self._record, drain
+        services, record, before = self.services, self.record, drain
         drain = drain_reads.with_pods_now(services, decide.noting_new_boot(drain, seen), seen)
         drain = decide.noting_stops(drain, seen)
         forecast = drain_reads.would_do(services, drain, seen)
         decision = decide.next_move(drain, replace(seen, would_do=forecast))
-        acts, is_stored = isinstance(decision.move, Evict | Close), record.has_row(drain)
-        if not record.is_current and not decide.is_safe_unconfirmed(decision, seen, is_stored):
+        acts, is_stored = (
+            isinstance(decision.move, Evict | Close),
+            drain.event in record.stored.drains,
+        )
+        if not record.tx and not decide.is_safe_unconfirmed(decision, seen, is_stored):
             return decide.put_off(before, seen, "Waiting for Table Storage to answer.")
-        if acts and is_stored and not self._by_run and runs.is_halted(self._engine, drain):
+        if acts and is_stored and not self.by_run and runs.is_halted(self.engine, drain):
             return decide.put_off(before, seen, "Its run is suspended or terminated.")
         if not isinstance(decision.move, Evict):
             return self._with_downtime(decision)
         hold = decide.paused(drain, record.pauses(), seen)
         if not hold and decide.needs_a_place(drain):
-            self._turn.begin(Priority.ADMIT)
-            hold = self._limit.admit(record.transaction, drain, seen)
+            self.queue.begin(self.key, Priority.ADMIT)
+            assert record.tx, "an optional drain does nothing without the table"
+            hold = self.limit.admit(record.tx, drain, seen)
         return decide.held_or_admitted(drain, decision.move, hold, seen)
 
-    def _evict(self, drain: Drain, seen: DrainObservation) -> Decision:
+    def _evict(self, drain: Drain, node: Node, seen: DrainObservation) -> Decision:
         """Makes one pass: it cordons the node, waits for the other nodes' cordons, and evicts."""
-        services, event, node = self._services, seen.event, seen.node
-        assert node
-        self._is_evicting = True
-        if self._record.is_forced:
-            drain = self._record.change(drain, event)
+        services, event, self._is_evicting = self.services, seen.event, True
+        if self.record.is_forced:
+            drain = self.record.change(drain, event)
         else:  # its place under drain.max_optional is stored before its cordon
             drain = self._save(drain, event)
         options = drain_rules.options_of(drain, event, node, seen.rules, services.now())
         if not marks.holds(node, drain.id):
-            self._turn.begin(Priority.CORDON)
+            self.queue.begin(self.key, Priority.CORDON)
         node = drain_pass.cordon_for(self._kube, drain, node, options)
-        self._record.note_mark(event)
-        others = self._turn.begin(Priority.EVICT, options.deadline) - 1
+        others = self.queue.begin(self.key, Priority.EVICT, options.deadline) - 1
 
         before = drain
         drain = drain_pass.evict(
@@ -212,7 +184,7 @@ class Reconcile:
             options,
             extra_seconds=others * _SECONDS_PER_NODE,
         )
-        self._turn.begin(Priority.CHECK)
+        self.queue.begin(self.key, Priority.CHECK)
         if before.evictions is None and not drain.requested:
             _measure(drain, seen)
         decision = decide.after_evicting(before, drain, replace(seen, now=services.now()))
@@ -221,39 +193,33 @@ class Reconcile:
 
     def _close(self, drain: Drain, uncordon: Node | None) -> Drain:
         """Gives back the pods that surge released, uncordons the node, and closes the drain."""
-        drain = cleanup.settle_pods(self._services, drain)
+        drain = cleanup.settle_pods(self.services, drain)
         if uncordon:
-            drain = replace(cleanup.uncordon(self._services, drain, uncordon), uncordoned=True)
-        return replace(drain, closed=self._services.now(), hold=None)
+            drain = replace(cleanup.uncordon(self.services, drain, uncordon), uncordoned=True)
+        return replace(drain, closed=self.services.now(), hold=None)
 
-    def _failed(self, event_key: str, error: Unavailable) -> Decision:
+    def _failed(self, drain: Drain, event: VmEvent, error: Unavailable) -> Decision:
         """Decides for a drain whose node could not be read or changed."""
-        drain, event = self._record.drain(event_key)
-        if not (self._record.is_current or self._record.is_forced):
+        if not (self.record.tx or self.record.is_forced):
             raise error
+        telemetry.log("drain_failed", self.cluster, warning=True, incident=drain.id, error=error)
         seen = self._observation(drain, event, None)
-        telemetry.log(
-            "drain_failed", drain.cluster_id, warning=True, incident=drain.id, error=error
-        )
-        if self._notices or not self._record.is_current:  # one more try comes before any alert
+        if self.notices or not self.record.tx:  # one more try comes before any alert
             return decide.put_off(drain, seen, str(error), "failing")
-        decision = decide.after_failure(drain, seen, str(error))
-        if isinstance(decision.move, Close):
-            decision = replace(decision, drain=self._close(decision.move.drain, None))
-        return replace(decision, drain=self._save(decision.drain, decision.event))
+        return decide.after_failure(drain, seen, str(error))
 
     def _adopting_mark(self, drain: Drain, event: VmEvent, node: Node | None) -> Drain:
         """Gives a drain that is not stored yet the id that the node's mark has for its event."""
-        marked = claims.unknown_mark(node, event, self._record.rows.events)
-        if node and marked and not (drain.evictions or self._record.has_row(drain)):
-            return claims.adopted(drain, node, marked, self._services.now())
+        marked = claims.unknown_mark(node, event, self.record.rows.events)
+        if node and marked and not (drain.evictions or drain.event in self.record.stored.drains):
+            return claims.adopted(drain, node, marked, self.services.now())
         return drain
 
     def _taking_over_mark(self, drain: Drain, event: VmEvent, node: Node) -> Node:
         """Moves a cordon that was set without the table to the drain that the table has."""
-        record = self._record
+        record = self.record
         marked = claims.unknown_mark(node, event, record.rows.events)
-        if marked and node.unschedulable and record.is_current and record.has_row(drain):
+        if marked and node.unschedulable and record.tx and drain.event in record.stored.drains:
             ours = drain_rules.marked(drain.id, event, marked.boot_id)
             node = cordon.cordon(self._kube, node, drain.id, taint=False, event=ours)
             with suppress(Unavailable):  # then the sweep removes it
@@ -263,25 +229,29 @@ class Reconcile:
     def _observation(self, drain: Drain, event: VmEvent, node: Node | None) -> DrainObservation:
         return DrainObservation(
             event=event,
-            known=event_matching.put(self._record.rows.events, event),
+            known=self.record.rows.events,
             node=node,
             vm_gone=False,
-            rules=self._services.policy.rules(drain.cluster_id, drain.pool),
-            now=self._services.now(),
+            rules=self.services.policy.rules(drain.cluster_id, drain.pool),
+            now=self.services.now(),
         )
 
     def _with_downtime(self, decision: Decision) -> Decision:
-        drain, move = cleanup.count_downtime(self._services, decision.drain), decision.move
+        drain, move = cleanup.count_downtime(self.services, decision.drain), decision.move
         if isinstance(move, Close):
             move = replace(move, drain=replace(move.drain, downtimes=drain.downtimes))
         return replace(decision, drain=drain, move=move)
 
+    @property
+    def _kube(self) -> Kube:
+        return self.services.kube(self.cluster)
+
     def _save(self, drain: Drain, event: VmEvent) -> Drain:
-        return self._record.save(drain, event, may_write=self._may_write)
+        return self.record.save(drain, event, write=self._may_write())
 
     def _may_write(self) -> bool:
         """Says whether to write now. Only the writes of a pass give way to other nodes."""
-        return not self._is_evicting or self._turn.may_write()
+        return not self._is_evicting or self.queue.may_write(self.key)
 
 
 def _measure(drain: Drain, seen: DrainObservation) -> None:

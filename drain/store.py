@@ -8,7 +8,6 @@ again. An optional drain does nothing that is not stored first.
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -18,7 +17,7 @@ from drain.rebase import Received, VmRows
 from shared.model.cluster_rows import BOOKMARK, Bookmark, Pause
 from shared.model.copying import replace
 from shared.model.errors import Conflict, TimedOut, Unavailable
-from shared.model.ids import ClusterId, MachineId
+from shared.model.ids import ClusterId
 from shared.model.incidents import CLOSED_DRAINS, DRAINS, Drain, Entry
 from shared.model.reasons import Reason
 from shared.model.scheduled_events import VM_EVENTS, VmEvent, VmEvents
@@ -28,93 +27,73 @@ from shared.storage.pauses import read_pauses
 from shared.table.transaction import Transaction, retrying
 from shared.threads import Threads, within
 
-#: In seconds, how long one reconcile may wait for the table before its evictions.
+#: In seconds, how long one turn may wait for the table before its evictions.
 _FORCED_PATIENCE, _OPTIONAL_PATIENCE = 1.0, 15.0
 #: More calls at once would each need a TLS handshake, which costs more than the call.
 _CALLS_AT_ONCE = 16
 #: The rows of so many VMs stay in memory, so that a late copy of a notice is known as one.
-_MOST_RECORDS = 4000
+_MOST_RECORDS = 2000
 #: Changes that could not be written for this long are dropped.
 _GIVE_UP_AFTER = timedelta(days=1)
-_TABLE = "Table Storage"
+_TOO_SLOW = "Table Storage did not answer in time."
 
 
 class DrainKey(NamedTuple):
     """A key stands for all events of one type on one VM, so a Preempt never waits for a Freeze."""
 
-    cluster: ClusterId
     #: The machine's key.
     vm: str
     event_type: str
 
 
-class DrainStore:
-    """Holds the record of each key, and makes the other reads and writes that drains need."""
+def closed_drain(tx: Transaction, vm: str, event_key: str) -> Drain | None:
+    """Returns the drain of this event, if it is stored as closed."""
+    event = event_matching.find(tx.get(VM_EVENTS, vm), event_key)
+    return tx.get(CLOSED_DRAINS, event.record) if event and event.record else None
 
-    def __init__(self, services: Services) -> None:
-        self.services = services
+
+class DrainStore:
+    """Holds the record of each key of one cluster, and makes the drains' other reads and writes."""
+
+    def __init__(self, services: Services, cluster: ClusterId) -> None:
+        self.services, self.begin = services, partial(services.begin, cluster)
         self.calls = Threads(_CALLS_AT_ONCE, thread_name_prefix="table")
-        #: Returns the record of a key. Only the worker that has the key's turn may use it.
+        #: Returns the record of a key. Only the worker that has the key's turn may change it.
         self.record = lru_cache(_MOST_RECORDS)(partial(VmRecord, self))
         self._pauses: Future[list[Pause]] | None = None
-        self._bookmarks: dict[ClusterId, str] = {}
+        self._bookmark = ""
 
     def read_pauses(self) -> Future[list[Pause]]:
         """Starts to read the pauses, or joins the read that is under way."""
-        reading = self._pauses
-        if reading is None or reading.done():
-            reading = self._pauses = self.calls.submit(read_pauses, self.services)
-        return reading
+        if self._pauses is None or self._pauses.done():
+            self._pauses = self.calls.submit(read_pauses, self.services)
+        return self._pauses
 
-    def open_drains(self, cluster: ClusterId) -> list[Drain]:
-        """Returns the cluster's open drains as they are stored."""
-        return list(self.services.begin(cluster).all(DRAINS).values())
+    def bookmark(self) -> str:
+        """Returns where the watch on the nodes got to, or else where it got to on this instance."""
+        with suppress(Unavailable):
+            stored = within(0.5, "Table Storage", lambda: self.begin().get(BOOKMARK))
+            self._bookmark = stored.version if stored else ""
+        return self._bookmark
 
-    def closed_drain(self, key: DrainKey, event_key: str) -> Drain | None:
-        """Returns the drain of this event, if it is stored as closed."""
-        tx = self.services.begin(key.cluster)
-        event = event_matching.find(tx.get(VM_EVENTS, key.vm), event_key)
-        return tx.get(CLOSED_DRAINS, event.record) if event and event.record else None
-
-    def bookmark(self, cluster: ClusterId) -> str:
-        """Returns where the watch on the cluster's nodes got to, or else where it got to here."""
-        try:
-            stored = within(0.5, _TABLE, lambda: self.services.begin(cluster).get(BOOKMARK))
-        except Unavailable:
-            return self._bookmarks.get(cluster, "")
-        return stored.version if stored else ""
-
-    def save_bookmark(self, cluster: ClusterId, version: str) -> None:
+    def save_bookmark(self, version: str) -> None:
         """Stores where the watch got to."""
 
         def write() -> None:
-            tx = self.services.begin(cluster)
+            tx = self.begin()
             tx.get(BOOKMARK)
             tx.put(BOOKMARK, "", Bookmark(version))
             tx.commit()
 
-        self._bookmarks[cluster] = version
-        within(5, _TABLE, lambda: retrying(write))
-
-
-@dataclass(eq=False)
-class Receipt:
-    """A receipt says what became of one notice, to the trigger or the watch that handed it in."""
-
-    received: Received
-    #: The key of its event, once the record has taken it.
-    event_key: str = ""
-    #: Whether it would survive a crash: the table has it, or the mark on its node does.
-    is_safe: bool = False
-    #: It is set when there is nothing more to wait for, with an error if the notice is not safe.
-    done: Future[None] = field(default_factory=Future)
+        self._bookmark = version
+        within(5, "Table Storage", lambda: retrying(write))
 
 
 class VmRecord:
     """Holds one key's rows as last read, our changes to them, and the call that is under way.
 
-    A call that outlasts our patience goes on. Its thread changes nothing here: a later reconcile
-    picks up its result. So a table that is only slow still gets every change.
+    A call that outlasts our patience goes on. Its thread changes nothing here: it returns a step,
+    which a later turn takes. So a table that is only slow still gets every change.
     """
 
     def __init__(self, store: DrainStore, key: DrainKey) -> None:
@@ -122,111 +101,55 @@ class VmRecord:
         self.is_forced = key.event_type in drain_rules.FORCED_EVENTS
         #: The rows as the table last gave or took them, and the same with our changes.
         self.stored = self.rows = VmRows()
-        #: The notices that are in `rows` but not yet in the table.
-        self.unstored: list[Receipt] = []
-        #: Why the last call to the table did not succeed.
-        self.error: Unavailable | None = None
+        #: This turn's transaction. It is None unless the table has answered every call in time.
+        self.tx: Transaction | None = None
+        #: Why the table last did not.
+        self.error: Unavailable = TimedOut(_TOO_SLOW)
         #: Since when there have been changes to write.
         self.unsaved_since: datetime | None = None
-        #: The transaction of this reconcile's read, while it can be written through.
-        self._tx: Transaction | None = None
-        self._has_read = self._skipped_drains = False
-        #: When the call under way began, and its future. That gives the step that takes it in.
-        self._call: tuple[datetime, Future[Callable[[], None]]] | None = None
-        #: Whether this instance goes on with the drains even if their runs do not ask it to.
-        self.is_followed = False
-        #: When a drain of this key last read its VM from ARM.
-        self.vm_read_at: datetime | None = None
-        self._full_patience = _FORCED_PATIENCE if self.is_forced else _OPTIONAL_PATIENCE
-        self._patience = self._full_patience
+        #: The drains that have been written with something that their run should see at once.
+        self.news: list[Drain] = []
         self._unannounced: set[Entry] = set()
-        self._unanswered: list[Receipt] = []
-        #: By id, the stored drains whose run should look at them now, or needs to be started.
-        self._news: dict[str, Drain] = {}
-
-    @property
-    def is_current(self) -> bool:
-        """Says whether the table has answered in this reconcile, so that `rows` misses nothing."""
-        return self._tx is not None
+        #: The call under way, and the seconds for which the table may still be waited for.
+        self._call: Future[Callable[[], None]] | None = None
+        self._patience = 0.0
 
     @property
     def is_saved(self) -> bool:
         """Says whether the table has all of our changes."""
-        return self.rows == self.stored and not self.unstored
+        return self.rows == self.stored
 
-    @property
-    def why_unsaved(self) -> Unavailable | None:
-        """Returns why the table may not be as `rows` has it, or None if it is."""
-        return None if self.is_current and self.is_saved else self.error or _timed_out()
+    def load(self, *, in_haste: bool) -> None:
+        """Brings the rows up to date, if the table answers in time.
 
-    @property
-    def transaction(self) -> Transaction:
-        """Returns the transaction that the next save commits, for a row that must go with it."""
-        assert self._tx
-        return self._tx
-
-    def drain(self, event_key: str) -> tuple[Drain, VmEvent]:
-        """Returns a drain with its event."""
-        event = event_matching.find(self.rows.events, event_key)
-        assert event, "a drain is always held with its event"
-        return self.rows.drains[event_key], event
-
-    def open_drains(self) -> list[str]:
-        """Returns the event key of each open drain, with those that have no result yet first."""
-        drains = [self.drain(key) for key, drain in self.rows.drains.items() if not drain.closed]
-        drains.sort(key=lambda pair: (bool(pair[0].outcome), drain_rules.deadline(pair[1])))
-        return [event.key for _, event in drains]
-
-    def events_without_drain(self) -> list[tuple[MachineId, VmEvent]]:
-        """Returns the events that a new notice is about, and that may still need a drain.
-
-        That includes a claimed event that goes on although somebody has deleted its drain's row.
+        `in_haste` is for a new notice. If its VM has no events yet, no drain is looked for until
+        the first write, which saves a call before the cordon.
         """
-        machines = {each.event_key: each.received.notice.machine for each in self.unstored}
-        return [
-            (machine, event)
-            for event in self.rows.events.events
-            if (machine := machines.get(event.key)) and event.key not in self.rows.drains
-            if event.type == self._key.event_type and not (event.claimed and event.ending)
-        ]
-
-    def has_row(self, drain: Drain) -> bool:
-        """Says whether the table is known to have this drain."""
-        return drain.event in self.stored.drains
-
-    def is_news(self, event: VmEvent) -> bool:
-        """Says whether the table has answered, and does not have the event as it is now."""
-        return self.is_current and event not in self.stored.events.events
-
-    def add(self, receipt: Receipt) -> None:
-        """Takes a notice into the rows in memory."""
-        self.rows, receipt.event_key = rebase.absorb(self.rows, receipt.received)
-        self.unstored.append(receipt)
-        self._unanswered.append(receipt)
-
-    def load(self) -> None:
-        """Brings the rows up to date, if the table answers in time."""
-        self._tx, self._patience = None, self._full_patience
+        self.tx = None
         with suppress(Conflict):  # a write that lost its race is made again after this read
             self._finish_call()
-        if not (self._tx or self._call):
-            # A notice for a VM that is new to us needs one row before its cordon, and not two.
-            lazy = bool(self.unstored) and not self._has_read
-            changed = any(d != self.stored.drains.get(key) for key, d in self.rows.drains.items())
-            self._start_call(partial(self._read, lazy=lazy, with_closed=changed))
-        if not (self.is_current or self.is_forced):
-            raise self.error or _timed_out()
+        self.be_patient()
+        if not (self.tx or self._call):
+            self._make_call(self._read, in_haste, self.rows.drains != self.stored.drains)
+        if not (self.tx or self.is_forced):
+            raise self.error
+
+    def be_patient(self) -> None:
+        """Gives the table its full time again, unless a call has used up its time already."""
+        if not self._call:
+            self._patience = _FORCED_PATIENCE if self.is_forced else _OPTIONAL_PATIENCE
 
     def pauses(self) -> list[Pause]:
         """Returns the pauses. A forced drain goes by the last known ones if they come late."""
-        if self.is_current:
-            reading = self._store.read_pauses()
-            self._wait(reading, self._patience)
-            if not (self.is_forced or reading.done()):
-                raise _timed_out()
-            if not self.is_forced:
-                return reading.result()
+        if not self.is_forced:
+            return read_pauses(self._services)
+        if self.tx:
+            self._wait(self._store.read_pauses())
         return self._services.caches.pauses
+
+    def add(self, received: Received) -> None:
+        """Takes a notice into the rows in memory."""
+        self.rows = rebase.absorb(self.rows, received)
 
     def change(self, drain: Drain, event: VmEvent) -> Drain:
         """Changes a drain and its event in memory. Returns the drain as it is now held."""
@@ -235,170 +158,124 @@ class VmRecord:
         self.rows = self.rows.with_drain(drain, event)
         return self.rows.drains[event.key]
 
-    def save(self, drain: Drain, event: VmEvent, *, may_write: Callable[[], bool]) -> Drain:
+    def save(self, drain: Drain, event: VmEvent, *, write: bool) -> Drain:
         """Changes a drain, and writes it if it can. Raises Conflict if another writer came first.
 
-        The write of a forced drain is put off if the table fails, or unless `may_write`.
+        A forced drain that has begun says in its timeline if its write had to be put off.
         """
         before, drain = self.rows, self.change(drain, event)
         try:
-            if self.flush(may_write=may_write):
-                return drain
+            self.flush(write=write)
         except Unavailable:
             self.rows = self.rows if self.is_forced else before
             raise
-        if not drain.evictions or (self.is_current and self.has_row(drain)):
+        if self.is_saved or not drain.evictions or (self.tx and drain.event in self.stored.drains):
             return drain
-        message = f"{_TABLE} did not answer in time, so the drain went on without it."
-        if self.is_current:
+        message = "Table Storage did not answer in time, so the drain went on without it."
+        if self.tx:
             message = "Other nodes were being drained too, so this one began before it was stored."
         late = drain.noted_once(self._services.now(), Reason.STORED_LATE, message)
         return self.change(late, event)
 
-    def flush(self, *, may_write: Callable[[], bool], patiently: bool = False) -> bool:
-        """Writes our changes in one transaction, and says whether the table has them now.
-
-        `patiently` gives the table its full time again, for when no eviction is waiting.
-        """
-        self._patience = self._full_patience if patiently else self._patience
-        if self._tx and not self.is_saved and (not self.is_forced or may_write()):
-            tx, self._tx = self._tx, None
-            self._start_call(partial(self._write, tx, self.stored, self.rows, list(self.unstored)))
-            self._tx = tx if self.is_saved else None
+    def flush(self, *, write: bool) -> None:
+        """Writes our changes in one transaction. Without `write`, a forced drain's are put off."""
+        if self.tx and not self.is_saved and (write or not self.is_forced):
+            tx, self.tx = self.tx, None
+            self._make_call(self._write, tx, self.stored, self.rows)
+            self.tx = tx if self.is_saved else None
         if not (self.is_saved or self.is_forced):
-            raise self.error or _timed_out()
-        return self.is_saved
+            raise self.error
 
-    def note_mark(self, event: VmEvent) -> None:
-        """Notes that the node's mark now records this event, so that its notices are safe."""
-        for receipt in self.unstored:
-            if receipt.event_key == event.key and receipt.received.notice.status == "scheduled":
-                receipt.is_safe = True
-
-    def refuse_notices(self, event: VmEvent, error: Unavailable) -> None:
-        """Has this event's notices sent again, since it is not known whether they need a drain."""
-        for receipt in self._unanswered:
-            if receipt.event_key == event.key:
-                receipt.done.set_exception(error)
-        self._unanswered = [each for each in self._unanswered if not each.done.done()]
-
-    def end_turn(self) -> list[Drain]:
-        """Answers the notices that have nothing more to wait for. Returns the drains with news."""
+    def end_turn(self) -> None:
+        """Notes since when there are changes to write, and drops those that are a day old."""
         now = self._services.now()
-        for receipt in self._unanswered:
-            if receipt not in self.unstored or (receipt.is_safe and not self.is_current):
-                receipt.done.set_result(None)
-            elif self.error and not isinstance(self.error, TimedOut | Conflict):
-                receipt.done.set_exception(self.error)
-        self._unanswered = [each for each in self._unanswered if not each.done.done()]
-        self.unsaved_since = None if self.is_saved else self.unsaved_since or now
         if self.unsaved_since and now - self.unsaved_since > _GIVE_UP_AFTER:
-            self.rows, self.unstored = self.stored, []
-        news, self._news = list(self._news.values()), {}
-        return news
+            self.rows = self.stored
+        self.unsaved_since = None if self.is_saved else self.unsaved_since or now
 
-    def _read(self, *, lazy: bool, with_closed: bool) -> Callable[[], None]:
-        """Reads the rows, on a thread of the pool."""
-        key, tx = self._key, self._services.begin(self._key.cluster)
-        events = tx.get(VM_EVENTS, key.vm) or VmEvents()
-        skip = lazy and not _claimed(events, key)
-        drains = {} if skip else _open_drains(tx, key)
-        if any(not (each.ending or each.key in drains) for each in _claimed(events, key)):
-            tx.forget(VM_EVENTS, key.vm)  # its drain has closed between the two reads, or is lost
-            events = tx.get(VM_EVENTS, key.vm) or VmEvents()
-        unreadable = tx.unreadable(DRAINS)
-        for event in _claimed(events, key):
-            if error := unreadable.get(f"{key.vm}|{event.key}"):
+    def _read(self, in_haste: bool, with_closed: bool) -> Callable[[], None]:
+        """Reads the rows, on a thread of the pool. Closed drains are read to merge changes into."""
+        vm, tx = self._key.vm, self._store.begin()
+        is_new = tx.get(VM_EVENTS, vm) is None
+        drains = {} if in_haste and is_new else self._open_drains(tx)
+        if any(not (event.ending or event.key in drains) for event in self._claimed(tx)):
+            tx.forget(VM_EVENTS, vm)  # its drain has closed between the two reads, or is lost
+        for event in self._claimed(tx):
+            if error := tx.unreadable(DRAINS).get(f"{vm}|{event.key}"):
                 raise error
-            if with_closed and event.record and event.key not in drains:
-                closed = tx.get(CLOSED_DRAINS, event.record)
+            if with_closed and event.key not in drains:
+                closed = closed_drain(tx, vm, event.key)
                 drains |= {event.key: closed} if closed else {}
-        return partial(self._take_read, tx, VmRows(events, drains), skip)
+        return partial(self._take_read, tx, VmRows(tx.get(VM_EVENTS, vm) or VmEvents(), drains))
 
-    def _take_read(self, tx: Transaction, theirs: VmRows, skipped_drains: bool) -> None:
+    def _take_read(self, tx: Transaction, theirs: VmRows) -> None:
+        """Puts our changes on top of the rows that were read."""
         whole = theirs
-        for drain in map(claims.upgraded, theirs.drains.values()):
-            event = event_matching.find(theirs.events, drain.event)
+        for drain in theirs.drains.values():
             if not drain.closed:
-                whole = whole.with_drain(*((drain, event) if event else claims.restored(drain)))
-        notices = [(receipt.received, receipt.event_key) for receipt in self.unstored]
-        self.rows, keys = rebase.rebase(self.stored, self.rows, notices, whole)
-        for receipt, key in zip(self.unstored, keys, strict=True):
-            receipt.event_key = key
-        self.stored, self._tx = theirs, tx
-        self._has_read, self._skipped_drains = True, skipped_drains
+                whole = whole.with_drain(*claims.with_its_event(drain, theirs.events))
+        self.rows = rebase.rebase(self.stored, self.rows, whole)
+        self.stored, self.tx = theirs, tx
 
-    def _write(
-        self, tx: Transaction, stored: VmRows, rows: VmRows, receipts: list[Receipt]
-    ) -> Callable[[], None]:
+    def _write(self, tx: Transaction, stored: VmRows, rows: VmRows) -> Callable[[], None]:
         """Writes the rows, on a thread of the pool."""
-        unchecked = self._skipped_drains and rows.drains and not stored.drains
-        if unchecked and _open_drains(tx, self._key):
-            raise Conflict("The VM has an open drain already.")
+        if stored == VmRows() and rows.drains and self._open_drains(tx):
+            raise Conflict("The VM's events were deleted, and it still has an open drain.")
         tx.put(VM_EVENTS, self._key.vm, rows.events)
         for key, drain in rows.drains.items():
             if drain != stored.drains.get(key):
                 journal.stage(tx, stored.drains.get(key), drain)
         tx.commit()
-        return partial(self._take_write, rows, receipts)
+        return partial(self._take_write, rows)
 
-    def _take_write(self, written: VmRows, receipts: list[Receipt]) -> None:
-        noticed = {each.event_key for each in receipts if not each.received.marked_by}
+    def _take_write(self, written: VmRows) -> None:
+        """Logs what has been written, and posts it as Kubernetes Events."""
+        noticed = {key for each, key in written.notices.items() if not each.marked_by}
         for key, drain in written.drains.items():
             before = self.stored.drains.get(key)
-            if not (before and before.closed) and (not before or drain.closed or key in noticed):
-                self._news[drain.id] = drain
+            if not before or (not before.closed and (drain.closed or key in noticed)):
+                self.news.append(drain)
             if before:  # a write that seemed to fail may have stored entries that are still new
                 announced = (each for each in before.timeline if each not in self._unannounced)
                 before = replace(before, timeline=tuple(announced))
             journal.announce(self._services, before, drain)
             self._unannounced -= set(drain.timeline)
-        for receipt in receipts:
-            receipt.is_safe = True
-        self.unstored = [each for each in self.unstored if each not in receipts]
-        self.stored = written
+        newer = {
+            each: key for each, key in self.rows.notices.items() if each not in written.notices
+        }
+        self.stored, self.rows = replace(written, notices={}), replace(self.rows, notices=newer)
 
-    def _start_call(self, call: Callable[[], Callable[[], None]]) -> None:
-        self._call = self._services.now(), self._store.calls.submit(call)
+    def _claimed(self, tx: Transaction) -> list[VmEvent]:
+        """Returns the stored events of the key's type that have, or had, a drain."""
+        events = (tx.get(VM_EVENTS, self._key.vm) or VmEvents()).events
+        return [event for event in events if event.claimed and event.type == self._key.event_type]
+
+    def _open_drains(self, tx: Transaction) -> dict[str, Drain]:
+        drains = tx.all(DRAINS, f"{self._key.vm}|").values()
+        return {drain.event: drain for drain in drains if drain.event_type == self._key.event_type}
+
+    def _make_call[*A](self, call: Callable[[*A], Callable[[], None]], *arguments: *A) -> None:
+        self._call = self._store.calls.submit(call, *arguments)
         self._finish_call()
 
     def _finish_call(self) -> None:
-        """Waits for the call under way while there is patience left, and takes in its result."""
-        if not self._call:
+        """Waits for the call under way while there is patience left, and takes its step."""
+        if not (call := self._call):
             return
-        began, future = self._call
-        its_time = self._full_patience - (self._services.now() - began).total_seconds()
-        self._wait(future, min(self._patience, its_time))
-        if not future.done():
-            self.error = _timed_out()
-            self._call = None if future.cancel() else self._call
-            return
-        self._call = None
-        try:
-            take_in = future.result()
-        except Conflict as error:
-            self.error = error
-            raise
-        except Unavailable as error:
-            self.error = error
-        else:
-            self.error = None
-            take_in()
+        self._wait(call)
+        self.error = TimedOut(_TOO_SLOW)
+        if call.cancel():  # it was still waiting for a thread
+            self._call = None
+        elif call.done():
+            self._call = None
+            try:
+                call.result()()
+            except Unavailable as error:
+                self.error = error
+                if isinstance(error, Conflict):
+                    raise
 
-    def _wait[T](self, future: Future[T], seconds: float) -> None:
+    def _wait[T](self, future: Future[T]) -> None:
         began = self._services.now()
-        wait([future], timeout=max(0, seconds))
+        wait([future], timeout=max(0, self._patience))
         self._patience -= (self._services.now() - began).total_seconds()
-
-
-def _timed_out() -> TimedOut:
-    return TimedOut(f"{_TABLE} did not answer in time.")
-
-
-def _claimed(events: VmEvents, key: DrainKey) -> list[VmEvent]:
-    return [event for event in events.events if event.claimed and event.type == key.event_type]
-
-
-def _open_drains(tx: Transaction, key: DrainKey) -> dict[str, Drain]:
-    drains = tx.all(DRAINS, f"{key.vm}|").values()
-    return {drain.event: drain for drain in drains if drain.event_type == key.event_type}

@@ -64,7 +64,7 @@ class Services:
         """Runs `work` on a thread that may outlast the invocation, and dies with the instance."""
         threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
 
-    def call_later(self, seconds: float, work: Callable[[], None]) -> Callable[[], None]:
+    def call_later(self, seconds: float, work: Callable[[], object]) -> Callable[[], None]:
         """Runs `work` on a thread after that long. Returns the call that cancels it."""
         timer = threading.Timer(seconds, work)
         timer.daemon = True

@@ -1,16 +1,13 @@
 """Reads scheduled events from the conditions of a cluster's nodes, by watching or by polling."""
 
 import time
-from collections.abc import Iterable
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 
-from drain.controller import DrainController
-from drain.store import Receipt
+from drain.controller import DrainController, Result
 from shared import telemetry
 from shared.alerts.error_alerts import isolated
-from shared.model.errors import Forbidden, Gone, Unavailable
-from shared.model.ids import ClusterId
+from shared.model.errors import Forbidden, Gone, Unavailable, Unreadable
 from shared.model.models import DeletedNode, MarkedEvent, Node
 from shared.model.notices import Notice, condition_notices, hidden_notice
 
@@ -27,28 +24,29 @@ class _Shown:
     """Holds what a Node last showed, since it repeats its conditions with every status."""
 
     notices: list[Notice]
-    receipts: list[Receipt]
+    #: For each notice, what became of it.
+    results: list[Future[Result]]
     marked: tuple[MarkedEvent, ...]
 
 
 class ConditionReader:
     """Hands each new notice in one cluster's node conditions to the controller."""
 
-    def __init__(self, drains: DrainController, cluster: ClusterId) -> None:
-        self._drains, self._services, self._cluster = drains, drains.services, cluster
-        self._kube = drains.services.kube(cluster)
+    def __init__(self, drains: DrainController) -> None:
+        self._drains, self._services, self._cluster = drains, drains.services, drains.cluster
+        self._kube = drains.services.kube(drains.cluster)
         #: By name, the nodes that show a notice or bear a mark. Two watches may overlap on it, and
         #: at worst both hand on the same notice.
         self._shown: dict[str, _Shown] = {}
 
     def poll(self) -> None:
         """Lists the nodes once."""
-        self._wait_until_safe(self._take_all(self._kube.nodes()))
+        _wait_until_safe(self._take_all(self._kube.nodes()))
 
     def watch(self, seconds: float) -> None:
         """Watches the nodes for that long, from where the last watch got to."""
-        end, receipts = time.monotonic() + seconds, []
-        version, checked, pause = self._drains.store.bookmark(self._cluster), False, 0.25
+        end, results = time.monotonic() + seconds, []
+        version, checked, pause = self._drains.store.bookmark(), False, 0.25
         while (left := round(end - time.monotonic())) > 0:
             try:
                 if version and not checked and _is_ahead(version, self._kube.latest_version()):
@@ -56,12 +54,12 @@ class ConditionReader:
                 checked = True
                 if not version:
                     nodes, version = self._kube.nodes_and_version()
-                    receipts += self._take_all(nodes)
+                    results += self._take_all(nodes)
                 for change, version in self._kube.watch_nodes(version, left):  # noqa: B007, B020
                     if isinstance(change, DeletedNode):
                         self._shown.pop(change.name, None)
                     elif change:
-                        receipts += self._take([change])
+                        results += self._take([change])
             except Gone:
                 version = ""
             except Forbidden:
@@ -70,8 +68,8 @@ class ConditionReader:
                 telemetry.log("conditions_failed", self._cluster, warning=True, error=error)
                 time.sleep(min(left, pause := min(pause * 2, _LONGEST_PAUSE)))
         # The bookmark passes a notice only once there is a record of it.
-        safe = self._wait_until_safe(receipts)
-        self._drains.store.save_bookmark(self._cluster, version if safe else "")
+        safe = _wait_until_safe(results)
+        self._drains.store.save_bookmark(version if safe else "")
 
     def read_hidden(self) -> None:
         """Finds the events that a node's condition hides. It costs no call while none can be.
@@ -90,42 +88,47 @@ class ConditionReader:
             for name in sorted(latest.keys() & in_front.keys()):
                 now = self._services.now()
                 if notice := hidden_notice(in_front[name], event_type, latest[name], now):
-                    self._drains.receive(self._cluster, notice)
+                    self._drains.receive(notice)
 
-    def _take_all(self, nodes: list[Node]) -> list[Receipt]:
+    def _take_all(self, nodes: list[Node]) -> list[Future[Result]]:
         """Takes a listing of all nodes, and forgets those that are not in it."""
         for name in set(self._shown) - {node.name for node in nodes}:
             self._shown.pop(name, None)
         return self._take(nodes)
 
-    def _take(self, nodes: list[Node]) -> list[Receipt]:
-        """Hands on what is new on these nodes. Returns a receipt for each notice that they show."""
-        receipts = []
+    def _take(self, nodes: list[Node]) -> list[Future[Result]]:
+        """Hands on what is new on these nodes. Returns the result of each notice that they show."""
+        results = []
         for node in nodes:
             with isolated(self._services, self._cluster, "notice", node.name):
-                receipts += self._take_one(node) if node.machine else []
-        self._drains.notice_new_nodes(self._cluster, nodes)
-        return receipts
+                results += self._take_one(node) if node.machine else []
+        self._drains.notice_new_nodes(nodes)
+        return results
 
-    def _take_one(self, node: Node) -> list[Receipt]:
+    def _take_one(self, node: Node) -> list[Future[Result]]:
         now, last = self._services.now(), self._shown.pop(node.name, _Shown([], [], ()))
-        notices, receipts = condition_notices(node, now), last.receipts
-        if notices != last.notices:
-            receipts = [self._drains.receive(self._cluster, notice, node) for notice in notices]
+        notices, results = condition_notices(node, now), last.results
+        if notices != last.notices or any(each.done() and not _is_safe(each) for each in results):
+            results = [self._drains.receive(notice, node) for notice in notices]
         marked = node.mark.events if node.mark else ()
         for event in marked:
             overstay = self._services.policy.rules(self._cluster, node.pool).drain.overstay_after
             if event not in last.marked and now < event.deadline + overstay:
-                self._drains.receive_mark(self._cluster, node, event)
+                self._drains.receive_mark(node, event)
         if notices or marked:
-            self._shown[node.name] = _Shown(notices, receipts, marked)
-        return receipts
+            self._shown[node.name] = _Shown(notices, results, marked)
+        return results
 
-    @staticmethod
-    def _wait_until_safe(receipts: Iterable[Receipt]) -> bool:
-        unsafe = [each for each in receipts if not each.is_safe]
-        wait([each.done for each in unsafe], timeout=_TO_STORE)
-        return all(each.is_safe for each in unsafe)
+
+def _wait_until_safe(results: list[Future[Result]]) -> bool:
+    """Gives these notices a moment to be stored, and says whether all would survive a crash."""
+    wait(results, timeout=_TO_STORE)
+    return all(each.done() and _is_safe(each) for each in results)
+
+
+def _is_safe(result: Future[Result]) -> bool:
+    """Says whether a notice need not be sent again. An unreadable row would refuse it again."""
+    return not result.exception() and isinstance(result.result().lost, Unreadable | None)
 
 
 def _is_ahead(bookmark: str, latest: str) -> bool:

@@ -1,18 +1,19 @@
 """Turns the scheduled events that Event Grid delivers into notices, and queues them."""
 
 import re
-from concurrent.futures import wait
 from datetime import datetime
 from typing import Annotated
 
 import msgspec
 
-from drain.controller import DrainController
+from drain.controller import controller
 from shared.adapters.eventgrid_envelope import Notification
-from shared.model.errors import NotForUs, TimedOut
+from shared.durable.runs import Engine
+from shared.model.errors import NotForUs
 from shared.model.ids import MachineId
 from shared.model.notices import Notice, http_date, known
 from shared.nodes.lookup import owner
+from shared.services import Services
 
 EVENT_TYPE = "microsoft.resourcenotifications.maintenanceresources.scheduledeventemitted"
 #: Azure's page has the first in its sample, and the second in its table.
@@ -77,22 +78,12 @@ def notices(notification: Notification, now: datetime) -> list[Notice]:
     return found
 
 
-def deliver(drains: DrainController, notification: Notification) -> None:
-    """Queues a notice for each VM of the event, and waits until each is stored or cannot be.
-
-    Azure may stop an instance on which no function is running, so the call lasts as long as that
-    takes. It raises Unavailable if neither the table nor a node's mark has one of the notices.
-    """
-    found = notices(notification, drains.services.now())
+def deliver(services: Services, engine: Engine, notification: Notification) -> None:
+    """Hands a notice for each VM of the event to the controller of their cluster."""
+    found = notices(notification, services.now())
     assert found[0].machine
-    cluster = owner(drains.services, found[0].machine)  # they share a resource group
-    receipts = [drains.receive(cluster, notice) for notice in found]
-    wait([receipt.done for receipt in receipts], timeout=_TO_ANSWER)
-    for receipt in receipts:
-        if receipt.done.done():
-            receipt.done.result()
-        elif not receipt.is_safe:
-            raise TimedOut("The notice could not be stored in time.")
+    cluster = owner(services, found[0].machine)  # they share a resource group
+    controller(services, engine, cluster).receive_and_wait(found, _TO_ANSWER)
 
 
 def _machine(event_id: str, name: str) -> MachineId | None:

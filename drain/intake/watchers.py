@@ -10,10 +10,12 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
 
-from drain.controller import DrainController
+from drain.controller import controller
 from drain.intake.conditions import ConditionReader
 from shared.alerts.error_alerts import alert_unreadable_rows, isolated
+from shared.durable.runs import Engine
 from shared.model.ids import ClusterId
+from shared.services import Services
 from shared.threads import Threads
 
 #: infra/modules/app.bicep keeps those that have clusters always ready.
@@ -36,9 +38,8 @@ def share_of(timer: str, clusters: Sequence[ClusterId]) -> Sequence[ClusterId]:
     return clusters[number::timers] if number < timers else ()
 
 
-def run(drains: DrainController, timer: str) -> None:
+def run(services: Services, engine: Engine, timer: str) -> None:
     """Polls or watches each of the timer's clusters, on a thread for each."""
-    services = drains.services
     clusters, polls = (
         share_of(timer, services.settings.clusters),
         services.settings.conditions == "poll",
@@ -50,10 +51,10 @@ def run(drains: DrainController, timer: str) -> None:
             call()
 
     def read(cluster: ClusterId) -> None:
-        reader = services.once((ConditionReader, cluster), lambda: ConditionReader(drains, cluster))
+        drains = controller(services, engine, cluster)
+        reader = services.once((ConditionReader, cluster), lambda: ConditionReader(drains))
         # The other two calls run apart, so that one that hangs keeps no node from being watched.
-        follow = partial(drains.follow_open_drains, cluster)
-        services.background(partial(isolating, cluster, "open_drains", follow))
+        services.background(partial(isolating, cluster, "open_drains", drains.follow_open_drains))
         read_nodes = reader.poll if polls else partial(reader.watch, WATCH_SECONDS)
         isolating(cluster, "conditions", read_nodes)
         services.background(partial(isolating, cluster, "conditions", reader.read_hidden))

@@ -6,7 +6,6 @@ import threading
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
 
 import pytest
 
@@ -14,11 +13,6 @@ from drain.queue import Priority, WorkQueue
 from shared.services import Services
 
 WAIT = 60
-
-
-class Key(NamedTuple):
-    cluster: str
-    name: int
 
 
 class RealClock:
@@ -53,6 +47,10 @@ def _threads_switch_often():
     sys.setswitchinterval(usual)
 
 
+def soon(milliseconds):
+    return datetime.now(UTC) + timedelta(milliseconds=milliseconds)
+
+
 def until(condition):
     pause = threading.Event()
     for _ in range(WAIT * 200):
@@ -64,30 +62,30 @@ def until(condition):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_under_stress_each_message_is_handled_once_and_no_key_has_two_workers(seed):
-    keys = [Key(f"cluster-{number % 2}", number) for number in range(12)]
+    keys = list(range(12))
     busy = {key: threading.Lock() for key in keys}
     handled, overlaps, returns = defaultdict(list), [], Counter()
 
-    def work(turn):
-        if not busy[turn.key].acquire(blocking=False):
-            overlaps.append(turn.key)
+    def work(key, messages):
+        if not busy[key].acquire(blocking=False):
+            overlaps.append(key)
             return []
         try:
-            luck = random.Random(f"{seed}/{turn.messages}")
-            handled[turn.key] += turn.messages
+            luck = random.Random(f"{seed}/{messages}")
+            handled[key] += messages
             for priority in luck.sample([Priority.CORDON, Priority.EVICT, Priority.ADMIT], 2):
-                turn.begin(priority)
-                turn.may_write()
-            if turn.messages and luck.random() < 0.3:
-                returns[turn.key] = 1
-                turn.come_back(datetime.now(UTC) + timedelta(milliseconds=2), Priority.WRITE)
+                queue.begin(key, priority)
+                queue.may_write(key)
+            if messages and luck.random() < 0.3:
+                returns[key] = 1
+                queue.add(key, Priority.WRITE, at=soon(2))
             else:
-                returns[turn.key] = 0
-            if turn.messages and luck.random() < 0.1:
-                raise KeyError(turn.messages)
-            return turn.messages
+                returns[key] = 0
+            if messages and luck.random() < 0.1:
+                raise KeyError(messages)
+            return messages
         finally:
-            busy[turn.key].release()
+            busy[key].release()
 
     queue = WorkQueue(RealClock(), work)
 
@@ -95,7 +93,7 @@ def test_under_stress_each_message_is_handled_once_and_no_key_has_two_workers(se
         luck, sent = random.Random(f"{seed}/{sender}"), []
         for number in range(150):
             key, message = luck.choice(keys), (sender, number)
-            result = queue.add(key, luck.choice(list(Priority)), message, delay=luck.random() / 500)
+            result = queue.add(key, luck.choice(list(Priority)), message, at=soon(luck.random()))
             sent.append((key, message, result))
             if luck.random() < 0.03:
                 result.exception(WAIT)
@@ -121,25 +119,25 @@ class Drains:
 
     def __init__(self, count):
         self.clock, self.steps = StoppedClock(), []
-        self.keys = [Key("shop", number) for number in range(count)]
+        self.keys = list(range(count))
         self.may_cordon = {key: threading.Event() for key in self.keys}
         self.may_evict = threading.Event()
         self.queue = WorkQueue(self.clock, self._work)
         for key in self.keys:
             self.queue.add(key, Priority.CORDON, "notice")
 
-    def _work(self, turn):
-        if turn.messages:
-            self.may_cordon[turn.key].wait(WAIT)
+    def _work(self, key, messages):
+        if messages:
+            self.may_cordon[key].wait(WAIT)
             self.steps.append("cordon")
-            turn.begin(Priority.EVICT)
+            self.queue.begin(key, Priority.EVICT)
             self.steps.append("evicting")
             self.may_evict.wait(WAIT)
             self.steps.append("evicted")
-        if turn.may_write():
+        if self.queue.may_write(key):
             self.steps.append("write")
         else:
-            turn.come_back(self.clock.now(), Priority.WRITE)
+            self.queue.add(key, Priority.WRITE)
 
     def run_until(self, step, count, *, seconds_each=0.0):
         until(lambda: self.clock.advance(seconds_each) or self.steps.count(step) >= count)
@@ -175,16 +173,16 @@ def test_a_cordon_that_hangs_holds_the_other_evictions_only_until_it_counts_as_s
     drains.finish()
 
 
-def test_one_notice_waits_for_nothing_and_another_cluster_does_not_hold_it():
-    hanging, clock = threading.Event(), StoppedClock()
+def test_one_notice_waits_for_nothing_even_beside_a_check_that_hangs():
+    hanging = threading.Event()
 
-    def work(turn):
-        if turn.key.cluster == "other":
+    def work(key, messages):
+        if key == "check":
             return hanging.wait(WAIT)
-        turn.begin(Priority.EVICT)
-        return turn.may_write()
+        queue.begin(key, Priority.EVICT)
+        return queue.may_write(key)
 
-    queue = WorkQueue(clock, work)
-    queue.add(Key("other", 1), Priority.CORDON)
-    assert queue.add(Key("shop", 1), Priority.CORDON).result(WAIT) is True
+    queue = WorkQueue(StoppedClock(), work)
+    queue.add("check", Priority.CHECK)
+    assert queue.add("notice", Priority.CORDON).result(WAIT) is True
     hanging.set()

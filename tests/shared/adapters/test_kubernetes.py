@@ -42,7 +42,7 @@ def watch(services, cluster):
     """Holds the watch for a moment. A Freeze is only recorded, so it needs no Durable client."""
 
     def hold():
-        ConditionReader(controller(services, None), cluster).watch(seconds=1.4)
+        ConditionReader(controller(services, None, cluster)).watch(seconds=1.4)
         return services.begin(cluster).get(BOOKMARK).version
 
     return hold

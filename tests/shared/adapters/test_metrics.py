@@ -45,12 +45,12 @@ def test_scans_repairs_and_drains_reach_an_opentelemetry_reader(box, services, c
 
     # Never closed, as in Azure: the drain's own thread may be in a call, and gRPC would crash.
     engine = TaskHubGrpcClient(host_address=box.manifest["engine"])
-    drains = controller(services, engine)
+    drains = controller(services, engine, cluster)
     (notice,) = condition_notices(node, services.now())
-    drains.receive(cluster, notice, node).done.result(60)
+    drains.receive(notice, node).result(60)
     box.cancel_event(preempted)
     cancelled = replace(notice, status="canceled", condition=None, announced=services.now())
-    drains.receive(cluster, cancelled).done.result(60)
+    drains.receive(cancelled).result(60)
     for _ in range(2):
         scan(services, engine, cluster)
     found = points(reader)
