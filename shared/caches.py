@@ -4,6 +4,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from cachetools import TLRUCache
+
 from shared.model.cluster_rows import Address, Pause
 from shared.model.ids import ClusterId
 from shared.model.models import Cluster
@@ -13,6 +15,8 @@ from shared.model.models import Cluster
 class Caches:
     """Each field saves a call, or stands in for a service that does not answer."""
 
+    #: The once-a-day alerts that are known to have been sent, each until its day is over.
+    daily_alerts: TLRUCache[str, datetime, datetime]
     #: Each cluster as ARM last gave it.
     clusters: dict[ClusterId, Cluster] = field(default_factory=dict)
     #: The URL and the CA that ARM last gave for a cluster with Entra ID.
@@ -23,8 +27,6 @@ class Caches:
     expired: dict[ClusterId, datetime] = field(default_factory=dict)
     #: The rows that could not be read and have had no alert yet, by partition and key.
     unreadable: dict[tuple[str, str], str] = field(default_factory=dict)
-    #: When each trouble was last found to have been told of, by its key.
-    told: dict[str, datetime] = field(default_factory=dict)
     #: The pauses as they were last read. A forced drain goes by them while the table is down.
     pauses: list[Pause] = field(default_factory=list)
     #: The work that answers the command line, while it is under way.

@@ -13,6 +13,8 @@ from datetime import UTC, datetime
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
+from cachetools import TLRUCache
+
 from shared.adapters import protocols
 from shared.caches import Caches
 from shared.model.cluster_rows import ADDRESS, Address
@@ -50,7 +52,7 @@ class Services:
         self.policy = policy
         self._made: dict[object, Any] = {"credential": credential} if credential else {}
         self._making = threading.RLock()
-        self.caches = Caches()
+        self.caches = Caches(TLRUCache(1000, lambda _, until, __: until, self.now))
 
     def now(self) -> datetime:
         """Returns the present time."""

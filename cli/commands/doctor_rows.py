@@ -7,6 +7,7 @@ from typing import Any
 from cli import unreadable
 from cli.deployment import Deployment
 from shared.adapters.tables import TABLE
+from shared.alerts.error_alerts import mend_row
 from shared.commands import self_check
 from shared.commands.self_check import Check
 from shared.model import (
@@ -114,6 +115,7 @@ def _fix(services: Services, partition: str, row: str) -> str:
             *("--partition-key", partition, "--row-key", row),
         )
     )
-    is_pause = row.startswith(PAUSES.row(""))
-    resume = "run `nodemend resume` with exactly its scope, or " if is_pause else ""
-    return f"If a newer nodemend wrote it, use that release. Otherwise {resume}run `{delete}`."
+    advice = mend_row(f"`{delete}`")
+    if row.startswith(PAUSES.row("")):
+        return f"To end this pause, run `nodemend resume` with exactly its scope. {advice}"
+    return advice

@@ -1,29 +1,37 @@
 """Keeps an error in one row, Node, notice or alert from stopping the others, and alerts on it."""
 
 import logging
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
+
+from cachetools import cached
 
 from shared import telemetry
 from shared.model.alert_rows import DAILY_ALERTS, Alert, DailyAlert, cluster_alert
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Unavailable
 from shared.model.ids import ClusterId, digest
-from shared.model.problems import Problem, ProblemKind
+from shared.model.problems import Problem, ProblemKind, fire
 from shared.model.reasons import Finding
 from shared.model.text import plain, redact
 from shared.services import Services
 from shared.storage import journal
 from shared.threads import within
 
-REPEAT_AFTER = timedelta(days=1)
-_MEND_ROW = (
-    "If a newer nodemend wrote the row, deploy that release. If somebody edited it, undo the edit. "
-    "Delete it only as a last resort, with the command that `nodemend doctor` prints. "
-    "nodemend then forgets what the row recorded: a pause or a hand-over ends, a repair may start "
-    "again from its first step, and a scheduled event may go undrained."
-)
+_LASTS = timedelta(days=1)
+_CACHE_LOCK = threading.Lock()
+
+
+def mend_row(delete_with: str) -> str:
+    """Returns the advice for an unreadable row, which its alert and `doctor` both give."""
+    return (
+        "If a newer nodemend wrote the row, deploy that release. If somebody edited it, undo the "
+        f"edit. Delete it only as a last resort, with {delete_with}. nodemend then forgets what "
+        "the row recorded: a pause or a hand-over ends, a repair may start again from its first "
+        "step, and a scheduled event may go undrained."
+    )
 
 
 @contextmanager
@@ -91,7 +99,8 @@ def alert_unreadable_rows(services: Services) -> None:
             "only the work that depends on it."
         )
         reason, title = Finding.UNREADABLE_ROW, "A stored row cannot be read"
-        alert = cluster_alert(cluster, services.now(), "critical", reason, title, text, _MEND_ROW)
+        advice = mend_row("the command that `nodemend doctor` prints")
+        alert = cluster_alert(cluster, services.now(), "critical", reason, title, text, advice)
         problem = Problem(ProblemKind.UNREADABLE_ROW, f"{partition}/{row}")
         alert_once_a_day(services, problem, alert, partition=partition, row=row)
 
@@ -99,27 +108,31 @@ def alert_unreadable_rows(services: Services) -> None:
 def alert_once_a_day(
     services: Services, problem: Problem, alert: Alert, *, partition: str = "", row: str = ""
 ) -> None:
-    """Sends the alert, unless any instance has sent one for this problem within a day.
+    """Fires a problem that no scan looks for. Nothing sees its end, so it is stored for a day.
 
-    This is for problems that no scan looks for, so that no stored set shows their end. It never
-    raises: a problem that lasts is met again, and is alerted on then.
+    It never raises: a problem that lasts is met again, and is alerted on then.
     """
     cluster, now = ClusterId.parse(alert.cluster), alert.time
-    key = digest(f"{cluster.key}/{problem.subject}")
-    if (last := services.caches.told.get(key)) and now - last < REPEAT_AFTER:
-        return
+    key, known = digest(f"{cluster.key}/{problem.subject}"), services.caches.daily_alerts
 
-    def store() -> None:
+    def store() -> datetime:
+        """Stores the problem with its alert, if it is new. Returns when its day is over."""
         tx = services.begin(cluster)
-        sent = tx.get(DAILY_ALERTS, key)
-        if sent is None or now - sent.at >= REPEAT_AFTER:
-            sent = DailyAlert(at=now, text=alert.text, partition=partition, row=row)
-            tx.put(DAILY_ALERTS, key, sent)
-            journal.send(tx, replace(alert, problem=problem))
-            tx.commit()
-        services.caches.told[key] = sent.at
+        last = tx.get(DAILY_ALERTS, key)
+        stored = {problem: last.at} if last and now - last.at < _LASTS else {}
+        for fired in fire(stored, {problem: alert}):
+            tx.put(
+                DAILY_ALERTS, key, DailyAlert(at=now, text=fired.text, partition=partition, row=row)
+            )
+            journal.send(tx, fired)
+        tx.commit()
+        return stored.get(problem, now) + _LASTS
+
+    @cached(known, lambda: key, _CACHE_LOCK)  # an error that every node meets costs one read
+    def store_unless_known() -> datetime:
+        return within(5, "Table Storage", store)
 
     try:
-        within(5, "Table Storage", store)
+        store_unless_known()
     except Exception as error:
         telemetry.log("alert_failed", cluster, warning=True, channel="", error=repr(error))

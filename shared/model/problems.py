@@ -3,6 +3,8 @@
 The model is Alertmanager's. The row of a cluster or a node stores the set of its problems. Each
 scan works out the set that holds now, and `fire` compares the two. An alert carries its problem,
 and a page is resolved when the rows no longer show that problem (shared/alerts/problem_state.py).
+
+A problem that no scan looks for, such as an unexpected error, stays stored for one day.
 """
 
 from collections.abc import Collection, Mapping

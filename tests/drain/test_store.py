@@ -78,6 +78,23 @@ def test_a_drain_whose_own_row_is_deleted_is_stored_again_and_begins_on_time(wor
     assert (drain.outcome, len(world.drains(vm))) == ("drained", 1)
 
 
+@pytest.mark.parametrize("forgotten_by", [lambda world, _: world.host.restart(), delete_events])
+def test_a_deleted_drain_that_nothing_remembers_needs_a_person_to_ask_for_it(
+    world, terminal, vm, forgotten_by
+):
+    """The runbook's "Deleting a row" warns of this."""
+    pod = vm.add_pod()
+    event = vm.schedule("Redeploy", "25m", via="eventgrid")
+    world.run("1m")
+    world.table.write(world.id.key, DRAINS.row(world.drain(vm).key), None)
+    forgotten_by(world, vm)
+    world.run("15m")
+    assert (world.drains(vm), pod.evicted) == ([], None)
+    terminal.drain(vm.name)
+    world.run("1m")
+    assert pod.evicted < event.not_before
+
+
 def test_a_closed_drain_is_not_taken_up_again_when_its_events_row_is_deleted(world, vm):
     event = vm.schedule("Redeploy", "20m", via="eventgrid")
     world.run("1m")

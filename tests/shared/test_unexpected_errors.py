@@ -36,6 +36,17 @@ def test_an_unexpected_error_in_one_notice_stops_no_other_and_is_told_once(world
     assert [alert.node for alert in world.alerts("internal_error")] == [first.name]
 
 
+def test_an_error_that_lasts_costs_one_read_and_one_alert_a_day(world, vm):
+    world.wire.fail("compute.vm", KeyError("bug"))
+    reads = world.wire.watch("table.get", when=lambda _, key: key.startswith("told|")).hits
+    vm.fail()
+    world.run("30m")
+    assert (len(world.alerts("internal_error")), len(reads)) == (1, 1)
+    world.skip("24h")
+    world.run("10m")
+    assert (len(world.alerts("internal_error")), len(reads)) == (2, 2)
+
+
 @pytest.mark.parametrize("error", [Unavailable("It timed out."), KeyError("bug")])
 def test_the_sweep_goes_on_past_a_node_that_it_cannot_read(world, apps, error):
     for machine in apps[:2]:
