@@ -6,17 +6,18 @@ from datetime import datetime
 from drain import drain_rules, event_matching
 from drain.moves import Close, Decision, DrainObservation, Pending
 from shared.model import sent
+from shared.model.advice import OBSERVING, Advice, NothingToDo
 from shared.model.copying import replace
 from shared.model.incidents import Drain
 from shared.model.phases import DrainPhase
 from shared.model.reasons import Hold, Outcome, Reason, Severity
 from shared.nodes import marks, pass_notes
 
-_RESULTS: dict[Outcome, tuple[Reason, Severity, str]] = {
+_RESULTS: dict[Outcome, tuple[Reason, Severity, Advice]] = {
     Outcome.DRAINED: (
         Reason.DRAIN_DRAINED,
         "info",
-        "Nothing. If the node comes back, nodemend uncordons it.",
+        NothingToDo(then="If the node comes back, nodemend uncordons it."),
     ),
     Outcome.PARTIAL: (
         Reason.DRAIN_PARTIAL,
@@ -47,11 +48,12 @@ def with_result(drain: Drain, now: datetime, *, too_late: bool = False) -> Drain
         message = f"The drain was held by {why}. {message}"
     reason, severity, advice = _RESULTS[outcome]
     if drain.until and outcome == Outcome.MISSED:
-        advice = "Nothing was changed."
+        advice = NothingToDo("", "Nothing was changed.")
     elif drain.until:
         message += f" {drain_rules.awaited(drain)}"
-        staying = "The pods named still run there." if outcome == Outcome.PARTIAL else "Nothing."
-        advice = f"{staying} To uncordon the node sooner: `nodemend cancel {drain.id}`."
+        sooner = f"To uncordon the node sooner: `nodemend cancel {drain.id}`."
+        staying = f"The pods named still run there. {sooner}"
+        advice = staying if outcome == Outcome.PARTIAL else NothingToDo(then=sooner)
     return replace(drain, outcome=outcome).noted(now, reason, message, severity, advice)
 
 
@@ -117,7 +119,7 @@ def dismiss(drain: Drain, seen: DrainObservation, why: str) -> Decision:
         closed = drain.noted(now, Reason.DRAIN_DISMISSED, why)
     else:
         closed = replace(drain, outcome=Outcome.CANCELLED)
-        closed = closed.noted(now, Reason.DRAIN_CANCELLED, why, "info", "Nothing.")
+        closed = closed.noted(now, Reason.DRAIN_CANCELLED, why, "info", NothingToDo())
     ours = node if node and marks.holds(node, drain.id) else None
     return Decision(
         drain, event_matching.end(seen.event, "dismissed", now), Close(closed, uncordon=ours)
@@ -127,7 +129,7 @@ def dismiss(drain: Drain, seen: DrainObservation, why: str) -> Decision:
 def cancel(drain: Drain, seen: DrainObservation) -> Decision:
     """Ends a drain for `nodemend cancel`."""
     node, event, now = seen.node, seen.event, seen.now
-    advice = "Nothing."
+    advice: Advice = NothingToDo()
     if event.type in drain_rules.FORCED_EVENTS and not event.ending:
         advice = f"Azure's {event.type} still comes, and any pods on the node stop with the VM."
     closed = replace(drain, outcome=Outcome.CANCELLED)
@@ -153,7 +155,6 @@ def observed(drain: Drain, seen: DrainObservation) -> Decision:
     """Ends a drain in observe mode, and says what it would have done."""
     closed, pods = pass_notes.observed(drain, seen.would_do.words, seen.now, seen.would_do.blocked)
     message = f"The node would be cordoned and drained now.{pods}"
-    advice = "Nothing was changed. Set the mode to enforce to let nodemend act."
     closed = replace(closed, outcome=Outcome.OBSERVED)
-    closed = closed.noted(seen.now, Reason.DRAIN_OBSERVED, message, "warning", advice)
+    closed = closed.noted(seen.now, Reason.DRAIN_OBSERVED, message, "warning", OBSERVING)
     return Decision(drain, event_matching.end(seen.event, "dismissed", seen.now), Close(closed))

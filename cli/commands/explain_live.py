@@ -13,7 +13,7 @@ from repair.scan.facts import Stopped, gather
 from shared.model import phases
 from shared.model.cluster_rows import SNAPSHOT
 from shared.model.copying import replace
-from shared.model.errors import Unavailable, Unreadable
+from shared.model.errors import Forbidden, Unavailable, Unreadable
 from shared.model.ids import ClusterId
 from shared.model.incidents import DRAINS, REPAIRS, Drain, Repair
 from shared.model.models import Node, Verdict
@@ -93,15 +93,13 @@ def _fresh(services: Services, tx: Transaction, cluster: ClusterId, real: Policy
     """Reads the nodes and their VMs as the person, and judges them."""
     facts, stored = gather(services, tx, cluster)
     # What the operator cannot read would show as a hold, though the app can read it.
-    errors = [
-        history.vm_status.error
-        for name, history in facts.histories.items()
-        if history.vm_status
-        and history.vm_status.error
-        and (name not in stored or stored[name].vm_status != history.vm_status)
-    ]
-    if problems := [*facts.unreadable, *errors]:
-        raise Unavailable(problems[0])
+    if facts.unreadable:
+        raise facts.unreadable[0]
+    for name, history in facts.histories.items():
+        status = history.vm_status
+        if status and status.error and (name not in stored or stored[name].vm_status != status):
+            refused = f"ARM does not let you read the VM of {name}."
+            raise Unavailable(refused if status.forbidden else status.error)
     assessment = assess(facts)
     return _View(
         "live",
@@ -125,7 +123,7 @@ def _fresh(services: Services, tx: Transaction, cluster: ClusterId, real: Policy
 def _stored(tx: Transaction, error: Unavailable) -> _View:
     """Returns the last scan's verdicts, for a person who cannot read the cluster."""
     snapshot = unreadable.get(tx, SNAPSHOT)
-    cause = str(error).partition(" Run `azd")[0]  # that advice is for the app's identity
+    cause = error.refusal if isinstance(error, Forbidden) else str(error)
     bad_row = isinstance(error, Unreadable)
     if not ((snapshot and snapshot.at) or bad_row or tx.unreadable(SNAPSHOT)):
         raise Unavailable(f"You cannot read the cluster, and no scan of it is stored. {cause}")

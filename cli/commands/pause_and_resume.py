@@ -18,7 +18,7 @@ from shared.model.node_history import HISTORIES
 from shared.model.repair_rows import HANDOVERS, Handover
 from shared.model.text import listing
 from shared.model.times import moment
-from shared.storage.pauses import UNREADABLE, read_pauses
+from shared.storage.pauses import UnreadablePause, read_pauses
 from shared.table.transaction import retrying
 
 DEFAULT_LENGTH = timedelta(hours=4)
@@ -210,7 +210,7 @@ def describe(deployment: Deployment, pause: Pause) -> str:
     where = f"on {place}" if place else "everywhere"
     if place and not pause.cluster and len(deployment.clusters()) > 1:
         where += " in every cluster"
-    if pause.reason == UNREADABLE and not pause.by:
+    if isinstance(pause, UnreadablePause):
         return f"{what} {where} until it is resumed ({pause.reason})."
     return f"{what} {where} until {moment(pause.until)} ({pause.by}: {pause.reason})."
 

@@ -18,6 +18,7 @@ from repair.failover.opening import is_unchanged, open_failover
 from repair.health import vm_status
 from shared.alerts.error_alerts import isolated
 from shared.model import sent
+from shared.model.advice import OBSERVING
 from shared.model.cluster_rows import SNAPSHOT
 from shared.model.copying import replace
 from shared.model.ids import ClusterId, digest
@@ -85,9 +86,8 @@ def observe(services: Services, cluster: ClusterId, dead: DeadNode, fault: Fault
         each.pod.label: failover_words.planned(each, dead, restarts=restarts) for each in dead.plan
     }
     failover, pods = pass_notes.observed(replace(failover, observed=True), planned, now)
-    advice = "Nothing was changed. Set the mode to enforce to let nodemend act."
     message = f"Its pods would be failed over now.{pods}"
-    failover = failover.noted(now, Reason.FAILOVER_OBSERVED, message, "warning", advice)
+    failover = failover.noted(now, Reason.FAILOVER_OBSERVED, message, "warning", OBSERVING)
     journal.record(services, tx, stored, failover)
 
 

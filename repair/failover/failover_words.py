@@ -6,6 +6,7 @@ from itertools import batched
 
 from repair.failover.failover_plan import FailoverAction, FailoverReason, PodPlan, why_not_at_once
 from repair.failover.failover_rules import DeadNode
+from shared.model.advice import NothingToDo
 from shared.model.copying import replace
 from shared.model.incidents import Failover, PodFate
 from shared.model.models import OUT_OF_SERVICE, Taint
@@ -78,8 +79,8 @@ def _with_removals(
     sentences = [f"Evicted {listing(evicted, 10)}, so that replacements start."] if evicted else []
     if deleted:
         sentences.append(f"Deleted, since its eviction was refused: {listing(deleted, 3)}.")
-    advice = "Check that their replacements become Ready." if deleted else ""
-    advice = f"{advice} {_what_is_left(failover)}".strip() or "Nothing."
+    check = "Check that their replacements become Ready." if deleted else ""
+    advice = f"{check} {_what_is_left(failover)}".strip() or NothingToDo()
     severity: Severity | None = "warning" if first or deleted else None
     failover = failover.noted(now, Reason.PODS_FAILED_OVER, " ".join(sentences), severity, advice)
     return _with_pod_list(failover, now, Reason.PODS_DELETED, "Also deleted:", deleted[3:], "", 3)
@@ -98,12 +99,11 @@ def with_taint(failover: Failover, dead: DeadNode | None, taint: Taint, now: dat
     message += "" if usual else f" with the effect {taint.effect}, so that some pods can stay"
     message += f". It frees {listing(freed, 15)}." if freed else "."
     kept = [action for action in dead.plan if action.is_kept] if dead else []
-    advice = _what_is_left(failover) or (
-        "Nothing." if usual else "If the node will not come back, delete the pods that were left."
+    to_do = _what_is_left(failover) or (
+        "" if usual else "If the node will not come back, delete the pods that were left."
     )
-    failover = failover.noted(
-        now, Reason.NODE_OUT_OF_SERVICE, message, "warning", f"{advice} {_WHEN_BACK}"
-    )
+    advice = f"{to_do} {_WHEN_BACK}" if to_do else NothingToDo(then=_WHEN_BACK)
+    failover = failover.noted(now, Reason.NODE_OUT_OF_SERVICE, message, "warning", advice)
     lines = [f"{action.pod.label} ({_WHY_LEFT[action.why]})" for action in kept]
     return _with_pod_list(failover, now, Reason.PODS_SPARED, "Left to Kubernetes:", lines, "")
 

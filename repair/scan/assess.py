@@ -16,6 +16,7 @@ from repair.repair_moves import (
 from shared.model import pools
 from shared.model.cluster_rows import WHOLE_CLUSTER, Breaker, MonitoringGap, Pause, Snapshot
 from shared.model.copying import replace
+from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId
 from shared.model.incidents import Drain, Failover, Repair, incident_id
 from shared.model.models import Cluster, Node, NodeEvent, Verdict
@@ -51,7 +52,7 @@ class Facts:
     handovers: Mapping[str, Handover] = field(default_factory=dict)
     pauses: Sequence[Pause] = ()
     aks_events: Sequence[NodeEvent] = ()
-    unreadable: Sequence[str] = ()
+    unreadable: Sequence[Unavailable] = ()
     #: The error for each node that has a row of its own that cannot be read.
     bad_rows: Mapping[str, str] = field(default_factory=dict)
     gaps: tuple[MonitoringGap, ...] = ()
@@ -347,7 +348,7 @@ def _for_guards(facts: Facts, snapshot: Snapshot) -> ClusterFacts:
         handovers=facts.handovers,
         repairs=list(facts.repairs.values()),
         unread_repairs=facts.unread_repairs,
-        unreadable=facts.unreadable,
+        unreadable=[str(error) for error in facts.unreadable],
     )
 
 

@@ -41,7 +41,7 @@ def gather(
     try:
         cluster = services.cluster(cluster_id)
     except Unavailable as error:
-        unreadable.append(str(error))
+        unreadable.append(error)
     if cluster and (cluster.stopped or cluster.state in ("starting", "stopping")):
         raise Stopped
     # The ledger comes first: whatever changes the rows read after it also changes it.
@@ -49,7 +49,7 @@ def gather(
     try:
         ledger = tx.get(LEDGER) or ledger
     except Unreadable as error:
-        unreadable.append(str(error))
+        unreadable.append(error)
     repairs, handovers = tx.all(REPAIRS), tx.all(HANDOVERS)
     stored = {history.name: history for history in tx.all(HISTORIES).values()}
     with suppress(Unreadable):  # then no VM is found to lack a Node
@@ -272,5 +272,5 @@ def _with_guard_facts(
         pauses = read_pauses(services)
         aks_events = services.kube(cluster).events(source=checks.AKS_REPAIR)
     except Unavailable as error:
-        return replace(facts, unreadable=[*facts.unreadable, str(error)])
+        return replace(facts, unreadable=[*facts.unreadable, error])
     return replace(facts, pauses=pauses, aks_events=aks_events)

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from shared.model.advice import Advice, NothingToDo
 from shared.model.reasons import Hold, Severity
 
-_WAIT = "Nothing, unless a workload cannot wait."
+_WAIT = NothingToDo("Nothing, unless a workload cannot wait.")
 _MARK = "If that work is over, remove the label, annotation or taint named above."
 ONE_CAUSE = "Look for a common cause: a firewall rule, a route, DNS, a bad rollout."
 RUN_DOCTOR = "Run `nodemend doctor`."
@@ -16,7 +17,7 @@ class Words:
 
     #: Completes "It is held until ...", where no time is known.
     until: str = "that changes"
-    advice: str = _WAIT
+    advice: Advice = _WAIT
     #: Whatever this says, the alert is critical while a workload has no Ready pod.
     severity: Severity = "warning"
     title: str = "Node is not being repaired"
@@ -28,11 +29,11 @@ _PASSING = Words(passes=True)
 
 WORDS: dict[str, Words] = {
     Hold.EXEMPT_TAINT: Words(
-        "the taint is removed", "Nothing, if the node is off on purpose.", "info"
+        "the taint is removed", NothingToDo("Nothing, if the node is off on purpose."), "info"
     ),
     Hold.SKIPPED: Words(
         "nodemend/skip is removed",
-        "Nothing, if somebody is dealing with the node.",
+        NothingToDo("Nothing, if somebody is dealing with the node."),
         "info",
         "Skipped node is unhealthy",
     ),
@@ -65,10 +66,10 @@ WORDS: dict[str, Words] = {
         "Two nodes claim one VM",
     ),
     Hold.CLUSTER_STOPPED: Words(
-        "the cluster is started", "Nothing, if it was stopped on purpose.", "info"
+        "the cluster is started", NothingToDo("Nothing, if it was stopped on purpose."), "info"
     ),
     Hold.POOL_STOPPED: Words(
-        "the pool is started", "Nothing, if it was stopped on purpose.", "info"
+        "the pool is started", NothingToDo("Nothing, if it was stopped on purpose."), "info"
     ),
     Hold.VM_EVICTED: Words("its Node is gone", severity="info", passes=True),
     Hold.VM_GONE: Words("its Node is gone", severity="info", passes=True),

@@ -194,8 +194,8 @@ def _audience(pool: str, facts: Facts) -> str:
 
 def _alert(held: _Held, cluster: ClusterId, now: datetime) -> Alert:
     title, advice = held.words.title, held.words.advice
-    alert = cluster_alert(cluster, now, held.severity, held.reason, title, held.text, advice)
-    return node_alerts.about(held.history, with_workloads(alert, [held.history]))
+    alert = cluster_alert(cluster, now, held.severity, held.reason, title, held.text, str(advice))
+    return node_alerts.about(held.history, with_workloads(alert, [held.history], advice))
 
 
 def _summary(group: Sequence[_Held], cluster: ClusterId, now: datetime) -> Alert:
@@ -245,7 +245,7 @@ def for_stopped_cluster(
     alert = cluster_alert(cluster, now, words.severity, Hold.CLUSTER_STOPPED, words.title, text)
     return replace(
         alert,
-        advice=words.advice,
+        advice=str(words.advice),
         nodes=tuple(names[:_MOST_NODES]),
         problem=Problem(ProblemKind.CLUSTER_STOPPED),
     )

@@ -8,6 +8,7 @@ from contextlib import suppress
 from repair.scan.assess import Assessment, Facts
 from repair.workflow import clearance, evidence, ladder, starts
 from shared.alerts.error_alerts import isolated
+from shared.model.advice import OBSERVING
 from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.incidents import Repair
@@ -78,6 +79,5 @@ def _observed(services: Services, repair: Repair, node: Node, found: Assessment)
             would = drain_pass.would_do(services, repair, node, options)
             repair, pods = pass_notes.observed(repair, would.words, repair.opened, would.blocked)
             message += f" It would drain the node first.{pods}"
-    advice = "Nothing was changed. Set the mode to enforce to let nodemend act."
-    repair = repair.noted(repair.opened, Reason.REPAIR_OBSERVED, message, "warning", advice)
+    repair = repair.noted(repair.opened, Reason.REPAIR_OBSERVED, message, "warning", OBSERVING)
     return replace(repair, outcome=Outcome.OBSERVED, closed=repair.opened)

@@ -8,6 +8,7 @@ from repair.repair_moves import (
 )
 from repair.workflow import operator_marks
 from repair.workflow.ladder import RepairObservation
+from shared.model.advice import Advice, NothingToDo
 from shared.model.copying import replace
 from shared.model.errors import Unreadable
 from shared.model.incidents import Repair
@@ -34,7 +35,7 @@ def close(
     # A node that is still broken stays cordoned; the sweep uncordons it when it is healthy.
     if node and not (handed_over and node.unschedulable) and marks.holds(node, repair.id):
         repair = cleanup.uncordon(services, repair, node)
-    advice = "Nothing."
+    advice: Advice = NothingToDo()
     if node and end.outcome == Outcome.RECOVERED:
         advice = operator_marks.cordon_advice(repair, node) or advice
     resume = f"`nodemend resume --node {repair.node}`"

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from repair.failover.failover_rules import dead_since
+from shared.model.advice import NothingToDo
 from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.incidents import Repair
@@ -15,7 +16,7 @@ from shared.services import Services
 
 def started(services: Services, repair: Repair, node: Node, message: str) -> Repair:
     """Returns the new repair with its workloads and its first timeline entry."""
-    advice = f"Nothing yet. To stop it: `nodemend cancel {repair.id}`."
+    advice = NothingToDo("Nothing yet.", f"To stop it: `nodemend cancel {repair.id}`.")
     repair = with_workloads(services, repair, node)
     return repair.noted(repair.opened, Reason.REPAIR_STARTED, message, "info", advice)
 

@@ -92,8 +92,9 @@ def _translate(what: str, error: HttpResponseError) -> Unavailable:
         )
     if status == 403:
         return Forbidden(
-            f"Could not {what}: ARM answered 403 {code}. Run `azd provision` to grant "
-            f"nodemend-remediator its roles; `nodemend doctor` lists what is missing. {text}"
+            f"Could not {what}: ARM answered 403 {code}.",
+            "Run `azd provision` to grant nodemend-remediator its roles; `nodemend doctor` lists "
+            f"what is missing. {text}",
         )
     if status == 429:
         seconds = getattr(error.response, "headers", {}).get("Retry-After", "")

@@ -1,10 +1,10 @@
 """Adds the downtime of a node's workloads to an alert."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 
+from shared.model.advice import Advice, NothingToDo
 from shared.model.alert_rows import Alert
 from shared.model.copying import replace
 from shared.model.node_history import NodeHistory
@@ -12,39 +12,40 @@ from shared.model.outages import Downtime, Shortfall
 from shared.model.text import counted
 
 _MOST_LINES, _MOST_WORKLOADS = 20, 50
-#: Matches advice that there is nothing to do, but not "Nothing was changed."
-_DO_NOTHING = re.compile(r"Nothing( yet|,[^.]*)?\. ?")
 
 
-def with_downtime(alert: Alert, downtimes: Iterable[Downtime]) -> Alert:
-    """Adds a line for each downtime, those that still last first, and advice that fits them."""
+def with_downtime(alert: Alert, downtimes: Iterable[Downtime], advice: Advice | None) -> Alert:
+    """Adds a line for each downtime, those that still last first.
+
+    If `advice` is to do nothing, and a workload is still down or below its budget, the alert
+    advises a check of that workload instead.
+    """
     now = alert.time
     records = sorted(downtimes, key=lambda each: (not each.is_down, not each.is_short))
     down = [each.describe(now) for each in records if each.was_down]
     short = [line for each in records for line in each.describe_shortfalls(now)]
+    lasting = [each for each in records if each.is_down or each.is_short]
+    if lasting and isinstance(advice, NothingToDo):
+        alert = replace(alert, advice=f"{_check(lasting[0])} {advice.then}".rstrip())
     return replace(
-        alert,
-        downtime=tuple(down[:_MOST_LINES]),
-        below_budget=tuple(short[:_MOST_LINES]),
-        advice=_advice(alert.advice, records[0]) if records else alert.advice,
+        alert, downtime=tuple(down[:_MOST_LINES]), below_budget=tuple(short[:_MOST_LINES])
     )
 
 
-def _advice(usual: str, worst: Downtime) -> str:
-    """Replaces advice to do nothing while a workload is still down or below its budget."""
-    if not ((worst.is_down or worst.is_short) and usual.startswith("Nothing")):
-        return usual
+def _check(worst: Downtime) -> str:
+    """Returns the advice to check on the workloads that an alert names."""
     goal = "gets a Ready pod again" if worst.is_down else "gets back to its budget"
     namespace = worst.workload.partition(" ")[2].partition("/")[0]  # of KIND NAMESPACE/NAME
-    command = f"`kubectl get pods -n {namespace} -o wide`"
-    rest = _DO_NOTHING.sub("", usual, count=1)
-    return f"Check that each workload named {goal}: {command}. {rest}".rstrip()
+    return f"Check that each workload named {goal}: `kubectl get pods -n {namespace} -o wide`."
 
 
-def with_workloads(alert: Alert, histories: Iterable[NodeHistory]) -> Alert:
+def with_workloads(
+    alert: Alert, histories: Iterable[NodeHistory], advice: Advice | None = None
+) -> Alert:
     """Adds the workloads of the nodes that are in an outage.
 
     The text also says if no workload is down, or if some of the nodes' pods could not be read.
+    `advice` is as in `with_downtime`.
     """
     outages = [each.outage for each in histories if each.outage and not each.outage.ended]
     records = [each for outage in outages for each in outage.downtimes or ()]
@@ -56,7 +57,7 @@ def with_workloads(alert: Alert, histories: Iterable[NodeHistory]) -> Alert:
     elif outages and not any(each.was_down for each in records):
         text += " No workload has lost its last Ready pod."
     named = sorted({each.workload for each in records})[:_MOST_WORKLOADS]
-    return with_downtime(replace(alert, text=text, workloads=tuple(named)), _once(records))
+    return with_downtime(replace(alert, text=text, workloads=tuple(named)), _once(records), advice)
 
 
 def _once(records: Iterable[Downtime]) -> list[Downtime]:

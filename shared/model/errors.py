@@ -22,6 +22,11 @@ class Refused(Unavailable):
 class Forbidden(Refused):
     """A right or a setting is missing, which only a person can fix. The message says how."""
 
+    def __init__(self, refusal: str, app_fix: str = "") -> None:
+        super().__init__(f"{refusal} {app_fix}")
+        #: Holds the message without `app_fix`, which would not help a person who was refused.
+        self.refusal = str(Refused(refusal))
+
 
 class Denied(Refused):
     """A cluster's admission control refused the request. No role would change that."""

@@ -79,4 +79,4 @@ def alert_for_entry(before: Incident | None, after: Incident, entry: Entry) -> A
             after.kind, after.id, after.node, entry.reason, after.outcome, closed=bool(after.closed)
         ),
     )
-    return alert_downtime.with_downtime(alert, after.downtimes)
+    return alert_downtime.with_downtime(alert, after.downtimes, entry.nothing_to_do)

@@ -12,6 +12,7 @@ from typing import Literal, Self
 
 from msgspec import Struct, field
 
+from shared.model.advice import Advice, NothingToDo
 from shared.model.cluster_rows import MonitoringGap
 from shared.model.copying import replace
 from shared.model.ids import ClusterId, MachineId, digest
@@ -57,6 +58,8 @@ class Entry:
     message: str
     severity: Severity | None = None
     advice: str = ""
+    #: Holds the same advice in its parts, if it asks nothing of the reader.
+    nothing_to_do: NothingToDo | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -205,12 +208,19 @@ class Incident(Struct, frozen=True, kw_only=True):
         reason: str,
         message: str,
         severity: Severity | None = None,
-        advice: str = "",
+        advice: Advice = "",
     ) -> Self:
         """Returns the incident with one more timeline entry. One with a severity is an alert."""
         if len(message) > MAX_MESSAGE:
             message = message[: MAX_MESSAGE - 1] + "…"
-        entry = Entry(time=now, reason=reason, message=message, severity=severity, advice=advice)
+        entry = Entry(
+            time=now,
+            reason=reason,
+            message=message,
+            severity=severity,
+            advice=str(advice),
+            nothing_to_do=advice if isinstance(advice, NothingToDo) else None,
+        )
         timeline = (*self.timeline, entry)
         if len(timeline) > MAX_ENTRIES:  # how it began and how it ended say the most
             timeline = timeline[: MAX_ENTRIES // 3] + timeline[MAX_ENTRIES // 3 + 1 :]
@@ -222,7 +232,7 @@ class Incident(Struct, frozen=True, kw_only=True):
         reason: str,
         message: str,
         severity: Severity | None = None,
-        advice: str = "",
+        advice: Advice = "",
     ) -> Self:
         """Adds an entry to the timeline, unless one with this reason has been added this way."""
         if reason in self.reported:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from itertools import batched
 
+from shared.model.advice import NothingToDo
 from shared.model.copying import replace
 from shared.model.errors import Denied, Unavailable
 from shared.model.ids import digest
@@ -239,7 +240,7 @@ def _started[I: Incident](
     if left_out := marks.left_out_note(node):
         incident = incident.noted(now, Reason.CORDON_INCOMPLETE, left_out)
     stop = f"To stop it: `nodemend cancel {incident.id}`."
-    advice = f"{_EASE} {stop}" if risk else f"Nothing. {stop}"
+    advice = f"{_EASE} {stop}" if risk else NothingToDo(then=stop)
     routine: Severity | None = "info" if incident.kind == "drain" else None
     return incident.noted(
         now, Reason.DRAIN_STARTED, message, "warning" if risk else routine, advice

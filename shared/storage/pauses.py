@@ -7,7 +7,11 @@ from shared.model.errors import Unreadable
 from shared.model.kinds import APP
 from shared.services import Services
 
-UNREADABLE = "the row of a pause cannot be read"
+_WHY = "the row of a pause cannot be read"
+
+
+class UnreadablePause(Pause):
+    """Stands in for a pause whose row cannot be read. It is renewed until somebody resumes it."""
 
 
 def read_pauses(services: Services) -> list[Pause]:
@@ -17,7 +21,7 @@ def read_pauses(services: Services) -> list[Pause]:
         if isinstance(pause, Unreadable):
             cluster, pool, node = (part or None for part in (*key.split("|"), "", "")[:3])
             until = services.now().replace(minute=0, second=0, microsecond=0) + timedelta(hours=1)
-            pause = Pause(cluster=cluster, pool=pool, node=node, reason=UNREADABLE, until=until)
+            pause = UnreadablePause(cluster=cluster, pool=pool, node=node, reason=_WHY, until=until)
         pauses.append(pause)
     services.caches.pauses = pauses
     return pauses

@@ -10,7 +10,7 @@ from cli import deployment
 from cli.commands import doctor, doctor_alerts, doctor_rows
 from shared.alerts import error_alerts
 from shared.commands import self_check as app_side
-from shared.model.errors import Refused
+from shared.model.errors import Forbidden, Refused
 from shared.model.ids import digest
 from shared.model.incidents import CLOSED_REPAIRS
 from shared.model.kinds import APP
@@ -149,6 +149,20 @@ def checks(world, run, monkeypatch):
     return of
 
 
+@pytest.mark.parametrize("call", ["aks.cluster", "kube.nodes", "compute.vm"])
+def test_explain_does_not_tell_a_person_who_is_refused_to_grant_the_app_a_role(
+    world, vm, run, call
+):
+    vm.fail(fixed_by="nothing")
+    world.run("4m")
+    world.wire.fail(call, Forbidden("It answered 403.", "Grant the app its role."))
+    world.clock.now += timedelta(minutes=5)  # so that the VM is due to be read again
+    explained, warned = run("explain", "--live")
+    assert explained["clusters"][0]["source"] == "stored"
+    assert ("ARM does not let you read" if call == "compute.vm" else "403") in warned
+    assert "Grant" not in warned
+
+
 def test_doctor_names_a_bad_row_of_every_kind_in_each_partition(world, checks):
     assert [check["status"] for check in checks(exit_code=0)["rows"]] == ["ok"]
     rows = [(partition, kind.row("")) for partition in (APP, HERE) for kind in KINDS.values()]
@@ -157,6 +171,7 @@ def test_doctor_names_a_bad_row_of_every_kind_in_each_partition(world, checks):
     found = checks()
     fixes = [check["fix"] for check in found["rows"] if check["status"] == "fail"]
     assert len(fixes) == len(rows)
+    assert all("only as a last resort, with `az storage entity delete" in fix for fix in fixes)
     assert all(f"--partition-key {p} --row-key '{row}'" in "".join(fixes) for p, row in rows)
     others = [found[name][0]["status"] for name in ("tables", "scan", "inventory", "delivery")]
     assert others == ["ok", "skip", "skip", "skip"]

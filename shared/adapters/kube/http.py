@@ -94,7 +94,7 @@ class Refusal(msgspec.Struct):
         message = f"The API server answered {self.code}: {self.status.message}"
         if self.code in (401, 403):
             fix = "Run `azd provision` to apply nodemend's ClusterRole, then `nodemend doctor`."
-            return Forbidden(f"{message}. {fix}")
+            return Forbidden(f"{message}.", fix)
         if self.code == 429:
             return Throttled(message, timedelta(seconds=self.retry_after))
         errors = {404: Gone, 410: Gone, 409: Conflict, 400: Refused, 422: Refused}
