@@ -319,10 +319,8 @@ def summary(evictions: EvictionProgress) -> str:
         text = f"The node is empty, after evicting {counted(evictions.pods, 'pod')}."
     else:
         text = "The node is empty."
-    stayed = {pod.pod for pod in evictions.left if pod.reason != "terminating"}
-    losses = (str(loss) for loss in evictions.losses if loss.pod not in stayed)
-    if lossy := list(dict.fromkeys((*evictions.lossy, *losses))):
-        text += f" Evicted all the same: {listing(lossy, 20)}."
+    if evictions.evicted_at_a_loss:
+        text += f" Evicted all the same: {listing(evictions.evicted_at_a_loss, 20)}."
     if evictions.deleted:
         text += f" Deleted past their budget: {listing(evictions.deleted, 20)}."
     return text

@@ -105,7 +105,8 @@ class EvictionProgress:
     left: tuple[PodLeft, ...] = ()
     #: Holds what pods lose by the drain, such as their data.
     losses: tuple[PodLoss, ...] = ()
-    #: Holds the same as sentences, in rows that were stored without `losses`. It is only shown.
+    #: Holds the same as "NAMESPACE/NAME (words)", in rows that were stored without `losses`.
+    #: Nothing writes it now, and no alert was sent for these.
     lossy: tuple[str, ...] = ()
     deleted: tuple[str, ...] = ()
     #: Whether any pod has been evicted or released, so that the drain is committed.
@@ -127,6 +128,14 @@ class EvictionProgress:
     def is_empty(self) -> bool:
         """Says whether the last pass found no pod left to evict."""
         return self.pods_listed and not self.left
+
+    @property
+    def evicted_at_a_loss(self) -> list[str]:
+        """Names each pod that has lost something by its eviction, with what it lost."""
+        stayed = {each.pod for each in self.left if each.reason != "terminating"}
+        settled = stayed | {loss.pod for loss in self.losses}
+        earlier = [each for each in self.lossy if each.partition(" ")[0] not in settled]
+        return earlier + [str(loss) for loss in self.losses if loss.pod not in stayed]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -18,6 +18,7 @@ import pytest
 from durabletask.client import OrchestrationStatus
 
 from shared.durable import messages, stages
+from shared.model.copying import replace
 from tests.compatibility.fixtures import HERE, read_lines, store
 from tests.world.pods import Budget
 from tests.world.replay import Inherited
@@ -122,6 +123,44 @@ def test_a_drain_goes_on_in_a_new_run_and_repeats_no_cordon_eviction_or_card(upg
     assert [patch.spec for patch in world.kube.patches] == [{"unschedulable": None}]
     assert "DrainStarted" not in reasons(world, vm)
     assert len(set(reasons(world, vm))) == len(reasons(world, vm)) > 0
+
+
+def with_losses_in_words(upgrade):
+    """Gives both pods an emptyDir, and the drain's row the sentences that fe23826 stored for it."""
+    rows = read_lines(HERE / RUNNING / "rows.jsonl")
+    (row,) = (each for each in rows if each["key"].startswith("drain|"))
+    for pod in (upgrade.blocked, upgrade.leaving):
+        pod.model = replace(pod.model, empty_dir=True)
+        row["body"]["emptying"]["lossy"].append(f"{pod.model.label} (its emptyDir data is lost)")
+    store(upgrade.world.table, row)
+
+
+def evicted_at_a_loss(drain):
+    (result,) = (each.message for each in drain.timeline if "Evicted all the same" in each.message)
+    return result.partition("Evicted all the same: ")[2]
+
+
+def test_a_pod_that_stayed_is_not_named_as_evicted_for_a_loss_that_the_old_release_foresaw():
+    with upgrade_from(RUNNING) as upgrade:
+        with_losses_in_words(upgrade)
+
+        drain = upgrade.world.finish(upgrade.drained)
+
+        assert [each.pod for each in drain.evictions.left] == ["shop/db-0"]
+        assert evicted_at_a_loss(drain) == "shop/web-0 (its emptyDir data is lost)."
+
+
+def test_a_pod_whose_loss_both_releases_recorded_is_named_once():
+    with upgrade_from(RUNNING) as upgrade:
+        with_losses_in_words(upgrade)
+        # The two records then differ in their words.
+        upgrade.blocked.model = replace(upgrade.blocked.model, workload=None)
+        upgrade.blocked.budgets[0].allowed = 1
+
+        drain = upgrade.world.finish(upgrade.drained)
+
+        assert drain.outcome == "drained"
+        assert [evicted_at_a_loss(drain).count(pod) for pod in ("db-0", "web-0")] == [1, 1]
 
 
 def test_the_first_sweep_replaces_the_old_runs_even_if_they_are_asleep(upgrade):
