@@ -1,24 +1,14 @@
-"""Lets a command go on without the stored rows that it cannot read, and warns of them."""
+"""Warns of the stored rows that a command could not read, and went on without."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cli.output import warn
-from shared.model.errors import Unreadable
 from shared.model.kinds import Kind
 from shared.model.text import counted
 from shared.services import Services
-from shared.table.transaction import Transaction
 
 _MOST_WARNINGS = 10
-
-
-def get[T](tx: Transaction, kind: Kind[T], key: str = "") -> T | None:
-    """Returns the row, or None if it is missing or cannot be read."""
-    try:
-        return tx.get(kind, key)
-    except Unreadable:
-        return None
 
 
 def any_found[T](services: Services, *kinds: Kind[T]) -> bool:

@@ -1,7 +1,6 @@
 """Finishes what a lost or terminated run left behind, and deletes old rows."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -29,7 +28,6 @@ from shared.model.kinds import APP, Kind
 from shared.model.models import Node, Pod
 from shared.model.node_history import HISTORIES, HOST_HEALTH
 from shared.model.outages import LONG_OUTAGES, OUTAGES
-from shared.model.problems import Problem, ProblemKind
 from shared.model.reasons import Reason
 from shared.model.repair_rows import EVIDENCE, HANDOVERS
 from shared.model.scheduled_events import VM_EVENTS
@@ -48,25 +46,21 @@ _CARRIES_ON = {
 #: Whoever stores an incident has this long to start its run, before the sweep starts one.
 _TO_START = timedelta(seconds=5)
 _EXPIRING: tuple[Kind[Any], ...] = (
-    *(
-        CLOSED_REPAIRS,
-        CLOSED_DRAINS,
-        CLOSED_FAILOVERS,
-        OUTAGES,
-        LONG_OUTAGES,
-        EVIDENCE,
-        VM_EVENTS,
-        HOST_HEALTH,
-        HANDOVERS,
-        DAILY_ALERTS,
-    ),
+    CLOSED_REPAIRS,
+    CLOSED_DRAINS,
+    CLOSED_FAILOVERS,
+    OUTAGES,
+    LONG_OUTAGES,
+    EVIDENCE,
+    VM_EVENTS,
+    HOST_HEALTH,
+    HANDOVERS,
+    DAILY_ALERTS,
 )
 
 
 def sweep(services: Services, client: Engine, cluster: ClusterId) -> None:
-    """Restarts lost runs, removes cordons and released pods that no incident owns, and expires
-    rows.
-    """
+    """Restarts lost runs, cleans up the cordons and pods of ended incidents, and expires rows."""
     tx = services.begin(cluster)
     for incident in _open_incidents(tx):
         with isolated(services, cluster, "resume", incident.node):
@@ -136,10 +130,9 @@ def _resume(services: Services, client: Engine, tx: Transaction, incident: Incid
 
 
 def _uncordon_orphans(services: Services, cluster: ClusterId, name: str) -> None:
-    """Takes the incidents that have ended out of the node's mark, which uncordons it after the
-    last.
+    """Takes the incidents that have ended out of the node's mark.
 
-    A broken node stays cordoned until it is healthy again.
+    The node is uncordoned with the last one. A broken node stays cordoned until it is healthy.
     """
     kube = services.kube(cluster)
     node = kube.node(name)
@@ -147,9 +140,7 @@ def _uncordon_orphans(services: Services, cluster: ClusterId, name: str) -> None
         return
     # An incident is stored before it marks its node, so reading the table second misses none.
     tx = services.begin(cluster)
-    history = None
-    with suppress(Unreadable):
-        history = tx.get(HISTORIES, digest(name))
+    history = tx.get_if_readable(HISTORIES, digest(name))
     broken = not node.ready or bool(history and history.fault and history.fault.repairable)
     if broken and node.unschedulable:
         return
@@ -160,12 +151,12 @@ def _uncordon_orphans(services: Services, cluster: ClusterId, name: str) -> None
     if node.machine and any(key.startswith(node.machine.key) for key in unreadable):
         return  # the cordon may belong to the incident that cannot be read
     for orphan in sorted(set(node.mark.holders) - holders):
-        released = cordon.uncordon(kube, node, orphan)
-        reason, message = marks.uncordon_note(node, released)
+        after = cordon.uncordon(kube, node, orphan)
+        reason, message = marks.uncordon_note(node, after)
         telemetry.log("mark_lifted", cluster, node=name, incident=orphan, message=message)
         entry = Entry(time=services.now(), reason=reason, message=f"{orphan} has ended. {message}")
         journal.post_events(services, cluster, node.pool, name, [entry])
-        node = released
+        node = after
 
 
 def _not_stored_yet(
@@ -177,9 +168,8 @@ def _not_stored_yet(
     over.
     """
     assert node.mark
-    known = None
-    with suppress(Unreadable):
-        known = tx.get(VM_EVENTS, node.machine.key) if node.mark.events and node.machine else None
+    machine = node.machine if node.mark.events else None
+    known = tx.get_if_readable(VM_EVENTS, machine.key) if machine else None
     ended = [event for event in (known.events if known else ()) if event.ending]
     limit = services.policy.rules(cluster, node.pool).drain.overstay_after
     return {
@@ -224,13 +214,11 @@ def _settle(services: Services, cluster: ClusterId, pod: Pod) -> None:
             f"{pod.label} was released from its ReplicaSet for a surge. nodemend can neither "
             f"give it back nor evict it, so it keeps running with no owner. {error}"
         )
-        alert = cluster_alert(cluster, services.now(), "warning", reason, TITLES[reason], text)
         advice = f"If it is not needed: `kubectl delete pod -n {pod.namespace} {pod.name}`."
-        alert_once_a_day(
-            services,
-            Problem(ProblemKind.NEWS, f"released/{pod.uid}"),
-            replace(alert, node=pod.node, advice=advice),
+        alert = cluster_alert(
+            cluster, services.now(), "warning", reason, TITLES[reason], text, advice
         )
+        alert_once_a_day(services, f"released/{pod.uid}", replace(alert, node=pod.node))
 
 
 def _expire(services: Services, cluster: ClusterId) -> None:

@@ -9,7 +9,6 @@ from datetime import timedelta
 
 import yaml
 
-from cli import unreadable
 from cli.commands import doctor_alerts, doctor_events, doctor_rows
 from cli.commands.status import is_late
 from cli.deployment import Deployment, for_each
@@ -126,7 +125,7 @@ def _ask(
     store(request)
     try:
         return wait(
-            lambda: (unreadable.get(services.begin(APP), CHECK_REQUESTS, key) or request).answer
+            lambda: (services.begin(APP).get_if_readable(CHECK_REQUESTS, key) or request).answer
         )
     finally:
         with suppress(Unavailable):  # the app clears away what is left
@@ -163,7 +162,7 @@ def _check_app(deployment: Deployment, answer: CheckAnswer | None, patience: tim
 
 def _check_scans(deployment: Deployment, cluster: ClusterId) -> list[Check]:
     tx, now = deployment.services.begin(cluster), deployment.services.now()
-    snapshot, inventory = unreadable.get(tx, SNAPSHOT), unreadable.get(tx, INVENTORY)
+    snapshot, inventory = tx.get_if_readable(SNAPSHOT), tx.get_if_readable(INVENTORY)
     engine = f"Scans need the app and its Durable Task Scheduler. {_LOGS}"
     others = "Fix the cluster's other failures; the next round then clears this."
     if tx.unreadable(SNAPSHOT):

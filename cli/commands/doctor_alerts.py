@@ -108,13 +108,13 @@ def _test(name: str, status: Literal["ok", "fail"], what: str) -> Check:
 
 
 def _failing_channels(services: Services) -> dict[str, DeliveryFailure]:
-    return (unreadable.get(services.begin(APP), DELIVERY) or Delivery()).failing
+    return (services.begin(APP).get_if_readable(DELIVERY) or Delivery()).failing
 
 
 def _retry_now(services: Services, channels: Sequence[str]) -> dict[str, DeliveryFailure]:
     """Ends the back-off, or a channel that was just fixed could not be tested for minutes."""
     tx, now = services.begin(APP), services.now()
-    if (state := unreadable.get(tx, DELIVERY)) is None:
+    if (state := tx.get_if_readable(DELIVERY)) is None:
         return {}
     failing = {
         name: replace(failure, retry_at=min(failure.retry_at, now)) if name in channels else failure

@@ -4,7 +4,6 @@ import shlex
 from itertools import islice
 from typing import Any
 
-from cli import unreadable
 from cli.deployment import Deployment
 from shared.adapters.tables import TABLE
 from shared.alerts.error_alerts import mend_row
@@ -104,7 +103,7 @@ def _read_again(services: Services, partition: str, row: str) -> None:
     """Reads a row that the app has alerted about, even if it lies beyond the first page."""
     prefix, _, key = row.partition("|")
     if prefix in KINDS:
-        unreadable.get(services.begin(partition), KINDS[prefix], key)
+        services.begin(partition).get_if_readable(KINDS[prefix], key)
 
 
 def _fix(services: Services, partition: str, row: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from cli import incident_lookup, node_verdicts, unreadable
+from cli import incident_lookup, node_verdicts
 from cli.deployment import Deployment, for_each
 from cli.output import CommandResult, Line
 from drain import drain_rules, event_matching
@@ -122,7 +122,7 @@ def _fresh(services: Services, tx: Transaction, cluster: ClusterId, real: Policy
 
 def _stored(tx: Transaction, error: Unavailable) -> _View:
     """Returns the last scan's verdicts, for a person who cannot read the cluster."""
-    snapshot = unreadable.get(tx, SNAPSHOT)
+    snapshot = tx.get_if_readable(SNAPSHOT)
     cause = error.refusal if isinstance(error, Forbidden) else str(error)
     bad_row = isinstance(error, Unreadable)
     if not ((snapshot and snapshot.at) or bad_row or tx.unreadable(SNAPSHOT)):
@@ -147,7 +147,7 @@ def _of_conditions(tx: Transaction, node: Node, facts: Facts, rules: Rules) -> V
     verdict = drain_rules.judge_conditions(node, rules, facts.now)
     if not (verdict and verdict.action != "none" and node.machine) or rules.mode == "observe":
         return verdict
-    known, found = unreadable.get(tx, VM_EVENTS, node.machine.key) or VmEvents(), []
+    known, found = tx.get_if_readable(VM_EVENTS, node.machine.key) or VmEvents(), []
     for notice in condition_notices(node, facts.now):
         known, event = event_matching.absorb(known, notice, rules.drain.own_event_within, facts.now)
         ended = Verdict("none", Finding.EVENT_ENDED, f"Its {event.type} is {event.ending}.")

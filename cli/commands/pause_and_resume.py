@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from cli import incident_lookup, unreadable
+from cli import incident_lookup
 from cli.arguments import duration_of, name_of, reason_of, time_of
 from cli.deployment import Deployment, for_each
 from cli.output import CommandResult, Json, Line
@@ -264,10 +264,10 @@ def _locate(deployment: Deployment, cluster: ClusterId, scope: Scope) -> Scope |
     try:
         tx = deployment.services.begin(cluster)
         if scope.node:
-            found = unreadable.get(tx, HISTORIES, digest(scope.node))
+            found = tx.get_if_readable(HISTORIES, digest(scope.node))
             node = found or deployment.services.kube(cluster).node(scope.node)
             return Scope(cluster.key, node.pool.lower(), scope.node) if node else None
-        snapshot = unreadable.get(tx, SNAPSHOT)
+        snapshot = tx.get_if_readable(SNAPSHOT)
         known = (
             not scope.pool
             or scope.pool in map(str.lower, snapshot.breakers if snapshot else ())

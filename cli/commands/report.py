@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from cli import unreadable
 from cli.deployment import Deployment, for_each
 from cli.output import CommandResult, Json, Line, section, table
 from cli.past import figures, outage_output, rows, sections
@@ -47,7 +46,7 @@ def report(
 
 
 def _cluster(deployment: Deployment, cluster: ClusterId) -> Json:
-    snapshot = unreadable.get(deployment.services.begin(cluster), SNAPSHOT)
+    snapshot = deployment.services.begin(cluster).get_if_readable(SNAPSHOT)
     return {
         "name": cluster.name,
         "mode": snapshot and snapshot.mode,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from cli import incident_lookup, unreadable
+from cli import incident_lookup
 from cli.commands import pause_and_resume, repair_and_drain
 from cli.deployment import Deployment, for_each
 from cli.output import CommandResult, Json, Line, section
@@ -87,7 +87,7 @@ def _read(deployment: Deployment, cluster: ClusterId) -> _Stored:
     ]
     return _Stored(
         cluster,
-        unreadable.get(tx, SNAPSHOT),
+        tx.get_if_readable(SNAPSHOT),
         bool(tx.unreadable(SNAPSHOT)),
         sorted(found, key=lambda incident: incident.opened),
         sorted(tx.all(HISTORIES).values(), key=lambda history: history.name),

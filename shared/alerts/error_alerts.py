@@ -80,11 +80,10 @@ def alert_unexpected_error(
         f"Its other work goes on. The error was {what}"
     )
     advice = "Report it, with the traceback from the app's log."
-    # The node is not in the subject, because an error that every node meets is still one error.
-    problem = Problem(ProblemKind.NEWS, f"{work}/{type(error).__name__}")
     reason, title = Finding.INTERNAL_ERROR, "Unexpected error"
     alert = cluster_alert(cluster, services.now(), "warning", reason, title, text, advice)
-    alert_once_a_day(services, problem, replace(alert, node=node))
+    # The node is not in the subject, because an error that every node meets is still one error.
+    alert_once_a_day(services, f"{work}/{type(error).__name__}", replace(alert, node=node))
 
 
 def alert_unreadable_rows(services: Services) -> None:
@@ -101,19 +100,20 @@ def alert_unreadable_rows(services: Services) -> None:
         reason, title = Finding.UNREADABLE_ROW, "A stored row cannot be read"
         advice = mend_row("the command that `nodemend doctor` prints")
         alert = cluster_alert(cluster, services.now(), "critical", reason, title, text, advice)
-        problem = Problem(ProblemKind.UNREADABLE_ROW, f"{partition}/{row}")
-        alert_once_a_day(services, problem, alert, partition=partition, row=row)
+        alert_once_a_day(services, f"{partition}/{row}", alert, partition=partition, row=row)
 
 
 def alert_once_a_day(
-    services: Services, problem: Problem, alert: Alert, *, partition: str = "", row: str = ""
+    services: Services, subject: str, alert: Alert, *, partition: str = "", row: str = ""
 ) -> None:
     """Fires a problem that no scan looks for. Nothing sees its end, so it is stored for a day.
 
-    It never raises: a problem that lasts is met again, and is alerted on then.
+    `partition` and `row` name the row that cannot be read, if that is the problem.
+    This never raises: a problem that lasts is met again, and is alerted on then.
     """
+    problem = Problem(ProblemKind.UNREADABLE_ROW if row else ProblemKind.NEWS, subject)
     cluster, now = ClusterId.parse(alert.cluster), alert.time
-    key, known = digest(f"{cluster.key}/{problem.subject}"), services.caches.daily_alerts
+    key, known = digest(f"{cluster.key}/{subject}"), services.caches.daily_alerts
 
     def store() -> datetime:
         """Stores the problem with its alert, if it is new. Returns when its day is over."""

@@ -7,21 +7,17 @@ it. An alert, a cluster or a destination that fails delays no other.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import partial
-from weakref import WeakKeyDictionary
 
 from shared import telemetry
-from shared.alerts import card_commands, cards, paging, routing
+from shared.alerts import card_commands, cards, paging, routing, senders
 from shared.alerts.error_alerts import alert_once_a_day, alert_unexpected_error, isolated
-from shared.alerts.pacing import Pacing, Remembered
+from shared.alerts.pacing import Pacing
 from shared.alerts.routing import place
-from shared.alerts.senders import Sender, sender
 from shared.model.alert_rows import OUTBOX, Alert, cluster_alert
 from shared.model.copying import replace
 from shared.model.errors import Refused, Unavailable
 from shared.model.ids import ClusterId
-from shared.model.problems import Problem, ProblemKind
 from shared.model.reasons import Finding
 from shared.model.times import moment
 from shared.services import Services
@@ -46,15 +42,8 @@ class _Progress:
     half: dict[str, tuple[int, str]] = field(default_factory=dict)
 
 
-@dataclass
-class _Memory:
-    """Holds what one instance remembers from one round to the next."""
-
-    pacing: Remembered = field(default_factory=Remembered)
-    progress: dict[ClusterId, dict[str, _Progress]] = field(default_factory=dict)
-
-
-_memories: WeakKeyDictionary[Services, _Memory] = WeakKeyDictionary()
+#: Holds an instance's progress from one round to the next, by cluster and the alert's key.
+type _Memory = dict[ClusterId, dict[str, _Progress]]
 
 
 @dataclass
@@ -76,7 +65,7 @@ type _Batch = Sequence[_Unsent]
 
 def deliver(services: Services) -> None:
     """Runs one round: sends every alert that is due, then resolves the pages that have ended."""
-    memory = _memories.setdefault(services, _Memory())
+    memory: _Memory = services.once("outbox progress", dict)
     unsent: list[_Unsent] = []
     for cluster in services.settings.clusters:
         with isolated(services, cluster, "alert"):
@@ -87,7 +76,7 @@ def deliver(services: Services) -> None:
     paged = services.settings.clusters if services.settings.pagerduty else ()
     if not (unsent or paged):
         return
-    pacing = Pacing(services, memory.pacing)
+    pacing = Pacing(services)
     # Pages go first, because any other destination may take its whole timeout.
     names = {name for item in unsent for name in item.to}
     for destination in sorted(names, key=lambda name: (not routing.is_pager(name), name)):
@@ -100,21 +89,26 @@ def deliver(services: Services) -> None:
 
 
 def _deliver_to(services: Services, pacing: Pacing, destination: str, unsent: _Batch) -> None:
-    to = sender(services, pacing, destination)
+    """Posts one destination's alerts. New alerts go first, then the halves of refused posts."""
     # A slow destination leaves the rest to the next round, which may have a page to send.
     until = services.now() + services.policy.app.alerts_every
-    for batch in _batches(to, destination, unsent):
+    groups = dict[tuple[int, str], list[Alert]]()
+    for item in unsent:
+        groups.setdefault(item.progress.half.get(destination, _NEVER_HALVED), []).append(item.shown)
+    new, items = groups.pop(_NEVER_HALVED, []), {id(item.shown): item for item in unsent}
+    halves = [groups[half] for half in sorted(groups)]
+    for group in senders.plan(services, pacing, destination, new, halves):
         if pacing.is_due(destination):
-            _send(services, pacing, to, destination, batch)
+            _send(services, pacing, destination, [items[id(alert)] for alert in group])
         if services.now() >= until:
             return
 
 
 def _read(services: Services, cluster: ClusterId, memory: _Memory) -> list[_Unsent]:
     """Returns the cluster's alerts with their destinations. One that cannot be sent is left out."""
-    tx, known, unsent = services.begin(cluster), memory.progress.get(cluster, {}), []
+    tx, known, unsent = services.begin(cluster), memory.get(cluster, {}), []
     alerts = tx.all(OUTBOX)
-    progress = memory.progress[cluster] = {key: known.get(key, _Progress()) for key in alerts}
+    progress = memory[cluster] = {key: known.get(key, _Progress()) for key in alerts}
     for key, alert in alerts.items():
         try:
             to = _route(services, cluster, alert) - progress[key].done
@@ -138,21 +132,11 @@ def _route(services: Services, cluster: ClusterId, alert: Alert) -> set[str]:
     return routing.destinations(alert, services.policy, services.settings)
 
 
-def _batches(to: Sender, destination: str, unsent: _Batch) -> list[_Batch]:
-    """Splits the alerts into posts. New alerts go first, then the halves of refused posts."""
-    groups = dict[tuple[int, str], list[Alert]]()
-    for item in unsent:
-        groups.setdefault(item.progress.half.get(destination, _NEVER_HALVED), []).append(item.shown)
-    new, items = groups.pop(_NEVER_HALVED, []), {id(item.shown): item for item in unsent}
-    planned = to.plan(new, [groups[half] for half in sorted(groups)])
-    return [[items[id(alert)] for alert in group] for group in planned]
-
-
-def _send(services: Services, pacing: Pacing, to: Sender, destination: str, batch: _Batch) -> None:
+def _send(services: Services, pacing: Pacing, destination: str, batch: _Batch) -> None:
     """Posts one batch, and records how the destination answered."""
     cluster = batch[0].cluster
     try:
-        to.send([item.shown for item in batch])
+        senders.send(services, pacing, destination, [item.shown for item in batch])
     except Unavailable as error:
         # Its subclasses, such as Forbidden and Throttled, are no fault of the alert's.
         if type(error) is Refused:
@@ -164,10 +148,7 @@ def _send(services: Services, pacing: Pacing, to: Sender, destination: str, batc
             telemetry.log("alert_failed", cluster, warning=True, channel=destination, error=error)
             failures = pacing.failed(destination, error)
             if routing.is_pager(destination) and failures >= _FAILURES_TO_ALERT:
-                notice = _pages_failing(cluster, destination, error, services.now())
-                alert_once_a_day(
-                    services, Problem(ProblemKind.NEWS, f"failing/{destination}"), notice
-                )
+                _alert_pages_failing(services, cluster, destination, error)
     except Exception as error:
         # The message of an error that no adapter has vetted may quote the channel's URL.
         failure = Unavailable(f"Sending to {place(destination)} raised {type(error).__name__}.")
@@ -189,34 +170,34 @@ def _skip_refused(services: Services, destination: str, batch: _Batch, error: Un
         return
     log(error=error, refused=1, title=alert.title, node=alert.node, incident=alert.incident)
     if alert.reason != Finding.ALERT_REFUSED:
-        notice = _refusal(cluster, destination, alert, error, services.now())
-        alert_once_a_day(services, Problem(ProblemKind.NEWS, f"refused/{destination}"), notice)
+        _alert_refused(services, cluster, destination, alert, error)
     _finish(services, destination, batch)
 
 
-def _refusal(
-    cluster: ClusterId, destination: str, alert: Alert, error: Unavailable, now: datetime
-) -> Alert:
-    """Returns the alert about a refusal. It quotes no text, which could get it refused too."""
+def _alert_refused(
+    services: Services, cluster: ClusterId, destination: str, alert: Alert, error: Unavailable
+) -> None:
+    """Alerts on a refusal. It quotes no text, which could get it refused too."""
     text = (
         f"An alert from {moment(alert.time)} was refused by {place(destination)}. {error} nodemend "
         "has given up sending it there. For the next day, further refusals there are only logged."
     )
     severity = max("warning", alert.severity, key=routing.rank)
-    notice = cluster_alert(
-        cluster, now, severity, Finding.ALERT_REFUSED, "An alert was refused", text
-    )
     advice = "Run `nodemend history` to see what you missed. `alert_failed` in the log names it."
-    return replace(notice, pool=alert.pool, advice=advice)  # the pool picks the same routes
+    reason, title = Finding.ALERT_REFUSED, "An alert was refused"
+    notice = cluster_alert(cluster, services.now(), severity, reason, title, text, advice)
+    # The pool picks the same routes.
+    alert_once_a_day(services, f"refused/{destination}", replace(notice, pool=alert.pool))
 
 
-def _pages_failing(
-    cluster: ClusterId, destination: str, error: Unavailable, now: datetime
-) -> Alert:
+def _alert_pages_failing(
+    services: Services, cluster: ClusterId, destination: str, error: Unavailable
+) -> None:
     text = f"nodemend cannot send pages to {place(destination)}, and keeps trying. {error}"
-    title = "Pages are not getting through"
-    notice = cluster_alert(cluster, now, "critical", Finding.PAGES_FAILING, title, text)
-    return replace(notice, advice="Run `nodemend doctor --send-test`.", channels=("default",))
+    advice = "Run `nodemend doctor --send-test`."
+    reason, title = Finding.PAGES_FAILING, "Pages are not getting through"
+    notice = cluster_alert(cluster, services.now(), "critical", reason, title, text, advice)
+    alert_once_a_day(services, f"failing/{destination}", replace(notice, channels=("default",)))
 
 
 def _split(destination: str, batch: _Batch) -> None:

@@ -17,7 +17,7 @@ _LONGEST_BACKOFF = 5  # doublings
 
 
 @dataclass
-class Remembered:
+class _Remembered:
     """Holds an instance's copy of the `delivery` row."""
 
     state: Delivery = field(default_factory=Delivery)
@@ -28,14 +28,15 @@ class Remembered:
 class Pacing:
     """Says when each destination may be posted to, during one round of deliveries."""
 
-    def __init__(self, services: Services, memory: Remembered) -> None:
-        self._services, self._memory, self._limits = services, memory, services.policy.app.teams
+    def __init__(self, services: Services) -> None:
+        self._services, self._limits = services, services.policy.app.teams
+        self._memory = services.once("pacing", _Remembered)
         self._tx, self._readable = services.begin(APP), False
         with isolated(services, services.settings.clusters[0], "alert"):
             stored = self._tx.get(DELIVERY)
             self._readable = True
-            if not memory.unsaved:
-                memory.state = _comparable(stored or Delivery())
+            if not self._memory.unsaved:
+                self._memory.state = _comparable(stored or Delivery())
 
     @property
     def room(self) -> int:

@@ -57,17 +57,11 @@ def _cancelled(incident: Incident, asked: Asked) -> Incident:
 
 def _hold_the_fault(tx: Transaction, incident: Incident, asked: Asked) -> None:
     """Hands the node to the person, or the next scan would open a new repair for the same fault."""
-    vm_id = incident.vm_id
-    with suppress(Unreadable):
-        history = None if vm_id else tx.get(HISTORIES, digest(incident.node))
-        vm_id = (
-            history.vm_status.vm.vm_id
-            if history and history.vm_status and history.vm_status.vm
-            else vm_id
-        )
+    history = None if incident.vm_id else tx.get_if_readable(HISTORIES, digest(incident.node))
+    vm = history.vm_status.vm if history and history.vm_status else None
     handover = Handover(
         node=incident.node,
-        vm_id=vm_id or "",
+        vm_id=(vm.vm_id if vm else incident.vm_id) or "",
         incident=incident.id,
         at=asked.at,
         message=asked.says("cancelled it"),

@@ -181,18 +181,19 @@ def _check_cluster(
         yield _check_actions(services, "arm_subnet", subnet, request.actions["subnet"], _REPLACE)
     yield _check_lockdown(cluster, sorted(steps - {"replace"}))
     yield (entra := _check_entra(services, cluster_id, cluster))
-    if entra.status == "fail" or cluster.stopped:
-        why = "The cluster is stopped." if cluster.stopped else "The app has no credential for it."
-        yield Check("kubernetes", "skip", why)
-        yield from _check_pools(services, cluster_id, cluster, reachable=False)
-        return
-    reached = True
-    try:
-        yield from _check_rights(services.kube(cluster_id), request, rules)
-    except Unavailable as error:
-        reached, fix = False, PROVISION if isinstance(error, Forbidden) else _ROUTE
-        yield Check("kubernetes", "fail", str(error), fix)
-    yield from _check_pools(services, cluster_id, cluster, reachable=reached)
+    reachable = False
+    if cluster.stopped:
+        yield Check("kubernetes", "skip", "The cluster is stopped.")
+    elif entra.status == "fail":
+        yield Check("kubernetes", "skip", "The app has no credential for it.")
+    else:
+        try:
+            yield from _check_rights(services.kube(cluster_id), request, rules)
+            reachable = True
+        except Unavailable as error:
+            fix = PROVISION if isinstance(error, Forbidden) else _ROUTE
+            yield Check("kubernetes", "fail", str(error), fix)
+    yield from _check_pools(services, cluster_id, cluster, reachable=reachable)
 
 
 def _check_rights(kube: Kube, request: CheckRequest, rules: Sequence[Rules]) -> Iterator[Check]:

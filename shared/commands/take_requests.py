@@ -24,9 +24,7 @@ from shared.model.times import span
 from shared.services import Services
 from shared.storage import journal
 from shared.table.transaction import Transaction, retrying
-from shared.threads import Threads, within
-
-DROPPED = "Request was not carried out"
+from shared.threads import within
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,19 +52,16 @@ def dispatch(services: Services, client: Engine) -> None:
     """
 
     def of(cluster: ClusterId) -> None:
-        with isolated(services, cluster, "request"):
-            tx = services.begin(cluster)
-            found = within(5, "Table Storage", lambda: tx.all(REQUESTS)).values()
-            now = services.now()
-            for request in (each for each in found if each.has_expired(now)):
-                ended = requests.expired(request, now) if request.is_waiting else None
-                _stage(tx, cluster, request, ended, services)
-                tx.commit()
-            for action in sorted({request.action for request in found if request.is_due(now)}):
-                cluster_jobs.start(services, client, f"take_{action}_requests", cluster)
+        tx = services.begin(cluster)
+        found = within(5, "Table Storage", lambda: tx.all(REQUESTS)).values()
+        now = services.now()
+        for request in (each for each in found if each.has_expired(now)):
+            ended = requests.expired(request, now) if request.is_waiting else None
+            _store(services, tx, cluster, request.id, ended)
+        for action in sorted({request.action for request in found if request.is_due(now)}):
+            cluster_jobs.start(services, client, f"take_{action}_requests", cluster)
 
-    with Threads(16, thread_name_prefix="requests") as pool:
-        list(pool.map(of, services.settings.clusters))
+    cluster_jobs.for_each_cluster(services, "request", of)
 
 
 def take(
@@ -95,8 +90,7 @@ def _take(
     pace = services.policy.rules(cluster, seen.pool).repair.check_every
     after = requests.advanced(request, seen, pace)
     if after.state != "started":
-        _stage(tx, cluster, request, after, services)
-        tx.commit()
+        _store(services, tx, cluster, key, after)
         return
     assert proposal.after
     tx.put(REQUESTS, key, replace(after, incident=proposal.after.id, joined=bool(seen.joins)))
@@ -105,31 +99,21 @@ def _take(
     (runs.wake if proposal.before else runs.start)(client, proposal.after)
 
 
-def _stage(
-    tx: Transaction, cluster: ClusterId, before: Request, after: Request | None, services: Services
+def _store(
+    services: Services, tx: Transaction, cluster: ClusterId, key: str, request: Request | None
 ) -> None:
-    """Puts the request's new state in `tx`, with an alert if it was dropped."""
-    tx.put(REQUESTS, before.id, after)
-    if after and after.state == "dropped":
-        _alert_dropped(tx, cluster, after, services)
-
-
-def _alert_dropped(
-    tx: Transaction, cluster: ClusterId, request: Request, services: Services
-) -> None:
-    assert request.shown
-    text = f"{request.asked.says(f'asked for a {request.action}')} {request.message}"
-    telemetry.log("request_dropped", cluster, warning=True, node=request.node, message=text)
-    alert = cluster_alert(
-        cluster, services.now(), "warning", Finding.REQUEST_DROPPED, DROPPED, text
-    )
-    advice = (
-        "Nothing was changed. If it is still wanted: "
-        f"`nodemend {request.action} {request.node}{_options(request)} --reason WHY`."
-    )
-    journal.send(
-        tx, replace(alert, id=request.id, advice=advice, node=request.node, pool=request.shown.pool)
-    )
+    """Stores the request's new state, with an alert if it was dropped. None deletes it."""
+    tx.put(REQUESTS, key, request)
+    if request and request.state == "dropped":
+        assert request.shown
+        text = f"{request.asked.says(f'asked for a {request.action}')} {request.message}"
+        telemetry.log("request_dropped", cluster, warning=True, node=request.node, message=text)
+        again = f"nodemend {request.action} {request.node}{_options(request)} --reason WHY"
+        advice = f"Nothing was changed. If it is still wanted: `{again}`."
+        reason, title = Finding.REQUEST_DROPPED, "Request was not carried out"
+        alert = cluster_alert(cluster, services.now(), "warning", reason, title, text, advice)
+        journal.send(tx, replace(alert, id=key, node=request.node, pool=request.shown.pool))
+    tx.commit()
 
 
 def _options(request: Request) -> str:

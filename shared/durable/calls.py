@@ -51,17 +51,15 @@ def call(
     return progress
 
 
-def sleep(ctx: task.OrchestrationContext, until: datetime | None) -> Steps[None]:
-    """Waits until the time, if one is given."""
-    if until:
-        yield ctx.create_timer(until.astimezone(UTC).replace(tzinfo=None))
+def timer(ctx: task.OrchestrationContext, until: datetime) -> task.TimerTask:
+    """Returns a timer that fires at that time."""
+    return ctx.create_timer(until.astimezone(UTC).replace(tzinfo=None))
 
 
 def sleep_or_wake(ctx: task.OrchestrationContext, until: datetime | None) -> Steps[None]:
     """Waits until the time, if one is given, or until the wake event comes."""
     if until:
-        timer = ctx.create_timer(until.astimezone(UTC).replace(tzinfo=None))
-        woken = ctx.wait_for_external_event(WAKE)
-        yield task.when_any([timer, woken])
-        timer.cancel()
+        due, woken = timer(ctx, until), ctx.wait_for_external_event(WAKE)
+        yield task.when_any([due, woken])
+        due.cancel()
         woken.cancel()

@@ -5,7 +5,9 @@ always the same, so the engine itself keeps two from overlapping, whatever an in
 """
 
 import re
+from collections.abc import Callable
 from datetime import UTC, timedelta
+from functools import partial
 
 from shared.alerts.error_alerts import isolated
 from shared.durable import runs
@@ -21,12 +23,17 @@ _LONGEST = timedelta(minutes=5)
 
 def dispatch(services: Services, client: Engine, activity: str) -> None:
     """Starts a job that runs the activity, for each cluster."""
+    for_each_cluster(services, "start", partial(start, services, client, activity))
+
+
+def for_each_cluster(services: Services, work: str, call: Callable[[ClusterId], None]) -> None:
+    """Makes the call for all clusters at once. One that fails or hangs holds up no other."""
 
     def run(cluster: ClusterId) -> None:
-        with isolated(services, cluster, "start"):
-            start(services, client, activity, cluster)
+        with isolated(services, cluster, work):
+            call(cluster)
 
-    with Threads(16, thread_name_prefix="dispatch") as pool:
+    with Threads(16, thread_name_prefix=work) as pool:
         list(pool.map(run, services.settings.clusters))
 
 

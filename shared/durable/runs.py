@@ -65,7 +65,7 @@ def ask[T](call: Callable[[], T], seconds: float = 3) -> T:
         raise Unavailable(f"The Durable engine did not answer: {error.code()}") from error
 
 
-def status(client: Engine, run: str, seconds: float = 3) -> OrchestrationStatus | None:
+def _status(client: Engine, run: str, seconds: float = 3) -> OrchestrationStatus | None:
     """Returns the run's status, or None if the engine knows of no such run."""
     state = ask(lambda: client.get_orchestration_state(run, fetch_payloads=False), seconds)
     return state.runtime_status if state else None
@@ -139,7 +139,7 @@ def wake(client: Engine, incident: Incident) -> None:
 def wake_or_start(client: Engine, incident: Incident) -> None:
     """Wakes the incident's run, or starts it if the engine does not know it."""
     with suppress(Unavailable):  # then the sweep does
-        (start if status(client, incident.run) is None else wake)(client, incident)
+        (start if _status(client, incident.run) is None else wake)(client, incident)
 
 
 def is_halted(client: Engine, incident: Incident) -> bool:
@@ -149,7 +149,7 @@ def is_halted(client: Engine, incident: Incident) -> bool:
     """
     with suppress(Unavailable):
         halted = (OrchestrationStatus.TERMINATED, OrchestrationStatus.SUSPENDED)
-        return status(client, incident.run, _BRIEFLY) in halted
+        return _status(client, incident.run, _BRIEFLY) in halted
     return False
 
 
@@ -173,7 +173,7 @@ def serve(
 def _parent_stopped(services: Services, client: Engine, ticket: Ticket) -> Progress | None:
     """Returns the answer for a stage whose parent has ended or is suspended, or else None."""
     try:
-        parent = status(client, ticket.run, 1)
+        parent = _status(client, ticket.run, 1)
     except Unavailable:
         return None  # the table is the truth, and the sweep stores a termination there
     if parent is None or parent in ENDED:

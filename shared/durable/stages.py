@@ -106,7 +106,7 @@ class Run:
             while (
                 progress := (yield from self.activity(STOP, Progress(), calls.SAFE_TO_REPEAT))
             ).at:
-                yield from calls.sleep(self._ctx, progress.at)
+                yield calls.timer(self._ctx, progress.at)
         if progress.status:
             self._ctx.set_custom_status(progress.status)
         return progress

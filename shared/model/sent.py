@@ -3,8 +3,6 @@
 from shared.model.incidents import Failover, Incident, Repair
 from shared.model.text import counted, listing
 
-NOTHING = "Nothing had been sent."
-
 
 def already_sent(incident: Incident) -> list[str]:
     """Returns a phrase for each eviction, attempt or taint that the incident has sent."""
@@ -29,7 +27,7 @@ def already_sent(incident: Incident) -> list[str]:
 def in_words(incident: Incident) -> str:
     """Returns one sentence on what the incident has already sent."""
     sent = already_sent(incident)
-    return f"Already sent: {listing(sent, 12)}." if sent else NOTHING
+    return f"Already sent: {listing(sent, 12)}." if sent else "Nothing had been sent."
 
 
 def cancellation(incident: Incident) -> str:

@@ -1,1 +1,1 @@
-"""Rows in Table Storage, and the journal that stores an incident with its alerts."""
+"""Stores incidents with their alerts, and reads pauses and clusters' addresses."""

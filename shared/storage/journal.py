@@ -101,11 +101,9 @@ def post_events(
 
 
 def _new_entries(before: Incident | None, after: Incident) -> list[Entry]:
-    if before is None:
-        return list(after.timeline)
-    if before.timeline is after.timeline:
+    if before and before.timeline is after.timeline:
         return []
-    old = set(before.timeline)
+    old = set(before.timeline if before else ())
     return [entry for entry in after.timeline if entry not in old]
 
 

@@ -1,1 +1,1 @@
-"""Typed rows in Table Storage. `Services` builds on this package."""
+"""Reads and writes typed rows in Table Storage. `Services` builds on this package."""

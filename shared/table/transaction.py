@@ -95,6 +95,13 @@ class Transaction:
             raise value
         return value
 
+    def get_if_readable[T](self, kind: Kind[T], key: str = "") -> T | None:
+        """Returns the row, or None if it is missing or cannot be read."""
+        try:
+            return self.get(kind, key)
+        except Unreadable:
+            return None
+
     def rows[T](
         self,
         kind: Kind[T],
