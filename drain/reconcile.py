@@ -81,8 +81,6 @@ class Reconcile:
                 if isinstance(error, Conflict | Gone) and not is_last:
                     raise
                 decision = self._failed(*record.rows.drain(event.key), error)
-            if isinstance(move := decision.move, Close):
-                decision = replace(decision, drain=self._close(move.drain, move.uncordon))
             record.be_patient()  # no eviction is waiting for this write
             saved = self._save(decision.drain, decision.event)
             self.decisions[event.key] = replace(decision, drain=saved)
@@ -126,7 +124,7 @@ class Reconcile:
     def _advance(
         self, drain: Drain, event: VmEvent, node: Node | Unavailable | None, began: datetime
     ) -> Decision:
-        """Reads and decides for one drain, and evicts if that is due."""
+        """Reads and decides for one drain, and makes the move."""
         if isinstance(node, Unavailable):
             raise node
         if node := node or find_node(self._kube, drain.machine, drain.node):
@@ -136,7 +134,7 @@ class Reconcile:
         decision = self._decide(drain, seen)
         if isinstance(decision.move, Evict):
             return self._evict(decision.drain, decision.move.node, seen)
-        return decision
+        return self._close_if_due(decision)
 
     def _decide(self, drain: Drain, seen: DrainObservation) -> Decision:
         """Asks the pure rules for the next move, with the further reads that each answer needs."""
@@ -145,10 +143,8 @@ class Reconcile:
         drain = decide.noting_stops(drain, seen)
         forecast = drain_reads.would_do(services, drain, seen)
         decision = decide.next_move(drain, replace(seen, would_do=forecast))
-        acts, is_stored = (
-            isinstance(decision.move, Evict | Close),
-            drain.event in record.stored.drains,
-        )
+        acts = isinstance(decision.move, Evict | Close)
+        is_stored = drain.event in record.stored.drains
         if not record.tx and not decide.is_safe_unconfirmed(decision, seen, is_stored):
             return decide.put_off(before, seen, "Waiting for Table Storage to answer.")
         if acts and is_stored and not self.by_run and runs.is_halted(self.engine, drain):
@@ -191,12 +187,14 @@ class Reconcile:
         has_result = decision.drain.outcome != drain.outcome
         return self._with_downtime(decision) if has_result else decision
 
-    def _close(self, drain: Drain, uncordon: Node | None) -> Drain:
-        """Gives back the pods that surge released, uncordons the node, and closes the drain."""
-        drain = cleanup.settle_pods(self.services, drain)
-        if uncordon:
-            drain = replace(cleanup.uncordon(self.services, drain, uncordon), uncordoned=True)
-        return replace(drain, closed=self.services.now(), hold=None)
+    def _close_if_due(self, decision: Decision) -> Decision:
+        """Settles the pods that surge released, uncordons the node, and closes the drain."""
+        if not isinstance(decision.move, Close):
+            return decision
+        drain = cleanup.settle_pods(self.services, decision.move.drain)
+        if node := decision.move.uncordon:
+            drain = replace(cleanup.uncordon(self.services, drain, node), uncordoned=True)
+        return replace(decision, drain=replace(drain, closed=self.services.now(), hold=None))
 
     def _failed(self, drain: Drain, event: VmEvent, error: Unavailable) -> Decision:
         """Decides for a drain whose node could not be read or changed."""
@@ -206,7 +204,7 @@ class Reconcile:
         seen = self._observation(drain, event, None)
         if self.notices or not self.record.tx:  # one more try comes before any alert
             return decide.put_off(drain, seen, str(error), "failing")
-        return decide.after_failure(drain, seen, str(error))
+        return self._close_if_due(decide.after_failure(drain, seen, str(error)))
 
     def _adopting_mark(self, drain: Drain, event: VmEvent, node: Node | None) -> Drain:
         """Gives a drain that is not stored yet the id that the node's mark has for its event."""
