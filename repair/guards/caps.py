@@ -95,10 +95,9 @@ def _full_until(starts: Sequence[Started], rate: Rate, now: datetime) -> datetim
 
 def _node_rate(s: Situation, ledger: Ledger) -> Verdict | None:
     """Holds a VM that has had as many repairs as guards.node_rate allows."""
-    assert s.node.machine
     assert s.vm_status
     assert s.vm_status.vm
-    machine, rate = (s.node.machine.key, s.vm_status.vm.vm_id), s.rules.guards.node_rate
+    machine, rate = (s.node.machine_key, s.vm_status.vm.vm_id), s.rules.guards.node_rate
     own = [started for started in ledger.repairs if (started.machine, started.vm_id) == machine]
     if until := _full_until(own, rate, s.now):
         had = f"The node has had {counted(rate.repairs, 'repair')} within {span(rate.per)}"
@@ -119,7 +118,7 @@ def _in_flight(s: Situation, repairs: Iterable[Repair], drains: Iterable[Drain])
     busy |= {machine for machine, its_pool in s.unread_repairs.items() if its_pool == pool}
     size = next((state.nodes for scope, state, _ in s.breakers() if scope == pool), 1)
     limit = share_of(guards.max_in_flight, size)
-    if len(busy - {s.node.machine and s.node.machine.key}) < limit:
+    if len(busy - {s.node.machine_key}) < limit:
         return None
     allowed = f"guards.max_in_flight allows {counted(limit, 'node')} of {scope_name(pool)}"
     return hold(

@@ -56,7 +56,7 @@ def _other_replace_running(repair: Repair, facts: ClusterFacts) -> bool:
     """
     return any(
         last.spec.deletes_vm and (last.in_progress or last.deleted_vm)
-        for other in facts.repairs
+        for other in facts.repairs.values()
         if other.pool == repair.pool and (last := other.last)
     )
 

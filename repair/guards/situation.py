@@ -6,9 +6,10 @@ No field has a default, so a fact that is forgotten is an error and not a guard 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Self
+from typing import Any, Self
 
 from shared.model.cluster_rows import WHOLE_CLUSTER, Breaker, Pause, Snapshot
+from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId
 from shared.model.incidents import Repair
 from shared.model.models import Cluster, Node, NodeEvent
@@ -17,42 +18,49 @@ from shared.model.repair_rows import Handover
 from shared.policy.schema import Guards, Policy, Rules
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class ClusterFacts:
     """Holds what is read once for all of a cluster's nodes.
 
     When `explain` judges a file, the facts that a file cannot give are empty.
     """
 
-    #: An id for a live cluster. For a file, a name to pick overrides by.
+    policy: Policy
+    #: A live cluster's id. For a file it is only a name to pick overrides by, and no caps apply.
     cluster_id: ClusterId | str | None
     cluster: Cluster | None
-    snapshot: Snapshot | None
+    #: The snapshot that the last scan stored.
+    before: Snapshot | None
     aks_events: Sequence[NodeEvent]
     pauses: Sequence[Pause]
-    #: The machines that were left to a person, by machine key.
+    #: The machines that were left to a person, and the open repairs, by machine key.
     handovers: Mapping[str, Handover]
-    #: The repairs that are open.
-    repairs: Sequence[Repair]
+    repairs: Mapping[str, Repair]
     #: By machine, the pool of each open repair whose row cannot be read.
     unread_repairs: Mapping[str, str]
     #: What a guard needs and could not be read.
-    unreadable: Sequence[str]
+    unreadable: Sequence[Unavailable]
 
     @classmethod
-    def unread(cls, cluster_id: ClusterId, error: str) -> Self:
-        """Returns the facts for a read that failed, which hold every repair."""
+    def empty(cls, policy: Policy, cluster_id: ClusterId | str | None, **more: Any) -> Self:
+        """Returns the facts of a file, or of a read that failed. `more` is a subclass's fields."""
         return cls(
+            policy=policy,
             cluster_id=cluster_id,
             cluster=None,
-            snapshot=None,
+            before=None,
             aks_events=(),
             pauses=(),
             handovers={},
-            repairs=(),
+            repairs={},
             unread_repairs={},
-            unreadable=(error,),
+            unreadable=(),
+            **more,
         )
+
+    def rules(self, pool: str | None = None) -> Rules:
+        """Returns the rules for a pool, or for the whole cluster."""
+        return self.policy.rules(self.cluster_id, pool)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -91,7 +99,7 @@ class Situation:
 
 def situation(
     facts: ClusterFacts,
-    policy: Policy,
+    snapshot: Snapshot | None,
     *,
     node: Node,
     fault: Fault,
@@ -102,7 +110,8 @@ def situation(
 ) -> Situation:
     """Picks one node's situation out of its cluster's facts.
 
-    `running` is the repair that is about to make an attempt. A scan passes None.
+    `running` is the repair that is about to make an attempt. A scan passes None for it, and the
+    `snapshot` that it has just made.
     """
     live = facts.cluster_id if isinstance(facts.cluster_id, ClusterId) else None
     pool, name = (running.pool, running.node) if running else (node.pool, node.name)
@@ -110,22 +119,22 @@ def situation(
     return Situation(
         node=node,
         fault=fault,
-        rules=policy.rules(facts.cluster_id, pool),
-        cluster_rules=policy.rules(facts.cluster_id),
+        rules=facts.rules(pool),
+        cluster_rules=facts.rules(),
         now=now,
-        snapshot=facts.snapshot,
+        snapshot=snapshot,
         cluster=facts.cluster,
         vm_status=vm_status,
         aks_events=[event for event in facts.aks_events if event.node == node.name],
         pauses=[pause for pause in facts.pauses if live and pause.covers(live, pool, name, now)],
-        handover=facts.handovers.get(node.machine.key) if node.machine else None,
+        handover=facts.handovers.get(node.machine_key),
         ahead=[
             other.pool
-            for other in facts.repairs
+            for other in facts.repairs.values()
             if running is None or (other.opened, other.id) < (running.opened, running.id)
         ],
         unread_repairs=facts.unread_repairs,
-        unreadable=[*facts.unreadable, *unread],
+        unreadable=[*map(str, facts.unreadable), *unread],
         own_operation=running.tried[-1].finished if running and running.tried else None,
         waits=waits,
         requested=bool(running and running.requested),

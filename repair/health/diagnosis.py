@@ -100,5 +100,5 @@ def _places(node: Node, history: NodeHistory, cluster: Cluster | None) -> Iterab
         # NETWORK/NAME, from an id that ends .../virtualNetworks/NETWORK/subnets/NAME
         name = "/".join(pool.subnet.lower().split("/")[8::2])
         yield f"subnet {name}" if name else "the subnet that AKS manages"
-    if history.vm_status and history.vm_status.vm and history.vm_status.vm.zone:
-        yield f"zone {history.vm_status.vm.zone}"
+    if history.vm and history.vm.zone:
+        yield f"zone {history.vm.zone}"

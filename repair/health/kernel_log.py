@@ -5,7 +5,7 @@ and of a container at its memory limit are ignored, like whatever else a healthy
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from enum import IntEnum
 
@@ -74,18 +74,11 @@ def weigh(line: str) -> Weight:
 def last_boot(lines: Sequence[str]) -> list[tuple[timedelta | None, str]]:
     """Returns the lines since the last boot, each with the uptime that was last printed, if any."""
     boot: list[tuple[timedelta | None, str]] = []
-    for uptime, text in _stamped(lines):
-        before = boot[-1][0] if boot else None
-        if before is not None and uptime is not None and uptime < before - _OUT_OF_ORDER:
-            boot.clear()
-        boot.append((uptime, text))
-    return boot
-
-
-def _stamped(lines: Sequence[str]) -> Iterator[tuple[timedelta | None, str]]:
-    """Yields each line without its stamp, together with the uptime that was last printed."""
-    uptime = None
+    uptime: timedelta | None = None
     for line in lines:
         if stamp := _UPTIME.match(line):
-            uptime = timedelta(seconds=float(stamp[1]))
-        yield uptime, line[stamp.end() :] if stamp else line
+            before, uptime = uptime, timedelta(seconds=float(stamp[1]))
+            if before is not None and uptime < before - _OUT_OF_ORDER:
+                boot.clear()
+        boot.append((uptime, line[stamp.end() :] if stamp else line))
+    return boot

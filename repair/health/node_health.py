@@ -123,22 +123,26 @@ def observe(
             rules,
         ),
     )
-    alerted = before.alerted
-    if len(drops) < rules.flapping.drops:
-        if not symptoms:
-            return history
-        if symptoms.keys() == {STALE_TAINT}:  # it is well, so its next fault is news
-            alerted = tuple(each for each in alerted if each == STALE_TAINT)
-    kept = {"vm_status": before.vm_status, "diagnosis": before.diagnosis, "waits": before.waits}
-    return replace(history, **kept, verdict=before.verdict, alerted=alerted)  # type: ignore[arg-type]
+    alerted, flaps = before.alerted, len(drops) >= rules.flapping.drops
+    if not (symptoms or flaps):
+        return history
+    if symptoms.keys() == {STALE_TAINT} and not flaps:  # it is well, so its next fault is news
+        alerted = tuple(each for each in alerted if each == STALE_TAINT)
+    return replace(
+        history,
+        vm_status=before.vm_status,
+        diagnosis=before.diagnosis,
+        waits=before.waits,
+        alerted=alerted,
+    )
 
 
 def while_absent(history: NodeHistory, rules: Health, now: datetime) -> NodeHistory | None:
     """Returns the history to keep for a broken VM whose Node has been deleted, if any."""
     since = history.absent_since or now
-    if not (history.vm_status and history.vm_status.vm) or now - since >= rules.window:
+    if history.vm is None or now - since >= rules.window:
         return None
-    return replace(history, absent_since=since, fault=None, verdict=None)
+    return replace(history, absent_since=since, fault=None, verdict=None, outage=None)
 
 
 def _carried_over(node: Node, before: NodeHistory) -> NodeHistory | None:
@@ -146,7 +150,7 @@ def _carried_over(node: Node, before: NodeHistory) -> NodeHistory | None:
 
     The fault is kept if the new Node may be the same VM, and that VM is known.
     """
-    vm = before.vm_status.vm if before.vm_status else None
+    vm = before.vm
     if not (before.vm_status and vm and node.registered and node.machine in (None, vm.machine)):
         # Only the wait for AKS goes on, or each of its reimages would start that afresh.
         waits = {reason: at for reason, at in before.waits.items() if reason == Hold.AKS_REPAIRING}

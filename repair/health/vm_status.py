@@ -1,7 +1,10 @@
 """Reads what Azure says about one machine: its VM, its host's health, its scheduled events."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime, timedelta
 
+from shared.model.cluster_rows import INVENTORY, Inventory
 from shared.model.errors import Forbidden, Throttled, Unavailable, Unreadable
 from shared.model.ids import ClusterId, MachineId
 from shared.model.models import POOL_LABEL, Node, Vm
@@ -10,6 +13,7 @@ from shared.model.notices import REMOVALS
 from shared.model.scheduled_events import VM_EVENTS, VmEvent
 from shared.policy.schema import Rules
 from shared.services import Services
+from shared.table.transaction import Transaction
 
 # Resource Health sends a state and the annotation that explains it as two events.
 _EXPLAINS_WITHIN = timedelta(minutes=10)
@@ -52,15 +56,22 @@ def with_events(
         if not (event.ours or _took_an_earlier_vm(event, fault))
     ]
     wait = rules.guards.platform_wait
-    reboots = (e.ended for e in events if e.ending == "completed" and e.type != "Freeze")
     return VmStatus(
         at=now,
         vm=vm,
-        event_ended=max(filter(None, reboots), default=None),
+        event_ended=last_reboot_by_azure(events),
         host_failed=is_host_failure(host),
         event=next((event.type for event in events if is_under_way(event, wait, now)), None),
         preempted=any(event.type == "Preempt" and event.ending != "canceled" for event in events),
     )
+
+
+def last_reboot_by_azure(events: Iterable[VmEvent]) -> datetime | None:
+    """Returns the time at which an event that was not ours last finished rebooting the VM."""
+    ends = (
+        e.ended for e in events if not e.ours and e.ending == "completed" and e.type != "Freeze"
+    )
+    return max(filter(None, ends), default=None)
 
 
 def _took_an_earlier_vm(event: VmEvent, fault: Fault) -> bool:
@@ -88,6 +99,17 @@ def is_under_way(event: VmEvent, limit: timedelta, now: datetime) -> bool:
     began = event.not_before or event.announced
     acting = event.status == "started" or event.type in REMOVALS
     return acting and not event.ending and now - began < limit
+
+
+def stand_ins(tx: Transaction) -> list[Node]:
+    """Returns a stand-in for each VM that the last inventory found without a Node.
+
+    If the inventory's row cannot be read, there are none.
+    """
+    with suppress(Unreadable):
+        inventory = tx.get(INVENTORY) or Inventory()
+        return [stand_in(each.vm, each.since) for each in inventory.unjoined]
+    return []
 
 
 def stand_in(vm: Vm, since: datetime, pool: str = "") -> Node:

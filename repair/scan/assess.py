@@ -14,15 +14,14 @@ from repair.repair_moves import (
     steps_for,
 )
 from shared.model import pools
-from shared.model.cluster_rows import WHOLE_CLUSTER, Breaker, MonitoringGap, Pause, Snapshot
+from shared.model.cluster_rows import WHOLE_CLUSTER, Breaker, MonitoringGap, Snapshot
 from shared.model.copying import replace
-from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId
 from shared.model.incidents import Drain, Failover, Repair, incident_id
-from shared.model.models import Cluster, Node, NodeEvent, Verdict
+from shared.model.models import Node, Verdict
 from shared.model.node_history import Fault, NodeHistory
 from shared.model.reasons import Finding, Hold
-from shared.model.repair_rows import Handover, Ledger
+from shared.model.repair_rows import Ledger
 from shared.model.steps import VmKind
 from shared.model.times import moment
 from shared.policy.schema import Policy, Rules
@@ -33,26 +32,15 @@ _LEFT_ALONE = {VmKind.VIRTUAL: Finding.VIRTUAL_NODE, VmKind.HOSTED: Finding.HOST
 
 
 @dataclass(frozen=True, kw_only=True)
-class Facts:
+class Facts(ClusterFacts):
     """Holds everything that a scan has read about a cluster."""
 
-    policy: Policy
     now: datetime
     nodes: Sequence[Node]
     #: Each node's history by name, already brought up to date by `node_health.observe`.
     histories: Mapping[str, NodeHistory]
-    #: A live cluster's id. For a dump it is only a name to pick overrides by, and no caps apply.
-    cluster_id: ClusterId | str | None = None
-    cluster: Cluster | None = None
-    before: Snapshot | None = None
     ledger: Ledger = field(default_factory=Ledger)
-    repairs: Mapping[str, Repair] = field(default_factory=dict)
-    unread_repairs: Mapping[str, str] = field(default_factory=dict)
     drains: Sequence[Drain] = ()
-    handovers: Mapping[str, Handover] = field(default_factory=dict)
-    pauses: Sequence[Pause] = ()
-    aks_events: Sequence[NodeEvent] = ()
-    unreadable: Sequence[Unavailable] = ()
     #: The error for each node that has a row of its own that cannot be read.
     bad_rows: Mapping[str, str] = field(default_factory=dict)
     gaps: tuple[MonitoringGap, ...] = ()
@@ -60,17 +48,13 @@ class Facts:
     dead: Mapping[str, DeadNode] = field(default_factory=dict)
     failovers: Mapping[str, Failover] = field(default_factory=dict)
 
-    def rules(self, pool: str | None = None) -> Rules:
-        """Returns the rules for a pool, or for the whole cluster."""
-        return self.policy.rules(self.cluster_id, pool)
-
     def node(self, name: str) -> Node:
         """Returns the node that has this name."""
         return next(node for node in self.nodes if node.name == name)
 
     def repair_of(self, node: Node) -> Repair | None:
         """Returns the node's open repair, but not one that another node has on the same VM."""
-        repair = self.repairs.get(node.machine.key) if node.machine and self.repairs else None
+        repair = self.repairs.get(node.machine_key) if self.repairs else None
         return repair if repair and repair.node == node.name else None
 
 
@@ -107,14 +91,13 @@ def assess_file(
             node, None, rules, now=now, last_scan=None, confirmed=True
         ):
             histories[node.name] = history
-    return assess(
-        Facts(policy=policy, now=now, nodes=nodes, histories=histories, cluster_id=cluster)
-    )
+    return assess(Facts.empty(policy, cluster, now=now, nodes=nodes, histories=histories))
 
 
 def assess(facts: Facts) -> Assessment:
-    """Judges every node that has a fault. The longest-broken go first, and take the places under
-    the caps.
+    """Judges every node that has a fault.
+
+    The nodes that have been broken longest go first, and take the places under the caps.
     """
     histories, left_alone = _set_aside(facts)
     faulty = []
@@ -133,9 +116,6 @@ def assess(facts: Facts) -> Assessment:
         if repair and facts.rules(node.pool).mode == "enforce":
             ledger = caps.with_start(facts.ledger, repair, facts.policy)
             facts = replace(facts, ledger=ledger, repairs={**facts.repairs, repair.key: repair})
-    for name, history in histories.items():
-        if history.verdict and not history.fault:
-            histories[name] = replace(history, verdict=None)
     for node in facts.nodes:
         if node.problem and node.name in histories:
             message = f"Its Node cannot be read, so its health is not checked. {node.problem}"
@@ -258,9 +238,8 @@ def _judge(
     """Returns the node's history with its verdict, and its repair if one may start now."""
     fault, rules = history.fault, facts.rules(node.pool)
     assert fault
-    vm = history.vm_status.vm if history.vm_status else None
-    cause = diagnosis.describe(fault, history.diagnosis, vm)
-    steps = pools.under_lockdown(steps_for(rules, fault, node, vm), facts.cluster)
+    cause = diagnosis.describe(fault, history.diagnosis, history.vm)
+    steps = pools.under_lockdown(steps_for(rules, fault, node, history.vm), facts.cluster)
     if running := facts.repair_of(node):
         verdict = Verdict(
             "repair", Finding.REPAIR_RUNNING, f"{cause} {running.id} is running.", steps
@@ -286,15 +265,15 @@ def _judge(
     plan = ", then ".join((*steps, "ask a person"))
     verdict = Verdict("repair", Finding(fault.kind), f"{cause} The plan: {plan}.", steps)
     history = replace(history, waits=waits, verdict=in_mode(verdict, rules) if live else verdict)
-    if not (live and vm):
+    if not (live and history.vm):
         return history, None
     return history, Repair(
         id=incident_id("repair", live, node.name, facts.now),
         cluster=str(live),
         node=node.name,
         pool=node.pool,
-        machine=vm.machine,
-        vm_id=vm.vm_id,
+        machine=history.vm.machine,
+        vm_id=history.vm.vm_id,
         opened=facts.now,
         cause=cause,
         fault=fault,
@@ -306,7 +285,7 @@ def _judge(
 def _not_due(node: Node, fault: Fault, cause: str, facts: Facts) -> Verdict:
     """Returns the verdict on a node whose fault is not confirmed, or not due yet."""
     # A node that was Ready for a moment has a new fault, yet no repair will follow.
-    if node.machine and (handover := facts.handovers.get(node.machine.key)):
+    if handover := facts.handovers.get(node.machine_key):
         message = f"{cause} {handover.incident} handed it to a person, so no repair is due."
         return checks.hold(Hold.HANDED_OVER, message)
     if not fault.confirmed:
@@ -333,30 +312,17 @@ def in_mode(verdict: Verdict, rules: Rules) -> Verdict:
 
 def _claimed(node: Node, facts: Facts) -> Verdict | None:
     """Returns a hold if the node's VM is being repaired under another node's name."""
-    if other := (facts.repairs.get(node.machine.key) if node.machine else None):
+    if other := facts.repairs.get(node.machine_key):
         return checks.hold(Hold.DUPLICATE_VM, f"Its VM is being repaired as node {other.node}.")
     return None
 
 
-def _for_guards(facts: Facts, snapshot: Snapshot) -> ClusterFacts:
-    return ClusterFacts(
-        cluster_id=facts.cluster_id,
-        cluster=facts.cluster,
-        snapshot=snapshot,
-        aks_events=facts.aks_events,
-        pauses=facts.pauses,
-        handovers=facts.handovers,
-        repairs=list(facts.repairs.values()),
-        unread_repairs=facts.unread_repairs,
-        unreadable=[str(error) for error in facts.unreadable],
-    )
-
-
 def _situation(node: Node, history: NodeHistory, snapshot: Snapshot, facts: Facts) -> Situation:
+    """Returns what the guards know about a node that has a fault."""
     assert history.fault
     return situation(
-        _for_guards(facts, snapshot),
-        facts.policy,
+        facts,
+        snapshot,
         node=node,
         fault=history.fault,
         vm_status=history.vm_status,

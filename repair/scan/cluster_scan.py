@@ -22,7 +22,7 @@ from shared.model.ids import ClusterId, digest
 from shared.model.incidents import REPAIRS, Entry, Repair
 from shared.model.models import Node
 from shared.model.node_history import HISTORIES, NodeHistory
-from shared.model.outages import Outage, place_of
+from shared.model.outages import place_of
 from shared.model.problems import ProblemKind
 from shared.model.reasons import Reason
 from shared.model.repair_rows import HANDOVERS, LEDGER, Ledger
@@ -73,7 +73,8 @@ def _record_stop(services: Services, tx: Transaction, cluster: ClusterId, now: d
     if not (before and before.stopped):
         for key, history in tx.all(HISTORIES).items():
             if history.outage:
-                _file_outage(tx, outage_rules.with_its_cluster(history.outage, now))
+                outage = outage_rules.with_its_cluster(history.outage, now)
+                tx.put(*place_of(outage), outage)
                 tx.put(HISTORIES, key, replace(history, outage=None))
                 tx.commit_if_full()
         if alert := holds.for_stopped_cluster(tx.all(REPAIRS).values(), cluster, now):
@@ -116,7 +117,7 @@ def _store(
         if digest(name) in unreadable:
             continue
         if name in ended:
-            _file_outage(tx, ended[name])
+            tx.put(*place_of(ended[name]), ended[name])
         if history := histories.get(name):
             reminders = node_alerts.reminders(
                 history, cluster, facts.rules(history.pool), facts.now
@@ -138,22 +139,18 @@ def _store(
     _announce_verdicts(services, cluster, stored, found)
 
 
-def _file_outage(tx: Transaction, outage: Outage) -> None:
-    """Stores an outage that is over in a row of its own."""
-    tx.put(*place_of(outage), outage)
-
-
 def _end_handovers(tx: Transaction, facts: Facts, found: Assessment) -> None:
     """Ends the hand-over of each node that has been healthy for repair.ready_for."""
     for node in facts.nodes if facts.handovers else ():
-        if not (node.machine and node.ready and node.machine.key in facts.handovers):
+        handover = facts.handovers.get(node.machine_key)
+        if not (handover and node.ready):
             continue
-        if facts.handovers[node.machine.key].cancelled and facts.repair_of(node):
+        if handover.cancelled and facts.repair_of(node):
             continue  # the step that was already sent may yet take it down
         history, since = found.histories.get(node.name), node_health.changed_at(node, "Ready")
         steady = not since or facts.now - since >= facts.rules(node.pool).repair.ready_for
-        if steady and not (history and history.fault and history.fault.repairable):
-            tx.put(HANDOVERS, node.machine.key, None)
+        if steady and not outage_rules.fault_of(history):
+            tx.put(HANDOVERS, node.machine_key, None)
             tx.commit_if_full()
 
 

@@ -46,7 +46,7 @@ def _untaint(services: Services, cluster: ClusterId, node: Node, facts: Facts) -
         return taint.untaint(services, cluster, node, None)
     if not failover_rules.is_back(node, history):
         return False
-    if not (failover := facts.failovers.get(node.machine.key if node.machine else "")):
+    if not (failover := facts.failovers.get(node.machine_key)):
         return taint.untaint(services, cluster, node, None)  # it ended when the pods had gone
     return taint.untaint(services, cluster, node, facts.now - (failover.back_since or facts.now))
 
@@ -65,11 +65,16 @@ def _is_idle(node: Node, facts: Facts) -> bool:
 
 def _is_cancelled(node: Node, facts: Facts) -> bool:
     """Says whether a person has cancelled the node's failover or its repair."""
-    key = node.machine.key if node.machine else ""
-    failover, handover = facts.failovers.get(key), facts.handovers.get(key)
+    failover, handover = (
+        facts.failovers.get(node.machine_key),
+        facts.handovers.get(node.machine_key),
+    )
     history = facts.histories.get(node.name)
-    vm = history.vm_status.vm if history and history.vm_status else None
-    held = handover and handover.cancelled and checks.is_about(handover, vm)
+    held = (
+        handover
+        and handover.cancelled
+        and checks.is_about(handover, history.vm if history else None)
+    )
     return bool(held or (failover and failover.cancelled))
 
 

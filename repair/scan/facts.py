@@ -1,6 +1,5 @@
 """Gathers one cluster's facts for `assess`. It only reads."""
 
-from contextlib import suppress
 from datetime import datetime
 
 from repair.failover import early_restart, silence, silence_reads
@@ -8,13 +7,13 @@ from repair.guards import caps, checks
 from repair.health import monitoring_gaps, node_health, vm_status
 from repair.scan.assess import Facts
 from shared.alerts.error_alerts import alert_unexpected_error, isolated
-from shared.model.cluster_rows import INVENTORY, SNAPSHOT, Inventory
+from shared.model.cluster_rows import SNAPSHOT
 from shared.model.copying import replace
 from shared.model.errors import Unavailable, Unreadable
 from shared.model.ids import ClusterId, digest
 from shared.model.incidents import DRAINS, FAILOVERS, REPAIRS
-from shared.model.models import Cluster, Node
-from shared.model.node_history import HISTORIES, NodeHistory, VmStatus
+from shared.model.models import Node
+from shared.model.node_history import HISTORIES, Fault, NodeHistory, VmStatus
 from shared.model.repair_rows import HANDOVERS, LEDGER, Ledger
 from shared.services import Services
 from shared.storage.pauses import read_pauses
@@ -45,17 +44,16 @@ def gather(
     if cluster and (cluster.stopped or cluster.state in ("starting", "stopping")):
         raise Stopped
     # The ledger comes first: whatever changes the rows read after it also changes it.
-    ledger, inventory = Ledger(), Inventory()
+    ledger = Ledger()
     try:
         ledger = tx.get(LEDGER) or ledger
     except Unreadable as error:
         unreadable.append(error)
     repairs, handovers = tx.all(REPAIRS), tx.all(HANDOVERS)
     stored = {history.name: history for history in tx.all(HISTORIES).values()}
-    with suppress(Unreadable):  # then no VM is found to lack a Node
-        inventory = tx.get(INVENTORY) or inventory
+    stand_ins = vm_status.stand_ins(tx)
     nodes = services.kube(cluster_id).nodes(leases=True)
-    nodes += _unjoined(inventory, nodes)
+    nodes += _unjoined(stand_ins, nodes)
     now = services.now()
 
     gaps = monitoring_gaps.merged(
@@ -79,18 +77,13 @@ def gather(
         unread_repairs=caps.open_among(ledger, tx.unreadable(REPAIRS)),
         handovers=handovers,
         unreadable=unreadable,
+        aks_events=(),
+        pauses=(),
     )
     histories = _histories(services, cluster_id, facts, stored)
     facts = _with_dead_nodes(services, cluster_id, replace(facts, histories=histories))
-    histories = dict(facts.histories)
-    if cluster:
-        facts = replace(
-            facts, histories=histories | _read_vms(services, cluster_id, cluster, facts)
-        )
-    facts = _with_early_restarts(facts)
-    if facts.dead or any(
-        history.fault and history.fault.due <= now for history in histories.values()
-    ):
+    facts = _with_early_restarts(_with_vms(services, cluster_id, facts))
+    if facts.dead or any(each.fault and each.fault.due <= now for each in histories.values()):
         facts = _with_guard_facts(services, tx, cluster_id, facts)
     return facts, stored
 
@@ -101,7 +94,7 @@ def _bad_rows(tx: Transaction, nodes: list[Node]) -> dict[str, str]:
     return {
         node.name: str(bad[key])
         for node in (nodes if bad else ())
-        for key in (digest(node.name), node.machine.key if node.machine else "")
+        for key in (digest(node.name), node.machine_key)
         if key in bad
     }
 
@@ -120,7 +113,7 @@ def _histories(
                 facts.rules(node.pool).health,
                 now=facts.now,
                 last_scan=facts.before.at if facts.before else None,
-                cured=cured.get(node.machine.key) if node.machine and cured else None,
+                cured=cured.get(node.machine_key) if cured else None,
                 gaps=facts.gaps,
                 confirmed=node.name in facts.bad_rows,
             )
@@ -174,19 +167,18 @@ def _with_early_restarts(facts: Facts) -> Facts:
     return replace(facts, histories=histories)
 
 
-def _unjoined(inventory: Inventory, nodes: list[Node]) -> list[Node]:
-    """Returns a stand-in Node for each VM of the inventory that still has no Node."""
-    if not inventory.unjoined:
+def _unjoined(stand_ins: list[Node], nodes: list[Node]) -> list[Node]:
+    """Returns the stand-ins whose VM still has no Node."""
+    if not stand_ins:
         return []
     machines, names = {node.machine for node in nodes}, {node.name for node in nodes}
-    stand_ins = (vm_status.stand_in(item.vm, item.since) for item in inventory.unjoined)
     return [node for node in stand_ins if node.machine not in machines and node.name not in names]
 
 
-def _read_vms(
-    services: Services, cluster_id: ClusterId, cluster: Cluster, facts: Facts
-) -> dict[str, NodeHistory]:
-    """Reads the VMs of the broken nodes whose status is stale, and returns their new histories."""
+def _with_vms(services: Services, cluster_id: ClusterId, facts: Facts) -> Facts:
+    """Reads the VMs of the broken nodes whose status is stale, and updates their histories."""
+    if not (cluster := facts.cluster):
+        return facts
     wanted = [
         (history.vm_status.at if history.vm_status else history.fault.since, node)
         for node in facts.nodes
@@ -214,24 +206,26 @@ def _read_vms(
         except Exception as error:
             alert_unexpected_error(services, cluster_id, "vm_read", error, node.name)
             status = VmStatus(at=services.now(), error="ARM's answer could not be handled.")
-        known = history.vm_status.vm if history.vm_status else None
-        vm = status.vm
-        if known and vm and (known.vm_id != vm.vm_id or (known.stopped and not vm.stopped)):
-            # The old fault does not count against a new VM, or one that has just been started.
-            return NodeHistory(name=node.name, pool=node.pool, uid=node.uid)
-        if status.error and history.vm_status and history.vm_status.at < history.fault.since:
-            # It was carried over from an earlier Node, and nothing shows that this is the same VM.
+        if _may_have_begun_afresh(history, history.fault, status):
             return NodeHistory(name=node.name, pool=node.pool, uid=node.uid)
         return replace(history, vm_status=status)
 
-    if len(nodes) <= PARALLEL_READS:
-        return {node.name: read(node) for node in nodes}
     with Threads(PARALLEL_READS) as pool:
-        return {history.name: history for history in pool.map(read, nodes)}
+        found = pool.map(read, nodes) if len(nodes) > PARALLEL_READS else map(read, nodes)
+        return replace(facts, histories={**facts.histories, **{each.name: each for each in found}})
+
+
+def _may_have_begun_afresh(history: NodeHistory, fault: Fault, status: VmStatus) -> bool:
+    """Says whether the VM may be new, or has just been started. Its old fault is then forgotten."""
+    known, vm = history.vm, status.vm
+    if known and vm:
+        return known.vm_id != vm.vm_id or (known.stopped and not vm.stopped)
+    # The fault was carried over from an earlier Node, and nothing shows that this is the same VM.
+    return bool(status.error and history.vm_status and history.vm_status.at < fault.since)
 
 
 def _is_failing_over(node: Node, facts: Facts) -> bool:
-    return node.name in facts.dead or bool(node.machine and node.machine.key in facts.failovers)
+    return node.name in facts.dead or node.machine_key in facts.failovers
 
 
 def _is_stale(status: VmStatus | None, due: datetime, node: Node, facts: Facts) -> bool:
@@ -241,11 +235,11 @@ def _is_stale(status: VmStatus | None, due: datetime, node: Node, facts: Facts) 
     if status.error:
         return status.retry_at is None or facts.now >= status.retry_at
     # A repair is opened only on what was read since it fell due, and since the last one ended.
-    machine = node.machine.key if node.machine else ""
-    ends = (item.ended for item in facts.ledger.repairs if item.machine == machine and item.ended)
+    machine = node.machine_key
+    ends = (item.ended for item in facts.ledger.repairs if item.machine == machine)
     dues = (due, facts.dead[node.name].due) if node.name in facts.dead else (due,)
     outdated = any(status.at < each <= facts.now for each in dues)
-    outdated = outdated or any(status.at < end for end in ends)
+    outdated = outdated or any(status.at < end for end in ends if end)
     every = facts.rules(node.pool).guards.vm_recheck
     # The VM gives no hold now, so a read could only add one, which a repair would find itself.
     if (

@@ -37,15 +37,16 @@ def would_repair(services: Services, facts: Facts, found: Assessment) -> dict[st
         if facts.rules(repair.pool).mode == "observe"
         and OBSERVED not in found.histories[repair.node].problems
     ]
-    if not new:
-        return {}
     with Threads(MOST_EVIDENCE) as pool:
         new[:MOST_EVIDENCE] = pool.map(
             lambda repair: _with_evidence(services, repair, found.verdict(repair.node)),
             new[:MOST_EVIDENCE],
         )
     return {
-        repair.node: _observed(services, repair, facts.node(repair.node), found) for repair in new
+        repair.node: _observed(
+            services, repair, facts.node(repair.node), found.verdict(repair.node)
+        )
+        for repair in new
     }
 
 
@@ -64,18 +65,14 @@ def _with_evidence(services: Services, repair: Repair, verdict: Verdict) -> Repa
     return repair
 
 
-def _observed(services: Services, repair: Repair, node: Node, found: Assessment) -> Repair:
+def _observed(services: Services, repair: Repair, node: Node, verdict: Verdict) -> Repair:
     """Closes the repair as observed, with an alert that says what would have been done."""
-    repair, rules = (
-        starts.with_workloads(services, repair, node),
-        services.policy.rules(repair.cluster_id, repair.pool),
-    )
-    message = found.verdict(repair.node).message
+    repair = starts.with_workloads(services, repair, node)
+    rules = services.policy.rules(repair.cluster_id, repair.pool)
+    message = verdict.message
     if ladder.must_drain(repair, node, rules, repair.opened):
         with suppress(Unavailable):
-            options = clearance.drain_options(
-                rules, next(iter(found.verdict(repair.node).steps), None)
-            )
+            options = clearance.drain_options(rules, next(iter(verdict.steps), None))
             would = drain_pass.would_do(services, repair, node, options)
             repair, pods = pass_notes.observed(repair, would.words, repair.opened, would.blocked)
             message += f" It would drain the node first.{pods}"

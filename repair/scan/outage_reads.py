@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from repair.guards import checks
+from repair.health import vm_status
 from repair.scan import outage_rules
 from repair.scan.assess import Assessment, Facts
 from repair.scan.facts import PARALLEL_READS
@@ -58,8 +59,6 @@ def follow(
         followed |= scan.with_pods(followed)
         followed |= scan.counted(followed)
 
-    for name, history in histories.items():
-        histories[name] = replace(history, outage=None) if history.outage else history
     for name, outage in followed.items():
         if scan.is_done(outage):
             done[name] = outage_rules.given_up(outage, facts.now)
@@ -90,11 +89,10 @@ class _Scan:
         if node is None:
             return outage and self._without_node(outage, history, before)
         if history and (fault := outage_rules.fault_of(history)):
-            vm = history.vm_status.vm if history.vm_status else None
-            if outage and vm and outage.vm_id not in ("", vm.vm_id):
+            if outage and history.vm and outage.vm_id not in ("", history.vm.vm_id):
                 return self._removed(outage)  # Azure reuses names
-            fresh = not (outage and before and before.fault and before.fault.confirmed)
-            fresh = fresh and not (outage and outage.vm_id)
+            was_confirmed = before and before.fault and before.fault.confirmed
+            fresh = not (outage and (was_confirmed or outage.vm_id))
             outage = outage or outage_rules.begun(node, fault, facts)
             return outage and outage_rules.continued(outage, node, history, facts, fresh=fresh)
         if outage and node.ready and not node.problem:
@@ -109,19 +107,17 @@ class _Scan:
 
     def _recovered(self, outage: Outage, node: Node) -> Outage:
         """Ends the outage of a healthy node, after reading who worked on it."""
-        actors = outage_rules.Actors(self._repair(outage))
-        if outage_rules.has_rebooted(outage, node, self._facts):
-            actors = replace(actors, aks_events=self._aks_events)
-        if actors.repair:
+        repair, event_ended = self._repair(outage), None
+        aks_events = (
+            self._aks_events if outage_rules.has_rebooted(outage, node, self._facts) else []
+        )
+        if repair:
             with suppress(Unavailable):
                 known = self._services.begin(self._cluster).get(VM_EVENTS, outage.machine)
-                ends = (
-                    event.ended
-                    for event in (known.events if known else ())
-                    if not event.ours and event.ending == "completed" and event.type != "Freeze"
-                )
-                actors = replace(actors, event_ended=max(filter(None, ends), default=None))
-        return outage_rules.recovered(outage, node, actors, self._facts)
+                event_ended = vm_status.last_reboot_by_azure(known.events if known else ())
+        return outage_rules.recovered(
+            outage, node, self._facts, repair=repair, aks_events=aks_events, event_ended=event_ended
+        )
 
     def _without_node(
         self, outage: Outage, history: NodeHistory | None, before: NodeHistory | None
@@ -146,11 +142,7 @@ class _Scan:
         return False
 
     def _removed(self, outage: Outage) -> Outage:
-        """Ends the outage of a VM that is gone, unless we still wait for its replacement."""
-        repair = self._repair(outage)
-        if outage_rules.is_replacing(repair):
-            return outage
-        return outage_rules.removed(outage, repair, self._facts.now)
+        return outage_rules.removed(outage, self._repair(outage), self._facts.now)
 
     def _repair(self, outage: Outage) -> Repair | None:
         """Returns the last repair that was opened during the outage, whether or not it is open."""
@@ -191,8 +183,6 @@ class _Scan:
                 return outage_rules.with_pods(outage, self._histories[outage.node], pods)
             return outage
 
-        if not unread:
-            return {}
         with Threads(PARALLEL_READS) as pool:
             return {outage.node: outage for outage in pool.map(read, unread)}
 

@@ -1,13 +1,13 @@
 """Decides when a node's outage began and ended, and what ended it. Pure."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from repair.failover.failover_rules import dead_since
+from repair.failover.silence import last_heartbeat
 from repair.guards import checks
 from repair.health.node_health import changed_at
 from repair.scan.assess import Facts
+from repair.workflow import ladder
 from shared.model.copying import replace
 from shared.model.incidents import Attempt, Repair
 from shared.model.models import Node, NodeEvent, Pod
@@ -21,17 +21,6 @@ from shared.policy.schema import Rules
 _AT_BIRTH = timedelta(seconds=5)
 _MOST_HOLDS = 10
 _AKS_STEPS = ("NodeRebootStart", "NodeReimageStart", "NodeRedeployStart")
-
-
-@dataclass(frozen=True, slots=True)
-class Actors:
-    """Holds what nodemend, AKS and Azure did to a node during its outage."""
-
-    #: The last repair that was opened for the node, whether or not it is still open.
-    repair: Repair | None
-    aks_events: Sequence[NodeEvent] = ()
-    #: When a platform event last rebooted it.
-    event_ended: datetime | None = None
 
 
 def fault_of(history: NodeHistory | None) -> Fault | None:
@@ -49,7 +38,7 @@ def begun(node: Node, fault: Fault, facts: Facts) -> Outage | None:
     began = fault.due if fault.kind == "flapping" else fault.since
     if fault.kind == "silent":
         began -= rules.health.silent_after
-    elif last_heard := dead_since(node, replace(fault, confirmed=True)):
+    elif last_heard := last_heartbeat(node, fault):
         began = min(began, last_heard)
     return Outage(
         node=node.name,
@@ -70,15 +59,14 @@ def continued(
     since what is done to a broken node later does not make its failure planned.
     """
     verdict, repair = history.verdict, facts.repair_of(node)
-    vm = history.vm_status.vm if history.vm_status else None
     due = verdict and verdict.action == "repair" and verdict.reason != Finding.REPAIR_RUNNING
     hold = verdict.reason if verdict and verdict.action == "hold" else repair and repair.hold
     new_hold = [hold] if hold and hold not in outage.holds else []
     rebooted = outage.boot_id and node.boot_id not in ("", outage.boot_id)
     return replace(
         outage,
-        machine=node.machine.key if node.machine else outage.machine,
-        vm_id=outage.vm_id or (vm.vm_id if vm else ""),
+        machine=node.machine_key or outage.machine,
+        vm_id=outage.vm_id or (history.vm.vm_id if history.vm else ""),
         diagnosis=outage.diagnosis if repair else _diagnosis(outage, history),
         planned=outage.planned or (fresh and _is_planned(node, history, repair, facts)),
         mode=facts.rules(node.pool).mode if repair or not outage.repair_at else outage.mode,
@@ -87,7 +75,7 @@ def continued(
         repair_at=outage.repair_at or (facts.now if due else repair.opened if repair else None),
         incident=repair.id if repair else outage.incident,
         holds=(*outage.holds, *new_hold)[:_MOST_HOLDS],
-        downtimes=stopped_pods(outage, history),
+        downtimes=_stopped_pods(outage, history),
         missed=None,
     )
 
@@ -107,7 +95,7 @@ def _diagnosis(outage: Outage, history: NodeHistory) -> str | None:
     return outage.diagnosis or (None if outage.vm_id else history.diagnosis)
 
 
-def stopped_pods(outage: Outage, history: NodeHistory) -> Downtimes | None:
+def _stopped_pods(outage: Outage, history: NodeHistory) -> Downtimes | None:
     """Notes that the pods of a node that is not Ready are down."""
     at = _pods_stopped(outage, history)
     return downtime.stopped(outage.downtimes, at) if outage.downtimes and at else outage.downtimes
@@ -129,12 +117,11 @@ def _pods_stopped(outage: Outage, history: NodeHistory) -> datetime | None:
 
 def _is_planned(node: Node, history: NodeHistory, repair: Repair | None, facts: Facts) -> bool:
     """Says whether the autoscaler, an upgrade or a person took the node out on purpose."""
-    vm = history.vm_status.vm if history.vm_status else None
+    status, vm = history.vm_status, history.vm
     pool = facts.cluster.pools.get(node.pool) if facts.cluster else None
     # The shutdown taint is left out: it also marks a VM that powered itself off.
     scaled_down = node.deleting or node.has_taint("ToBeDeletedByClusterAutoscaler")
     deallocated = vm and vm.power in ("deallocating", "deallocated")
-    status = history.vm_status
     deleted = status and not status.error and (vm is None or vm.provisioning == "deleting")
     evicted = status and status.preempted
     return bool(
@@ -146,26 +133,41 @@ def _is_planned(node: Node, history: NodeHistory, repair: Repair | None, facts: 
     )
 
 
-def recovered(outage: Outage, node: Node, actors: Actors, facts: Facts) -> Outage:
-    """Ends the outage of a node that is healthy again, and records who or what ended it."""
+def recovered(
+    outage: Outage,
+    node: Node,
+    facts: Facts,
+    *,
+    repair: Repair | None,
+    aks_events: Sequence[NodeEvent],
+    event_ended: datetime | None,
+) -> Outage:
+    """Ends the outage of a node that is healthy again, and records who or what ended it.
+
+    `repair` is the last that was opened for the node, whether or not it is still open.
+    `event_ended` is the time at which Azure last rebooted the VM.
+    """
     rules, ended = facts.rules(node.pool), _well_since(outage, node, facts)
     over = replace(outage, ended=ended, missed=None)
-    if actors.repair:
-        opened = outage.repair_at or actors.repair.opened
-        over = replace(over, incident=actors.repair.id, repair_at=opened)
+    if repair:
+        over = replace(over, incident=repair.id, repair_at=outage.repair_at or repair.opened)
     if not has_rebooted(outage, node, facts):
         return replace(over, ended_by="itself")
-    ours = _our_cure(actors, node, ended, rules)
+    ours = ladder.last_reboot(repair, node) if repair else None
     aks = [
         event.time
-        for event in actors.aks_events
+        for event in aks_events
         if event.node == node.name and event.reason in _AKS_STEPS
         if max(outage.began, ended - rules.guards.aks_repair_quiet) <= event.time <= ended
     ]
-    if ours and not (aks and max(aks) > ours.at):
+    if (
+        ours
+        and _may_have_cured(ours, ended, event_ended, rules)
+        and not (aks and max(aks) > ours.at)
+    ):
         return replace(over, ended_by="nodemend", step=ours.step)
     # Its Events may not have been readable just now.
-    waited_for_aks = outage.holds[-1:] == (Hold.AKS_REPAIRING,) and not actors.aks_events
+    waited_for_aks = outage.holds[-1:] == (Hold.AKS_REPAIRING,) and not aks_events
     return replace(over, ended_by="aks" if aks or waited_for_aks else "other")
 
 
@@ -192,28 +194,18 @@ def _well_since(outage: Outage, node: Node, facts: Facts) -> datetime:
     return min(max(claimed, seen_out or claimed, outage.began), facts.now)
 
 
-def _our_cure(actors: Actors, node: Node, ended: datetime, rules: Rules) -> Attempt | None:
-    """Returns our attempt that cured the node, if one did.
-
-    The rule is the repair's own for crediting a step, but the step must also have been recent.
-    """
-    tried = actors.repair.tried if actors.repair else ()
-    sent = [each for each in tried if each.boot_id != node.boot_id and each.state != "denied"]
-    if not sent or sent[-1].at > ended:
-        return None
-    if not (finished := sent[-1].finished):
-        return sent[-1]
-    azure_since = actors.event_ended and actors.event_ended > finished + checks.SKEW
-    return None if azure_since or ended - finished > rules.repair.recover_within else sent[-1]
-
-
-def is_replacing(repair: Repair | None) -> bool:
-    """Says whether the repair is open and its last attempt is a replace."""
-    return bool(repair and not repair.closed and repair.last and repair.last.spec.deletes_vm)
+def _may_have_cured(
+    attempt: Attempt, ended: datetime, event_ended: datetime | None, rules: Rules
+) -> bool:
+    """Says whether our attempt was the last reboot, and came shortly before the recovery."""
+    recent = not attempt.finished or ended - attempt.finished <= rules.repair.recover_within
+    return attempt.at <= ended and recent and not ladder.azure_rebooted_after(attempt, event_ended)
 
 
 def removed(outage: Outage, repair: Repair | None, now: datetime) -> Outage:
-    """Ends the outage of a VM that is gone. If we replaced it, the end is that of the repair."""
+    """Ends the outage of a VM that is gone. If we replace the VM, it ends with that repair."""
+    if repair and not repair.closed and repair.last and repair.last.spec.deletes_vm:
+        return outage
     over = replace(outage, incident=repair.id if repair else outage.incident)
     if repair and repair.outcome == Outcome.REPLACED:
         return replace(over, ended=repair.closed, ended_by="nodemend", step=repair.cured_by)

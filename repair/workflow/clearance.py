@@ -22,7 +22,7 @@ from shared.model.steps import STEPS, Step
 from shared.model.text import counted, listing
 from shared.model.times import moment, span
 from shared.nodes.eviction_rules import EvictionOptions, options_for, spared, was_uncordoned
-from shared.policy.schema import Policy, Rules
+from shared.policy.schema import Rules
 
 _EVIDENCE_TRIES = 3
 #: The longest that Azure holds an operation back, by the scheduled event that it raises.
@@ -31,9 +31,7 @@ _HELD_FOR = {
     "Redeploy": timedelta(minutes=10),
     "Terminate": timedelta(),
 }
-_UNBLOCK = (
-    "RepairMove these pods, or let them finish. If a budget blocks one, relax it or add a replica."
-)
+_UNBLOCK = "Move these pods, or let them finish. If a budget blocks one, relax it or add a replica."
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,13 +46,13 @@ class GuardFacts:
 
 
 def clear(
-    repair: Repair, wanted: Try, seen: RepairObservation, facts: GuardFacts, policy: Policy
+    repair: Repair, wanted: Try, seen: RepairObservation, facts: GuardFacts
 ) -> tuple[Repair, RepairMove]:
     """Returns the step that was wanted, or else the move that holds or ends the repair."""
     assert seen.node
     state = situation(
         facts.cluster,
-        policy,
+        facts.cluster.before,
         node=seen.node,
         fault=repair.fault,
         vm_status=seen.vm_status,

@@ -86,6 +86,17 @@ def must_drain(repair: Repair, node: Node, rules: Rules, now: datetime) -> bool:
     return repair.fault.kind in ("condition", "flapping", "requested") and serving
 
 
+def last_reboot(repair: Repair, node: Node) -> Attempt | None:
+    """Returns our last attempt before the node's present boot. Only a new boot shows an effect."""
+    made = (each for each in reversed(repair.tried) if each.state != "denied")
+    return next((each for each in made if each.boot_id != node.boot_id), None)
+
+
+def azure_rebooted_after(attempt: Attempt, event_ended: datetime | None) -> bool:
+    """Says whether Azure rebooted the VM after our attempt, which then gets no credit."""
+    return bool(attempt.finished and event_ended and event_ended > attempt.finished + checks.SKEW)
+
+
 def next_move(repair: Repair, seen: RepairObservation, rules: Rules) -> RepairMove:
     """Returns the repair's next move. The first rule that has an answer decides."""
     move = _after_operation(repair, seen, rules)
@@ -173,16 +184,13 @@ def _recovery(repair: Repair, seen: RepairObservation, rules: Rules) -> End | Ch
                 f"The node keeps failing again, and has never stayed healthy for {span(needed)}."
             )
         return CheckAgain(f"The node is healthy. It must stay so for {span(needed)}.")
-    # Only a new boot shows that a step did anything.
-    rebooted = [a for a in repair.tried if a.boot_id != seen.node.boot_id and a.state != "denied"]
-    if rebooted:
-        step, ours, azures = rebooted[-1].step, rebooted[-1].finished, seen.vm_status.event_ended
-        if ours and azures and azures > ours + checks.SKEW:
+    if ours := last_reboot(repair, seen.node):
+        if azure_rebooted_after(ours, seen.vm_status.event_ended):
             return End(
                 Outcome.RECOVERED,
-                f"The node recovered after Azure rebooted it, not after our {step}.",
+                f"The node recovered after Azure rebooted it, not after our {ours.step}.",
             )
-        return End(Outcome.RECOVERED, f"The node recovered after a {step}.", step)
+        return End(Outcome.RECOVERED, f"The node recovered after a {ours.step}.", ours.step)
     if repair.fault.kind == "requested":
         return End(Outcome.RECOVERED, "The node has rebooted, though nodemend did not reboot it.")
     return End(Outcome.RECOVERED, "The node recovered by itself, with no reboot.")

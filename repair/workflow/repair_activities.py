@@ -152,7 +152,7 @@ def _ask_guards(
     repair = attempts.watched(repair, seen, rules)
     move = ladder.next_move(repair, seen, rules)
     if move == wanted:
-        repair, move = clearance.clear(repair, wanted, seen, facts, services.policy)
+        repair, move = clearance.clear(repair, wanted, seen, facts)
     elif isinstance(move, Try):
         move = CheckAgain("Checking again.")
     return repair, seen, move

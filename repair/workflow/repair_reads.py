@@ -145,7 +145,8 @@ def guard_facts(
         deletes = STEPS[step].deletes_vm
         replacement = _replacement(services, repair, facts.cluster) if deletes else None
     except Unavailable as error:
-        return GuardFacts(ClusterFacts.unread(cluster, str(error)), volumes=())
+        facts = replace(ClusterFacts.empty(services.policy, cluster), unreadable=(error,))
+        return GuardFacts(facts, volumes=())
     return GuardFacts(facts, volumes, replacement)
 
 
@@ -158,12 +159,13 @@ def cluster_facts(
     repairs, unread = tx.all(REPAIRS), tx.unreadable(REPAIRS)
     ledger = tx.get(LEDGER) if unread else None
     return ClusterFacts(
+        policy=services.policy,
         cluster_id=cluster_id,
         aks_events=services.kube(cluster_id).events(node=node.name, source=checks.AKS_REPAIR),
         cluster=cluster or services.cluster(cluster_id),
-        repairs=[other for other in repairs.values() if other.id != repair.id],
+        repairs={key: other for key, other in repairs.items() if other.id != repair.id},
         unread_repairs=caps.open_among(ledger, unread) if ledger else {},
-        snapshot=tx.get(SNAPSHOT),
+        before=tx.get(SNAPSHOT),
         pauses=read_pauses(services),
         # No hand-over holds a repair that is running, or one that a person has asked for.
         handovers={},

@@ -1,6 +1,5 @@
 """Answers `nodemend repair` with a preview, and opens the repair once that is confirmed."""
 
-from contextlib import suppress
 from datetime import datetime
 
 from repair.guards import approval, caps, checks
@@ -13,9 +12,8 @@ from repair.workflow import clearance, ladder, repair_reads, starts
 from shared.commands.request_target import Target, read_target
 from shared.commands.take_requests import Proposal
 from shared.model import pools
-from shared.model.cluster_rows import INVENTORY
 from shared.model.copying import replace
-from shared.model.errors import Unavailable, Unreadable
+from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId, digest
 from shared.model.incidents import DRAINS, REPAIRS, Repair, incident_id
 from shared.model.models import Node, Verdict
@@ -79,13 +77,7 @@ def _node(services: Services, tx: Transaction, cluster: ClusterId, name: str) ->
     """Returns the Node of this name, or a stand-in for a VM that has never joined."""
     if node := services.kube(cluster).node(name, lease=True):
         return node
-    with suppress(Unreadable):
-        inventory = tx.get(INVENTORY)
-        unjoined = (
-            (vm_status.stand_in(e.vm, e.since) for e in inventory.unjoined) if inventory else ()
-        )
-        return next((node for node in unjoined if node.name == name), None)
-    return None
+    return next((node for node in vm_status.stand_ins(tx) if node.name == name), None)
 
 
 def _joining(running: Repair, request: Request, target: Target, now: datetime) -> Proposal:
@@ -161,21 +153,22 @@ def _holds(
     """Returns every guard and cap that holds the repair now."""
     cluster, node = repair.cluster_id, target.node
     facts = repair_reads.cluster_facts(services, repair, node, target.cluster)
+    status = vm_status.with_events(
+        services, cluster, repair.machine, target.vm, target.rules, repair.fault
+    )
+    if status.error:
+        raise Unavailable(status.error)
     state = situation(
         facts,
-        services.policy,
+        facts.before,
         node=node,
         fault=repair.fault,
-        vm_status=vm_status.with_events(
-            services, cluster, repair.machine, target.vm, target.rules, repair.fault
-        ),
+        vm_status=status,
         waits=repair.waits,
         running=repair,
         now=services.now(),
     )
-    if state.vm_status and state.vm_status.error:
-        raise Unavailable(state.vm_status.error)
-    cap = caps.check(state, ledger, facts.repairs, tx.all(DRAINS).values())
+    cap = caps.check(state, ledger, facts.repairs.values(), tx.all(DRAINS).values())
     return (*checks.every_hold(state), *filter(None, [cap]))
 
 

@@ -154,6 +154,11 @@ class Node:
         return VmKind.AUTO_PROVISIONED if KARPENTER_LABEL in labels else VmKind.of(self.machine)
 
     @property
+    def machine_key(self) -> str:
+        """Returns the key of the rows about the node's VM, or "" if the node has no VM."""
+        return self.machine.key if self.machine else ""
+
+    @property
     def ready(self) -> bool:
         """Says whether the node's Ready condition is True."""
         return self.status("Ready") == "True"

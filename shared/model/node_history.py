@@ -101,6 +101,11 @@ class NodeHistory(Struct, frozen=True, kw_only=True):
     silence: Silence | None = None
 
     @property
+    def vm(self) -> Vm | None:
+        """Returns the node's VM as it was last read, or None if it is gone or was not read."""
+        return self.vm_status.vm if self.vm_status else None
+
+    @property
     def problems(self) -> set[Problem]:
         """Returns the problems that the node has had since it was last healthy."""
         return set(map(problem_migration.of_node_key, self.alerted))
