@@ -36,7 +36,7 @@ def replace_pods(services: Services, cluster: ClusterId, dead: DeadNode, fault: 
     """Evicts the pods that may run twice. Call it only for a node that no guard holds."""
     now = services.now()
     pods, refusal = dead.replaceable(now), dead.known.refusal
-    if now < dead.due or not (pods or (refusal and dead.has_work)):
+    if not (dead.is_due(now) and (pods or refusal)):
         return
     tx, stored, failover = open_failover(services, cluster, dead)
     if failover.cancelled:
@@ -52,14 +52,13 @@ def after_operation(services: Services, repair: Repair, node: Node | None) -> No
     """Frees the pods as soon as a repair's step proves that they are off, before the next scan."""
     cluster = repair.cluster_id
     policy = services.policy.rules(cluster, repair.pool)
-    if not (node and repair.last and repair.last.confirmed and policy.workloads.failover):
+    enforced = policy.workloads.failover and policy.mode == "enforce"
+    if not (enforced and node and repair.last and repair.last.confirmed):
         return
     with isolated(services, cluster, "failover", node.name):
         tx = services.begin(cluster)
         snapshot, history = tx.get(SNAPSHOT), tx.get(HISTORIES, digest(node.name))
-        if policy.mode == "observe" or not (snapshot and history):
-            return
-        if not taint.may_be_fenced(node, snapshot.duplicates):
+        if not (snapshot and history and taint.may_be_fenced(node, snapshot.duplicates)):
             return
         quiet, dead = silence_reads.read_silence(
             services, cluster, node, history, snapshot.monitoring_gaps
@@ -76,7 +75,7 @@ def observe(services: Services, cluster: ClusterId, dead: DeadNode, fault: Fault
     The incident stays open, so that the next scan does not alert again.
     """
     now = services.now()
-    if now < dead.due or not dead.has_work:
+    if not dead.is_due(now):
         return
     tx, stored, failover = open_failover(services, cluster, dead)
     if failover.observed:

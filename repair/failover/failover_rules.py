@@ -42,14 +42,14 @@ class DeadNode:
         """Returns what failover does with each pod."""
         return [action_for(pod, self.known) for pod in self.pods]
 
-    def to(self, *dos: FailoverAction) -> list[Pod]:
-        """Returns the pods whose plan is one of these actions."""
-        return [action.pod for action in self.plan if action.do in dos]
-
     @property
-    def has_work(self) -> bool:
-        """Says whether failover has any pod to remove."""
-        return bool(self.to(FailoverAction.REPLACE, FailoverAction.FREE))
+    def to_remove(self) -> list[Pod]:
+        """Returns the pods that failover removes, with or without proof."""
+        return [action.pod for action in self.plan if action.do is not FailoverAction.LEAVE]
+
+    def is_due(self, now: datetime) -> bool:
+        """Says whether failover has begun, and has any pod to remove."""
+        return now >= self.due and bool(self.to_remove)
 
     @property
     def is_emptied(self) -> bool:
@@ -60,11 +60,12 @@ class DeadNode:
 
     def replaceable(self, now: datetime) -> list[Pod]:
         """Returns the pods that may be evicted now without proof."""
-        return self.to(FailoverAction.REPLACE) if now >= self.due else []
+        pods = [action.pod for action in self.plan if action.do is FailoverAction.REPLACE]
+        return pods if now >= self.due else []
 
     def needs_proof(self, now: datetime) -> bool:
         """Says whether proof that the pods are off would let failover do anything now."""
-        if now < self.due or not self.has_work:
+        if not self.is_due(now):
             return False
         if not self.node.has_taint(OUT_OF_SERVICE.key):
             return True
@@ -77,20 +78,17 @@ class DeadNode:
         """
         tolerated = any(pod.tolerates_out_of_service for pod in self.to_remove_one_by_one())
         if tolerated or any(action.is_kept for action in self.plan):
-            return Taint(OUT_OF_SERVICE.key, _SPARING, OUT_OF_SERVICE.value, _stamp(now))
+            return Taint(
+                OUT_OF_SERVICE.key,
+                _SPARING,
+                OUT_OF_SERVICE.value,
+                now.isoformat(timespec="seconds"),
+            )
         return OUT_OF_SERVICE
 
     def to_remove_one_by_one(self) -> list[Pod]:
         """Returns the pods that we must evict ourselves, under a taint that deletes none."""
-        return [
-            pod
-            for pod in self.to(FailoverAction.REPLACE, FailoverAction.FREE)
-            if not pod.terminating
-        ]
-
-
-def _stamp(time: datetime) -> str:
-    return time.isoformat(timespec="seconds")
+        return [pod for pod in self.to_remove if not pod.terminating]
 
 
 def dead_since(node: Node, fault: Fault | None) -> datetime | None:

@@ -26,6 +26,11 @@ _WHY_LEFT: dict[FailoverReason | Loss, str] = {
     Loss.EMPTY_DIR: "it has data in an emptyDir",
 }
 _WHEN_BACK = "nodemend removes the taint when the node is back."
+_IF_REFUSED = (
+    "They stay until Kubernetes deletes them, which takes 5 min. Fix the cause given, or "
+    "delete them yourself. If a permission is missing, run "
+    "`azd env set NODEMEND_ALLOW_DELETE_PODS true`, then `azd provision`."
+)
 
 
 def planned(action: PodPlan, dead: DeadNode, *, restarts: bool) -> str:
@@ -48,26 +53,21 @@ def with_pod_changes(before: Failover, after: Failover, now: datetime) -> Failov
         fates = (fate for fate in after.pods if fate.state in states)
         return [f for f in fates if f.uid not in old or old[f.uid].state != f.state]
 
-    refused = [f for f in after.pods if f.refusal and not (f.uid in old and old[f.uid].refusal)]
     if done := became("evicted", "deleted"):
         first = not any(fate.state in ("evicted", "deleted") for fate in before.pods)
         after = _with_removals(after, done, now, first=first)
-    if refused:
-        advice = (
-            "They stay until Kubernetes deletes them, which takes 5 min. Fix the cause given, or "
-            "delete them yourself. If a permission is missing, run "
-            "`azd env set NODEMEND_ALLOW_DELETE_PODS true`, then `azd provision`."
-        )
-        lines = [f"{fate.pod} ({fate.refusal})" for fate in refused]
-        after = _with_pod_list(
-            after, now, Reason.FAILOVER_REFUSED, "Could not remove", lines, advice, 3
-        )
-    if lost := became("lost"):
-        advice = "Start these pods again, or restore their data."
-        lines = [f"{fate.pod} ({fate.detail})" for fate in lost]
-        heading = "Kubernetes has deleted these pods, which failover had left in place"
-        after = _with_pod_list(after, now, Reason.PODS_LOST, f"{heading}:", lines, advice)
-    return after
+    refused = [
+        f"{fate.pod} ({fate.refusal})"
+        for fate in after.pods
+        if fate.refusal and not (fate.uid in old and old[fate.uid].refusal)
+    ]
+    after = _with_pod_list(
+        after, now, Reason.FAILOVER_REFUSED, "Could not remove", refused, _IF_REFUSED, 3
+    )
+    lost = [f"{fate.pod} ({fate.detail})" for fate in became("lost")]
+    heading = "Kubernetes has deleted these pods, which failover had left in place:"
+    advice = "Start these pods again, or restore their data."
+    return _with_pod_list(after, now, Reason.PODS_LOST, heading, lost, advice)
 
 
 def _with_removals(
@@ -93,7 +93,7 @@ def with_taint(failover: Failover, dead: DeadNode | None, taint: Taint, now: dat
     """
     failover = replace(failover, proof=failover.proving, proving=None)
     usual = taint.effect == OUT_OF_SERVICE.effect
-    pods = dead.to(FailoverAction.REPLACE, FailoverAction.FREE) if dead else []
+    pods = dead.to_remove if dead else []
     freed = [pod.label for pod in pods if usual or pod.terminating]
     message = f"{failover.proof} So its pods cannot be running. Added the out-of-service taint"
     message += "" if usual else f" with the effect {taint.effect}, so that some pods can stay"

@@ -47,9 +47,8 @@ def without(failover: Failover, pods: Iterable[Pod]) -> Failover:
 
 def with_pods_at_risk(failover: Failover, pods: Iterable[Pod], now: datetime) -> Failover:
     """Adds the pods that lose something if Kubernetes deletes them, to name them if it does."""
-    known = {fate.uid for fate in failover.pods}
     for pod in pods:
-        if pod.uid not in known and (pod.workload is None or pod.empty_dir):
+        if pod.workload is None or pod.empty_dir:
             loss = "its emptyDir data is gone" if pod.workload else "nothing will start it again"
             failover = with_state(failover, pod, "at_risk", now, loss)
     return failover

@@ -34,24 +34,22 @@ def remove(
         failover = pod_fates.with_state(failover, pod, "evicting", now)
     failover = before = journal.record(services, tx, stored, failover)
     answers = kube.evict([(pod, max(1, pod.grace)) for pod in pods], _WITHIN)
-    to_delete, now = {}, services.now()
+    to_delete, now = [], services.now()
     for pod, answer in zip(pods, answers, strict=True):
         if answer.outcome == "accepted":
             failover = pod_fates.with_state(failover, pod, "evicted", now)
         elif answer.outcome == "gone":
             failover = pod_fates.without(failover, [pod])
         elif answer.outcome in _BUDGETS or proved_off:
-            to_delete[pod.uid] = why = _why_refused(answer)
-            failover = pod_fates.with_state(failover, pod, "deleting", now, why)
+            to_delete.append((pod, _why_refused(answer)))
         else:
             failover = pod_fates.with_state(failover, pod, "refused", now, "", _why_refused(answer))
-    if to_delete:
-        # Only the intent is stored here. After a crash, the next scan records what was done.
-        intent = before
-        for pod in (pod for pod in pods if pod.uid in to_delete):
-            intent = pod_fates.with_state(intent, pod, "deleting", now, to_delete[pod.uid])
-        before = journal.record(services, tx, before, intent)
-    for pod in (pod for pod in pods if pod.uid in to_delete):
+    # Only the intent to delete is stored here. After a crash, the next scan records what was done.
+    intent = before
+    for pod, why in to_delete:
+        intent = pod_fates.with_state(intent, pod, "deleting", now, why)
+    before = journal.record(services, tx, before, intent)
+    for pod, why in to_delete:
         try:
             kube.delete_pod(pod, max(1, pod.grace))
         except Refused as error:
@@ -59,7 +57,7 @@ def remove(
                 failover, pod, "refused", now, "", plain(str(error), 200)
             )
         else:
-            failover = pod_fates.with_state(failover, pod, "deleted", now, to_delete[pod.uid])
+            failover = pod_fates.with_state(failover, pod, "deleted", now, why)
     journal.record(
         services, tx, before, failover_words.with_pod_changes(before, failover, services.now())
     )

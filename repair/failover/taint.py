@@ -11,7 +11,7 @@ from repair.failover import (
     silence,
     silence_reads,
 )
-from repair.failover.failover_plan import FailoverAction, concerns_failover
+from repair.failover.failover_plan import concerns_failover
 from repair.failover.failover_rules import OURS, DeadNode
 from repair.failover.opening import is_unchanged, open_failover
 from repair.guards import checks
@@ -117,11 +117,7 @@ def _add(services: Services, tx: Transaction, intent: Failover, dead: DeadNode) 
         refused = failover_words.with_refused_taint(intent, str(error), services.now())
         journal.record(services, tx, intent, refused)
         return None
-    done = (
-        pod_fates.without_refusals(intent, dead.to(FailoverAction.REPLACE, FailoverAction.FREE))
-        if taint == OUT_OF_SERVICE
-        else intent
-    )
+    done = pod_fates.without_refusals(intent, dead.to_remove) if taint == OUT_OF_SERVICE else intent
     return journal.record(
         services, tx, intent, failover_words.with_taint(done, dead, taint, services.now())
     )

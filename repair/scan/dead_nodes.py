@@ -59,7 +59,7 @@ def _is_idle(node: Node, facts: Facts) -> bool:
     if not facts.rules(node.pool).workloads.failover:
         return True
     if dead := facts.dead.get(node.name):
-        return not dead.has_work
+        return not dead.to_remove
     return history.silence is not None and history.silence.emptied
 
 

@@ -162,16 +162,12 @@ def watched(repair: Repair, seen: RepairObservation, rules: Rules) -> Repair:
         repair = replace(
             repair, monitoring_gaps=monitoring_gaps.merged(*repair.monitoring_gaps, gap)
         )
-    beat = (
-        node_health.heartbeat(node, repair.old_heartbeat, rules.health, seen.now)
-        if node
-        else repair.old_heartbeat
-    )
-    alive = (
-        node is not None and node.ready and not node_health.is_silent(beat, rules.health, seen.now)
-    )
+    if node is None:
+        return replace(repair, well_since=None, ready_stamp=None)
+    beat = node_health.heartbeat(node, repair.old_heartbeat, rules.health, seen.now)
+    alive = node.ready and not node_health.is_silent(beat, rules.health, seen.now)
     busy = repair.last is not None and repair.last.in_progress
-    if not (node and alive and _is_cured(repair, node, rules, seen.now)) or busy:
+    if not (alive and _is_cured(repair, node, rules, seen.now)) or busy:
         return replace(repair, old_heartbeat=beat, well_since=None, ready_stamp=None)
     stamp = node_health.changed_at(node, "Ready")
     unbroken = repair.well_since if stamp == repair.ready_stamp else None
@@ -201,16 +197,23 @@ def held(repair: Repair, hold: Verdict | None, now: datetime) -> Repair:
         return replace(repair, hold=None, hold_message="", held_since=None, held_for=total)
     if hold.reason == repair.hold:
         return replace(repair, hold_message=repair.hold_message or hold.message)
-    since = repair.held_since or now
-    repair = replace(repair, hold=Hold(hold.reason), hold_message=hold.message, held_since=since)
-    if hold.reason == Hold.AWAITING_APPROVAL:
+    asks = hold.reason == Hold.AWAITING_APPROVAL
+    warns = hold.reason in _ADVICE and Reason.REPAIR_HELD not in repair.reported
+    repair = replace(
+        repair,
+        hold=Hold(hold.reason),
+        hold_message=hold.message,
+        held_since=repair.held_since or now,
+        hold_alerted=asks or warns,
+    )
+    if asks:
         advice = (
             f"Read `nodemend evidence {repair.node}`. "
             f"Then run `nodemend approve {repair.node}` or `nodemend deny {repair.node}`."
         )
-        repair = replace(repair, hold_alerted=True)
         return repair.noted(now, Reason.APPROVAL_NEEDED, hold.message, "critical", advice)
-    if hold.reason in _ADVICE and not repair.hold_warning_sent:
-        repair = replace(repair, hold_alerted=True, hold_warning_sent=True)
-        return repair.noted(now, Reason.REPAIR_HELD, hold.message, "warning", _ADVICE[hold.reason])
-    return replace(repair, hold_alerted=False).noted(now, Reason.REPAIR_HELD, hold.message)
+    if warns:
+        return repair.noted_once(
+            now, Reason.REPAIR_HELD, hold.message, "warning", _ADVICE[hold.reason]
+        )
+    return repair.noted(now, Reason.REPAIR_HELD, hold.message)

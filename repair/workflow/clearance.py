@@ -143,20 +143,21 @@ def after_detaching(
     """Delays the step until the evicted pods' disks have detached, or repair.detach_timeout ends.
 
     A disk that is still on a VM when it restarts or goes keeps its pod from starting elsewhere.
+    Once the wait has run out, no later step waits again.
     """
     assert repair.evictions
-    if not disks or repair.detach_timed_out:
+    if not disks or Reason.DISKS_STILL_ATTACHED in repair.reported:
         return repair, wanted
     emptied = repair.evictions.emptied or repair.evictions.began + rules.repair.drain_timeout
     if now < emptied + rules.repair.detach_timeout:
-        pace = drain_pace(rules)
         return repair, CheckAgain(
-            f"Waiting for {counted(disks, 'disk')} to detach.", every=pace, before=wanted.step
+            f"Waiting for {counted(disks, 'disk')} to detach.",
+            every=drain_pace(rules),
+            before=wanted.step,
         )
     limit = f"{span(rules.repair.detach_timeout)} (repair.detach_timeout)"
     message = f"{counted(disks, 'disk')} did not detach in {limit}. The repair goes on."
-    repair = replace(repair, detach_timed_out=True)
-    return repair.noted(now, Reason.DISKS_STILL_ATTACHED, message), wanted
+    return repair.noted_once(now, Reason.DISKS_STILL_ATTACHED, message), wanted
 
 
 def after_evicting(

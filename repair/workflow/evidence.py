@@ -70,11 +70,10 @@ def _store(services: Services, ticket: Ticket, key: str, evidence: Evidence) -> 
     if repair is None or tx.get(EVIDENCE, key) is not None:
         return
     tx.put(EVIDENCE, key, evidence)
-    message = summary(evidence)
     # The first evidence is nearest to the fault; a later log may only show our own restart.
     after = replace(repair, clue=repair.clue or evidence.clue, evidence_asked=0)
     journal.record(
-        services, tx, repair, after.noted(services.now(), Reason.EVIDENCE_SAVED, message)
+        services, tx, repair, after.noted(services.now(), Reason.EVIDENCE_SAVED, summary(evidence))
     )
 
 

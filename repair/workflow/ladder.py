@@ -160,10 +160,10 @@ def _cancellation(
 
 def _ending(repair: Repair, seen: RepairObservation, rules: Rules) -> End | None:
     """Ends the repair if the VM is gone, or if ARM refused the last attempt with a 403."""
-    vm = seen.vm_status.vm
-    if seen.vm_status.preempted and (is_gone(repair, seen.vm_status) or (vm and vm.stopped)):
+    vm, gone = seen.vm_status.vm, is_gone(repair, seen.vm_status)
+    if seen.vm_status.preempted and (gone or (vm and vm.stopped)):
         return End(Outcome.EVICTED, "Azure has evicted the spot VM.")
-    if is_gone(repair, seen.vm_status):
+    if gone:
         return End(Outcome.GONE, "The VM is gone.")
     if repair.last and repair.last.state == "denied":
         return hand_over(repair.last.error)
@@ -293,10 +293,8 @@ def _gap_hold_until(repair: Repair, seen: RepairObservation, rules: Rules) -> da
 
     A gap does not count towards the node's time to recover, and its kubelet needs time to report.
     """
-    until, last = (
-        monitoring_gaps.reports_due(seen.gaps, rules.health),
-        repair.tried[-1] if repair.tried else None,
-    )
+    until = monitoring_gaps.reports_due(seen.gaps, rules.health)
+    last = repair.tried[-1] if repair.tried else None
     if until and last and last.finished and (last.state == "succeeded" or last.spec.wipes_disk):
         return max(
             until, monitoring_gaps.seen_for(last.finished, rules.repair.recover_within, seen.gaps)

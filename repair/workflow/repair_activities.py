@@ -5,7 +5,6 @@ activity's move is due, it does nothing and names that activity to the run.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 from repair.failover import failover_pass as failover
@@ -13,7 +12,6 @@ from repair.repair_moves import (
     CheckAgain,
     End,
     RepairMove,
-    SaveEvidence,
     Try,
     hand_over,
 )
@@ -39,28 +37,13 @@ from shared.services import Services
 from shared.storage import journal
 from shared.table.transaction import Transaction, retrying
 
-
-@dataclass(frozen=True, slots=True)
-class _Decision:
-    """Holds the repair's next move, with the read and the rules that led to it."""
-
-    #: The repair as it is stored now.
-    repair: Repair
-    move: RepairMove
-    seen: RepairObservation
-    rules: Rules
-
-    def progress(self) -> Progress:
-        """Returns the answer that leaves the move to a later activity."""
-        return repair_stages.after(self.repair, self.move, self.seen, self.rules)
-
-
-type _Act = Callable[[Services, Transaction, _Decision], Progress]
+#: Stores a repair, given the one that is stored now, and returns it.
+type _Store = Callable[[Repair, Repair], Repair]
 
 
 def check(services: Services, ticket: Ticket) -> Progress:
     """Follows the operation and the node, and drains it where a step needs that first."""
-    return retrying(lambda: _run(services, ticket, _report), times=3)
+    return retrying(lambda: _run(services, ticket, makes=None), times=3)
 
 
 def send_attempt(services: Services, ticket: Ticket) -> Progress:
@@ -68,26 +51,43 @@ def send_attempt(services: Services, ticket: Ticket) -> Progress:
 
     A conflict in the table is not retried, since whoever wrote first may have sent the call.
     """
-    return _run(services, ticket, _send)
+    return _run(services, ticket, makes=Try)
 
 
 def close(services: Services, ticket: Ticket) -> Progress:
     """Closes the repair, if a fresh check still says that it has ended."""
-    return retrying(lambda: _run(services, ticket, _close), times=3)
+    return retrying(lambda: _run(services, ticket, makes=End), times=3)
 
 
-def _run(services: Services, ticket: Ticket, act: _Act) -> Progress:
-    """Decides the next move of the ticket's repair, and passes it to `act`."""
+def _run(services: Services, ticket: Ticket, *, makes: type[Try | End] | None) -> Progress:
+    """Decides the next move of the ticket's repair, and makes it if it is this activity's kind."""
     tx = services.begin(ticket.cluster_id)
     stored = tx.get(REPAIRS, ticket.key)
     if stored is None or stored.run != ticket.run:
         return SUPERSEDED
-    return act(services, tx, _prepare(services, tx, _decide(services, tx, stored)))
-
-
-def _decide(services: Services, tx: Transaction, stored: Repair) -> _Decision:
-    """Reads the operation, the VM and the node, stores what changed, and chooses the next move."""
     rules = services.policy.rules(stored.cluster_id, stored.pool)
+    repair, seen, move = _decide(services, tx, stored, rules)
+    store = partial(journal.record, services, tx)
+    if isinstance(move, CheckAgain):
+        repair, move = _drain_while_step_waits(services, store, repair, move, seen, rules)
+    elif isinstance(move, Try):
+        repair, move = _prepare(services, store, repair, move, seen, rules)
+
+    if isinstance(move, Try) and makes is Try:
+        repair = operations.send(services, tx, repair, seen, move.step, rules)
+        wait = CheckAgain(f"Sent the {move.step}.", before=move.step)
+        sent = repair_stages.after(repair, wait, replace(seen, now=services.now()), rules)
+        return replace(sent, at=(repair.last and repair.last.retry_at) or sent.at)
+    if isinstance(move, End) and makes is End:
+        closed = store(repair, endings.close(services, tx, repair, seen, move))
+        return repair_stages.finished(closed, seen, rules)
+    return repair_stages.after(repair, move, seen, rules)
+
+
+def _decide(
+    services: Services, tx: Transaction, stored: Repair, rules: Rules
+) -> tuple[Repair, RepairObservation, RepairMove]:
+    """Reads the operation, the VM and the node, stores what changed, and chooses the next move."""
     repair, operation, poll_at = repair_reads.poll(
         services, cleanup.count_downtime(services, stored)
     )
@@ -105,7 +105,7 @@ def _decide(services: Services, tx: Transaction, stored: Repair) -> _Decision:
     # A step that has just ended may prove that the node's pods are off.
     if isinstance(move, CheckAgain) and repair.last != stored.last and not repair.cancelled:
         failover.after_operation(services, repair, seen.node)
-    return _Decision(repair, move, replace(seen, poll_at=poll_at), rules)
+    return repair, replace(seen, poll_at=poll_at), move
 
 
 def _observe_node_only(
@@ -121,14 +121,9 @@ def _observe_node_only(
     if repair.last.spec.deletes_vm or not repair.machine.scale_set:
         return None
     seen = repair_reads.observe(services, repair, rules, vm=False)
-    same_marks = (
-        seen.node is not None and operator_marks.set_by_hand(seen.node) == repair.operator_marks
-    )
-    return (
-        seen
-        if same_marks and isinstance(ladder.next_move(repair, seen, rules), CheckAgain)
-        else None
-    )
+    same_marks = seen.node and operator_marks.set_by_hand(seen.node) == repair.operator_marks
+    waits = same_marks and isinstance(ladder.next_move(repair, seen, rules), CheckAgain)
+    return seen if waits else None
 
 
 def _observe(
@@ -158,64 +153,51 @@ def _ask_guards(
     return repair, seen, move
 
 
-def _prepare(services: Services, tx: Transaction, decision: _Decision) -> _Decision:
-    """Does what must come before a step: evidence, and then a drain if the node still runs pods."""
-    repair, move, seen, rules = decision.repair, decision.move, decision.seen, decision.rules
-    store = partial(journal.record, services, tx)
-    if isinstance(move, CheckAgain) and (
-        options := clearance.drain_options_while_step_waits(repair, seen, rules)
-    ):
+def _drain_while_step_waits(
+    services: Services,
+    store: _Store,
+    repair: Repair,
+    wait: CheckAgain,
+    seen: RepairObservation,
+    rules: Rules,
+) -> tuple[Repair, CheckAgain]:
+    """Drains a node that has come back while Azure delays our step, and then checks sooner."""
+    if options := clearance.drain_options_while_step_waits(repair, seen, rules):
         assert seen.node
         repair = drain_pass.cordon_and_evict(services, store, repair, seen.node, options)
         if repair.evictions and not repair.evictions.emptied:
-            move = replace(move, every=clearance.drain_pace(rules))
-        return _Decision(repair, move, seen, rules)
-    if not isinstance(move, Try):
-        return decision
+            wait = replace(wait, every=clearance.drain_pace(rules))
+    return repair, wait
+
+
+def _prepare(
+    services: Services,
+    store: _Store,
+    repair: Repair,
+    wanted: Try,
+    seen: RepairObservation,
+    rules: Rules,
+) -> tuple[Repair, RepairMove]:
+    """Does what must come before a step: evidence, and then a drain if the node still runs pods."""
     assert seen.node
-    asked, move = clearance.with_evidence(repair, move, seen.now)
-    repair = journal.record(services, tx, repair, asked)
-    if isinstance(move, SaveEvidence) or not ladder.must_drain(repair, seen.node, rules, seen.now):
-        return _Decision(repair, move, seen, rules)
+    asked, move = clearance.with_evidence(repair, wanted, seen.now)
+    repair = store(repair, asked)
+    if move != wanted or not ladder.must_drain(repair, seen.node, rules, seen.now):
+        return repair, move
     after = drain_pass.cordon_and_evict(
         services,
         store,
         clearance.with_new_drain_time(repair, seen.now),
         seen.node,
-        clearance.drain_options(rules, move.step),
+        clearance.drain_options(rules, wanted.step),
     )
-    drained = clearance.after_evicting(repair, after, move, rules, seen.now)
-    if drained == move:
-        try:
-            disks = repair_reads.disks_of_evicted_pods(services, after, seen.node)
-        except Forbidden as error:
-            end = hand_over(f"nodemend cannot check that the node's disks have detached. {error}")
-            return _Decision(after, end, seen, rules)
-        noted, drained = clearance.after_detaching(after, move, disks, rules, seen.now)
-        after = store(after, noted)
-    return _Decision(after, drained, seen, rules)
-
-
-def _report(services: Services, tx: Transaction, decision: _Decision) -> Progress:
-    """Does nothing but name the next move to the run."""
-    return decision.progress()
-
-
-def _send(services: Services, tx: Transaction, decision: _Decision) -> Progress:
-    """Sends the attempt, if that is the move."""
-    move, seen, rules = decision.move, decision.seen, decision.rules
-    if not isinstance(move, Try):
-        return decision.progress()
-    repair = operations.send(services, tx, decision.repair, seen, move.step, rules)
-    wait = CheckAgain(f"Sent the {move.step}.", before=move.step)
-    sent = repair_stages.after(repair, wait, replace(seen, now=services.now()), rules)
-    return replace(sent, at=(repair.last and repair.last.retry_at) or sent.at)
-
-
-def _close(services: Services, tx: Transaction, decision: _Decision) -> Progress:
-    """Closes the repair, if that is the move."""
-    if not isinstance(decision.move, End):
-        return decision.progress()
-    closed = endings.close(services, tx, decision.repair, decision.seen, decision.move)
-    journal.record(services, tx, decision.repair, closed)
-    return repair_stages.finished(closed, decision.seen, decision.rules)
+    if (drained := clearance.after_evicting(repair, after, wanted, rules, seen.now)) != wanted:
+        return after, drained
+    try:
+        disks = repair_reads.disks_of_evicted_pods(services, after, seen.node)
+    except Forbidden as error:
+        return after, hand_over(
+            f"nodemend cannot check that the node's disks have detached. {error}"
+        )
+    noted, detached = clearance.after_detaching(after, wanted, disks, rules, seen.now)
+    return store(after, noted), detached

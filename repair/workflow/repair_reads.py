@@ -81,13 +81,11 @@ def observe(
                 new_nodes=tuple(new),
             )
         node = find_node(kube, repair.machine, repair.node, lease=True, sure=True)
+        if node and node.problem:
+            raise Unavailable(node.problem)
     except Unavailable as error:
         return RepairObservation(
             now=services.now(), vm_status=status, node=None, node_error=str(error)
-        )
-    if node and node.problem:
-        return RepairObservation(
-            now=services.now(), vm_status=status, node=None, node_error=node.problem
         )
     if node is None and status.vm and repair.fault.kind == "never_joined":
         node = vm_status.stand_in(status.vm, repair.fault.since, repair.pool)

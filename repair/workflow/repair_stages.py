@@ -44,10 +44,21 @@ def stage_of(step: Step) -> str:
 
 
 def after(repair: Repair, move: RepairMove, seen: RepairObservation, rules: Rules) -> Progress:
-    """Returns the answer for a move that a later activity makes, or that is a wait."""
+    """Returns the answer for a move that a later activity makes, or that is a wait.
+
+    It carries the custom status that the dashboard shows.
+    """
     progress = _next(repair, move, seen, rules)
-    place = progress.about.get("step") or (repair.last.step if repair.last else None)
-    status = _status(repair, seen, rules, place) | {"message": progress.message}
+    step = repair.last.step if repair.last else None
+    status = {
+        **messages.status(repair),
+        **_ladder(repair, seen, rules, progress.about.get("step") or step),
+        "step": step,
+        "attempt": sum(attempt.step == step for attempt in repair.tried),
+        # A hold stops the clock, and the status need not change with every check.
+        "deadline": messages.stamp(ladder.deadline(repair, rules, repair.held_since or seen.now)),
+        "message": progress.message,
+    }
     return replace(progress, status=status)
 
 
@@ -63,11 +74,13 @@ def _next(repair: Repair, move: RepairMove, seen: RepairObservation, rules: Rule
     """Returns the stage that a move belongs to, and the time of the next check if it waits."""
     match move:
         case SaveEvidence(step):
-            message = _due(repair, step)
-            return Progress(message=message, stage=RepairStage.EVIDENCE, about={"step": step})
+            return Progress(
+                message=_due(repair, step), stage=RepairStage.EVIDENCE, about={"step": step}
+            )
         case Try(step):
-            message = _due(repair, step)
-            return Progress(message=message, stage=stage_of(step), then=SEND, about={"step": step})
+            return Progress(
+                message=_due(repair, step), stage=stage_of(step), then=SEND, about={"step": step}
+            )
         case End(outcome, message):
             stage = RepairStage.PERSON if outcome == Outcome.HANDED_OVER else RepairStage.CLOSE
             return Progress(message=message, stage=stage, about={"outcome": outcome})
@@ -92,27 +105,14 @@ def _next(repair: Repair, move: RepairMove, seen: RepairObservation, rules: Rule
 
 def _due(repair: Repair, step: Step) -> str:
     """Returns the sentence that says which step is due."""
-    climbs = repair.last and repair.last.step != step
-    before = f"The {repair.last.step} did not cure it. " if repair.last and climbs else ""
-    return f"{before}The {step} is due."
+    if repair.last and repair.last.step != step:
+        return f"The {repair.last.step} did not cure it. The {step} is due."
+    return f"The {step} is due."
 
 
 def _next_check(wait: CheckAgain, seen: RepairObservation, rules: Rules) -> datetime:
     usual = seen.now + (wait.every or rules.repair.check_every)
     return max(filter(None, (usual, wait.until, seen.poll_at, seen.vm_status.retry_at)))
-
-
-def _status(repair: Repair, seen: RepairObservation, rules: Rules, place: str | None) -> Payload:
-    """Returns the custom status that the dashboard shows."""
-    step = repair.last.step if repair.last else None
-    return {
-        **messages.status(repair),
-        **_ladder(repair, seen, rules, place),
-        "step": step,
-        "attempt": sum(attempt.step == step for attempt in repair.tried),
-        # A hold stops the clock, and the status need not change with every check.
-        "deadline": messages.stamp(ladder.deadline(repair, rules, repair.held_since or seen.now)),
-    }
 
 
 def _ladder(repair: Repair, seen: RepairObservation, rules: Rules, place: str | None) -> Payload:

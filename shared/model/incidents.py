@@ -331,10 +331,6 @@ class Repair(Incident, frozen=True, kw_only=True):
     held_for: timedelta = timedelta()
     #: Whether the repair itself has sent an alert for the hold that it is on now.
     hold_alerted: bool = False
-    #: Whether it has sent its one warning of a hold that only a person can end.
-    hold_warning_sent: bool = False
-    #: Whether disks have outlasted repair.detach_timeout, so that no later step waits for them.
-    detach_timed_out: bool = False
     #: When each limited wait for somebody else began, by its hold's reason.
     waits: dict[str, datetime] = field(default_factory=dict)
     approval: ApprovalRequest | None = field(default=None, name="consent")
