@@ -1,6 +1,8 @@
-"""Holds the moves that a running repair can make, and says which steps a machine can get. Pure.
+"""Holds the moves that a running repair can make, and says which steps a machine can get.
 
 The guards and failover need these too, so they lie below `workflow`, which chooses the moves.
+
+This module is pure.
 """
 
 from dataclasses import dataclass

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from repair.failover import early_restart
 from repair.failover.failover_plan import FailoverAction, action_for, concerns_failover
 from repair.failover.failover_rules import DeadNode
 from shared.adapters.protocols import Kube
@@ -26,8 +25,6 @@ def dead_node(
 
 
 def with_budgets(kube: Kube, dead: DeadNode) -> DeadNode:
-    """Adds the pods' budgets, if an early restart would help and so must be judged by them."""
-    if not early_restart.would_help(dead):
-        return dead
+    """Adds the pods' budgets, by which an early restart is judged."""
     known = replace(workload_reads.read(kube, dead.pods), beyond_quota=dead.known.beyond_quota)
     return replace(dead, known=known)

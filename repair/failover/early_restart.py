@@ -1,4 +1,7 @@
-"""Decides whether a dead node is restarted early, to prove sooner that its pods are off. Pure."""
+"""Decides whether a dead node is restarted early, to prove sooner that its pods are off.
+
+It is pure.
+"""
 
 from repair.failover.failover_plan import FailoverAction, FailoverReason, PodPlan
 from repair.failover.failover_rules import DeadNode

@@ -1,4 +1,4 @@
-"""Decides what failover does with each pod of a dead node. Pure.
+"""Decides what failover does with each pod of a dead node. It is pure.
 
 Kubernetes keeps such a pod for as long as it tolerates the unreachable node, in case the node comes
 back. Failover cuts that short only for a pod that loses nothing by it, and can start elsewhere.

@@ -1,4 +1,7 @@
-"""Decides when a dead node's pods are freed, with which taint, and when that is over. Pure."""
+"""Decides when a dead node's pods are freed, with which taint, and when that is over.
+
+It is pure.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

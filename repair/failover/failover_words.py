@@ -1,4 +1,7 @@
-"""Puts a failover's plan, and what came of it, into words for its timeline and its cards. Pure."""
+"""Puts a failover's plan, and what came of it, into words for its timeline and its cards.
+
+It is pure.
+"""
 
 from collections.abc import Sequence
 from datetime import datetime

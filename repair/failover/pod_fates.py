@@ -1,4 +1,4 @@
-"""Keeps a failover's record of what became of each pod. Pure.
+"""Keeps a failover's record of what became of each pod. It is pure.
 
 An eviction or a deletion is stored as an intent before it is sent, and counts as done only when the
 API server has accepted it, or the pod is seen to be going.

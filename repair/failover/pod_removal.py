@@ -64,6 +64,7 @@ def remove(
 
 
 def _why_refused(answer: Eviction) -> str:
+    """Returns the API server's refusal of an eviction, in words for the timeline."""
     if answer.outcome == "several_budgets":
         return "past its budgets, of which it has several"
     if answer.outcome == "budget":

@@ -1,4 +1,4 @@
-"""Decides whether a dead node's pods cannot be running. No proof, no taint. Pure.
+"""Decides whether a dead node's pods cannot be running. No proof, no taint. It is pure.
 
 After a boot no pod starts until the kubelet has reached the API server. So a reboot is proof if
 that very operation succeeded, and the node has shown no sign of life since before it began.

@@ -1,4 +1,4 @@
-"""Watches a node that has gone quiet for any sign of life. Pure.
+"""Watches a node that has gone quiet for any sign of life. It is pure.
 
 A kubelet stamps what it writes with its own clock, which may be wrong. So its stamps are compared
 only with each other, and the times come from the control plane's clock and from ours.

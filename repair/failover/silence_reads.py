@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from repair.failover import dead_node_reads, silence
+from repair.failover import dead_node_reads, early_restart, silence
 from repair.failover.failover_rules import DeadNode
 from repair.failover.proof import Operations, Proof, expected_back_by, our_reboot, proof
 from repair.guards import checks
@@ -39,7 +39,7 @@ def read_silence(
     due = monitoring_gaps.seen_for(quiet.heard, policy.workloads.failover_after, gaps)
     expected = expected_back_by(quiet, done, policy.repair.recover_within, now)
     dead = dead_node_reads.dead_node(kube, node, pods, quiet.heard, max(due, expected or due))
-    if dead.due <= now < history.fault.due:
+    if dead.due <= now < history.fault.due and early_restart.would_help(dead):
         dead = dead_node_reads.with_budgets(kube, dead)
     rebooted = our_reboot(quiet, done.attempts)
     return replace(quiet, rebooted=rebooted, emptied=dead.is_emptied), dead

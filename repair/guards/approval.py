@@ -1,4 +1,4 @@
-"""Makes a step that destroys local data wait for a person's approval. Pure."""
+"""Makes a step that destroys local data wait for a person's approval. It is pure."""
 
 from collections.abc import Sequence
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""Keeps the breaker, which holds all repairs while too many nodes are unhealthy. Pure.
+"""Keeps the breaker, which holds all repairs while too many nodes are unhealthy. It is pure.
 
 When many nodes fail at once, the cause is rarely in the nodes.
 """

@@ -1,4 +1,4 @@
-"""Limits how many repairs may start, at once and over time. Pure.
+"""Limits how many repairs may start, at once and over time. It is pure.
 
 The ledger records each start. It is written with its ETag, so the limits hold across instances.
 """

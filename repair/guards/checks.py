@@ -1,4 +1,4 @@
-"""Holds the guards: the reasons not to repair a node that is due. Pure.
+"""Holds the guards: the reasons not to repair a node that is due. It is pure.
 
 They are asked when a repair is due, and again before every attempt. docs/guards.md lists every
 reason code.
@@ -113,6 +113,7 @@ def _others_marks(s: Situation) -> Iterator[tuple[Hold, str, datetime]]:
 
 
 def _marked_by_others(s: Situation) -> Verdict | None:
+    """Holds a node that another program has marked, until that mark's time is up."""
     for reason, text, end in _others_marks(s):
         if s.now < end:
             return hold(reason, f"{text}. The repair waits until {moment(end)} at the latest.", end)
@@ -147,6 +148,7 @@ def is_about(handover: Handover, vm: Vm | None) -> bool:
 
 
 def _handed_over(s: Situation) -> Verdict | None:
+    """Holds a node that was left to a person, or whose repair a person has cancelled."""
     if s.handover is None or not is_about(s.handover, s.vm_status.vm if s.vm_status else None):
         return None
     how = f"has ended. {s.handover.message}" if s.handover.cancelled else "handed it to a person."
@@ -235,12 +237,14 @@ def awaiting_reports(until: datetime) -> Verdict:
 
 
 def _after_monitoring_gap(s: Situation) -> Verdict | None:
+    """Holds a node until kubelets have had time to report after a monitoring gap."""
     gaps = s.snapshot.monitoring_gaps if s.snapshot else ()
     until = monitoring_gaps.reports_due(gaps, s.rules.health)
     return awaiting_reports(until) if until and s.now < until else None
 
 
 def _upgrading(s: Situation) -> Verdict | None:
+    """Holds a node while AKS upgrades, starts, stops or otherwise changes its pool or cluster."""
     if s.cluster is None:
         return None
     pool = s.cluster.pools.get(s.node.pool)

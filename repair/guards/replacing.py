@@ -1,4 +1,7 @@
-"""Guards the replace step: a VM is deleted only if its pool can be asked for another. Pure."""
+"""Guards the replace step: a VM is deleted only if its pool can be asked for another.
+
+It is pure.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Holds everything that the guards go by. Pure.
+"""Holds everything that the guards go by. It is pure.
 
 No field has a default, so a fact that is forgotten is an error and not a guard switched off.
 """

@@ -1,4 +1,4 @@
-"""Works out why a node has gone quiet, from the cluster's view of it and Azure's. Pure."""
+"""Works out why a node has gone quiet, from the cluster's view of it and Azure's. It is pure."""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Finds the lines of a kernel's log that show a problem of the whole node. Pure.
+"""Finds the lines of a kernel's log that show a problem of the whole node. It is pure.
 
 Only lines that match a known pattern count. So the errors of the empty CD drive, of a pod's disk
 and of a container at its memory limit are ignored, like whatever else a healthy node logs.

@@ -1,4 +1,4 @@
-"""Finds the most likely cause of a fault in what Kubernetes and Azure show of the node. Pure.
+"""Finds the most likely cause of a fault in what Kubernetes and Azure show of the node. It is pure.
 
 Each clue has a weight, which is halved if it is not near the fault in time. The heaviest is the
 likely cause, and if none is heavy enough there is none.
@@ -150,6 +150,7 @@ def _is_raised(condition: Condition, began: datetime) -> bool:
 
 
 def _in_conditions(node: Node | None, began: datetime) -> Iterator[_Clue]:
+    """Yields the clues in the node's conditions."""
     for name, found in node.conditions.items() if node else ():
         if name in _CONDITIONS and _is_raised(found, began):
             since = min(found.last_transition_time or began, began)
@@ -165,6 +166,7 @@ def _explains(not_ready: str) -> bool:
 
 
 def _in_events(sources: Sources, fault: Fault) -> Iterator[_Clue]:
+    """Yields a clue for each of the node's Events. One that has been taken back weighs nothing."""
     last = {event.reason: event.time for event in sources.events}
     # Events have whole seconds and come in no order, yet the same facts must give the same cause.
     for event in sorted(sources.events, key=lambda event: (event.time, event.reason)):
@@ -182,6 +184,7 @@ def _in_events(sources: Sources, fault: Fault) -> Iterator[_Clue]:
 
 
 def _in_azure(sources: Sources, began: datetime, fault: Fault) -> Iterator[_Clue]:
+    """Yields the clues in the VM's instance view and in Resource Health."""
     vm, host = sources.vm, sources.host
     if vm and vm.provisioning == "failed":
         # A VM stays Failed long after, say, an extension's update. A new one fails as it is made.

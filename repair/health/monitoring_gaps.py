@@ -1,4 +1,4 @@
-"""Finds monitoring gaps, and leaves them out of every wait. Pure.
+"""Finds monitoring gaps, and leaves them out of every wait. It is pure.
 
 A time in which a node could not be seen, or could not report, is no evidence against it.
 """

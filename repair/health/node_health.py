@@ -1,4 +1,4 @@
-"""Decides whether a node is unhealthy, and since when. Pure.
+"""Decides whether a node is unhealthy, and since when. It is pure.
 
 `observe` takes a node and its history, and returns the new history.
 """

@@ -85,6 +85,7 @@ def _record_stop(services: Services, tx: Transaction, cluster: ClusterId, now: d
 
 
 def _record_failure(services: Services, tx: Transaction, cluster: ClusterId, error: str) -> None:
+    """Stores that the scan failed, with an alert if enough have failed in a row."""
     telemetry.log("scan_failed", cluster, warning=True, error=error)
     rules = services.policy.rules(cluster)
     snapshot, due_alerts = scan_alerts.for_failure(

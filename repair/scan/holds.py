@@ -193,6 +193,7 @@ def _audience(pool: str, facts: Facts) -> str:
 
 
 def _alert(held: _Held, cluster: ClusterId, now: datetime) -> Alert:
+    """Returns the alert for one held node."""
     title, advice = held.words.title, held.words.advice
     alert = cluster_alert(cluster, now, held.severity, held.reason, title, held.text, str(advice))
     return node_alerts.about(held.history, with_workloads(alert, [held.history], advice))

@@ -1,4 +1,4 @@
-"""Decides when a node's outage began and ended, and what ended it. Pure."""
+"""Decides when a node's outage began and ended, and what ended it. It is pure."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta

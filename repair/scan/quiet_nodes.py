@@ -1,4 +1,4 @@
-"""Finds the nodes whose pods cannot be taken to serve, though they may look Ready. Pure."""
+"""Finds the nodes whose pods cannot be taken to serve, though they may look Ready. It is pure."""
 
 from collections.abc import Mapping
 from datetime import datetime

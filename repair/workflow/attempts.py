@@ -1,4 +1,7 @@
-"""Updates a repair with ARM's answers, and with what was seen of its node and its VM. Pure."""
+"""Updates a repair with ARM's answers, and with what was seen of its node and its VM.
+
+It is pure.
+"""
 
 from datetime import datetime
 

@@ -1,4 +1,7 @@
-"""Decides whether a step that is due may be sent: guards, approval, evidence and a drain. Pure."""
+"""Decides whether a step that is due may be sent: guards, approval, evidence and a drain.
+
+It is pure.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

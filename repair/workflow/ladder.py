@@ -1,4 +1,4 @@
-"""Decides what a running repair does next: wait, try a step, or end. Pure.
+"""Decides what a running repair does next: wait, try a step, or end. It is pure.
 
 Start at `next_move`. The guards are asked afterwards, in clearance.py.
 """

@@ -1,4 +1,7 @@
-"""Builds an activity's answer to the run: where the repair stands, and what comes next. Pure."""
+"""Builds an activity's answer to the run: where the repair stands, and what comes next.
+
+It is pure.
+"""
 
 from datetime import datetime
 from enum import StrEnum
@@ -111,6 +114,7 @@ def _due(repair: Repair, step: Step) -> str:
 
 
 def _next_check(wait: CheckAgain, seen: RepairObservation, rules: Rules) -> datetime:
+    """Returns the time of the next check, which is never sooner than ARM allows."""
     usual = seen.now + (wait.every or rules.repair.check_every)
     return max(filter(None, (usual, wait.until, seen.poll_at, seen.vm_status.retry_at)))
 

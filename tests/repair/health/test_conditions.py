@@ -82,6 +82,7 @@ class TestWhereTheRuleRepairs:
         repair = world.finish(vm)
         assert (repair.closed, vm.calls, pod.deleted) == (at("15m"), [], None)
         assert "repair.drain_timeout" in told(repair)
+        assert repair.timeline[-1].advice.startswith("Move these pods, or let them finish.")
 
     def test_a_node_that_is_handed_over_stays_cordoned_until_it_is_well(self, world, vm):
         world.configure("repair: {ladder: [reimage], recover_within: 1m}")
