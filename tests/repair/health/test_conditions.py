@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.world.clock import at
+from tests.world.clock import at, span
 from tests.world.pods import Budget
 from tests.world.world import told
 
@@ -83,6 +83,17 @@ class TestWhereTheRuleRepairs:
         assert (repair.closed, vm.calls, pod.deleted) == (at("15m"), [], None)
         assert "repair.drain_timeout" in told(repair)
         assert repair.timeline[-1].advice.startswith("Move these pods, or let them finish.")
+
+    def test_a_disk_that_never_detaches_delays_only_the_first_step(self, world, vm):
+        world.configure("repair: {recover_within: 1m, detach_timeout: 4m}")
+        vm.node.edit(volumes=frozenset({"stuck"}))
+        vm.fail("KernelDeadlock", fixed_by="reimage")
+        repair = world.finish(vm)
+        (timed_out,) = (each for each in repair.timeline if each.reason == "DisksStillAttached")
+        restart, reimage = repair.attempts
+        assert repair.opened + span("4m") <= timed_out.time <= restart.at
+        assert reimage.at - restart.finished < span("4m")
+        assert repair.cured_by == "reimage"
 
     def test_a_node_that_is_handed_over_stays_cordoned_until_it_is_well(self, world, vm):
         world.configure("repair: {ladder: [reimage], recover_within: 1m}")
