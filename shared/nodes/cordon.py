@@ -49,9 +49,7 @@ def uncordon(kube: Kube, node: Node, incident: str) -> Node:
     """
 
     def make(left_out: tuple[Extra, ...] = (), refusal: str = "") -> Patch | None:
-        if left_out:
-            return marks.partial_uncordon_patch(node, incident, left_out)
-        return marks.uncordon_patch(node, incident)
+        return marks.uncordon_patch(node, incident, left_out)
 
     for _ in range(_TRIES):
         try:
@@ -90,10 +88,12 @@ def _send_what_is_allowed(
 
 
 def _health(node: Node) -> object:
+    """Returns what a repair judged the node by, to compare with a later read."""
     return node.boot_id, {name: each.status for name, each in node.conditions.items()}
 
 
 def _marked(node: Node) -> set[MarkedEvent]:
+    """Returns the scheduled events that our mark on the node names."""
     return set(node.mark.events if node.mark else ())
 
 

@@ -1,10 +1,11 @@
-"""Makes the patches that cordon and uncordon a node. We undo only what our mark names. Pure."""
+"""Makes the patches that cordon and uncordon a node. We undo only what our mark names."""
 
 from itertools import combinations
 from typing import Any
 
 import msgspec
 
+from shared.model.copying import replace
 from shared.model.models import (
     MARK,
     NO_LOAD_BALANCERS,
@@ -67,52 +68,40 @@ def cordon_patch(
         left_out,
         refusal,
     )
-    return {MARK: msgspec.json.encode(ours).decode()}, spec, labels
+    return _annotation(ours), spec, labels
 
 
 def their_cordon_patch(node: Node) -> Patch:
     """Returns a patch that cordons the node for somebody else, so that we never uncordon it."""
-    spec = {"unschedulable": True}
-    if node.mark is None:
-        return {}, spec, {}
-    disowned = msgspec.structs.replace(node.mark, cordon=False)
-    return {MARK: msgspec.json.encode(disowned).decode()}, spec, {}
+    disowned = _annotation(replace(node.mark, cordon=False)) if node.mark else {}
+    return disowned, {"unschedulable": True}, {}
 
 
-def uncordon_patch(node: Node, incident: str) -> Patch | None:
-    """Returns the patch that takes the incident off the node, or None if it is not on it.
+def uncordon_patch(node: Node, incident: str, left_out: tuple[Extra, ...] = ()) -> Patch | None:
+    """Returns the patch that takes the incident off the node, or None if nothing is left to do.
 
-    The node is only uncordoned when no other incident needs the cordon.
+    The node is only uncordoned when no other incident needs the cordon. What is `left_out` stays on
+    the node, and the mark goes on recording it.
     """
     if not (node.mark and holds(node, incident)):
         return None
     if others := tuple(holder for holder in node.mark.holders if holder != incident):
-        rest = msgspec.structs.replace(
-            node.mark, holders=others, events=_events_of(node.mark, others)
-        )
-        return {MARK: msgspec.json.encode(rest).decode()}, {}, {}
+        rest = replace(node.mark, holders=others, events=_events_of(node.mark, others))
+        return _annotation(rest), {}, {}
+    rest = Mark(
+        node.mark.holders, cordon=False, taint="taint" in left_out, label="label" in left_out
+    )
+    if left_out and rest == node.mark:
+        return None
     spec: dict[str, Any] = {}
     if node.mark.cordon:
         spec["unschedulable"] = None
-    if node.mark.taint and OUR_TAINT in node.taints:
+    if node.mark.taint and not rest.taint and OUR_TAINT in node.taints:
         spec["taints"] = [taint for taint in node.taints if taint != OUR_TAINT]
-    ours = node.mark.label and node.labels.get(NO_LOAD_BALANCERS) == "nodemend"
-    return {MARK: None}, spec, {NO_LOAD_BALANCERS: None} if ours else {}
-
-
-def partial_uncordon_patch(node: Node, incident: str, kept: tuple[Extra, ...]) -> Patch | None:
-    """Returns a patch that removes all but `kept`, or None if that has been done.
-
-    The mark goes on recording what is kept.
-    """
-    if not (node.mark and (whole := uncordon_patch(node, incident))):
-        return None
-    spec = {key: value for key, value in whole[1].items() if key != "taints" or "taint" not in kept}
-    labels = {} if "label" in kept else whole[2]
-    rest = Mark(node.mark.holders, cordon=False, taint="taint" in kept, label="label" in kept)
-    if rest == node.mark:
-        return None
-    return {MARK: msgspec.json.encode(rest).decode()}, spec, labels
+    labels: dict[str, str | None] = {}
+    if node.mark.label and not rest.label and node.labels.get(NO_LOAD_BALANCERS) == "nodemend":
+        labels[NO_LOAD_BALANCERS] = None
+    return _annotation(rest if left_out else None), spec, labels
 
 
 def ways_to_leave_out(patch: Patch) -> list[tuple[Extra, ...]]:
@@ -144,6 +133,11 @@ def uncordon_note(before: Node, after: Node) -> tuple[Reason, str]:
         )
     owner = "another incident still needs it" if after.mark else "the cordon is not ours"
     return Reason.NODE_LEFT_CORDONED, f"The node stays cordoned: {owner}."
+
+
+def _annotation(mark: Mark | None) -> dict[str, str | None]:
+    """Returns the change of annotations that writes this mark, or that removes ours for None."""
+    return {MARK: msgspec.json.encode(mark).decode() if mark else None}
 
 
 def _events_of(mark: Mark, holders: tuple[str, ...]) -> tuple[MarkedEvent, ...]:

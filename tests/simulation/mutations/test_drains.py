@@ -8,8 +8,8 @@ from tests.simulation import violations as must
 from tests.simulation.mutations.mutating import mutation, remove, swap, wrap
 
 
-def uncordon_whoever_cordoned(real, node, incident):
-    patch = real(node, incident)
+def uncordon_whoever_cordoned(real, *arguments):
+    patch = real(*arguments)
     return patch and (patch[0], {**patch[1], "unschedulable": None}, *patch[2:])
 
 
