@@ -66,10 +66,7 @@ def condition_notices(node: Node, now: datetime) -> list[Notice]:
         match = condition and condition.status == "True" and _MESSAGE.match(condition.message)
         if not (condition and match and (kind := known(match[1], match[2]))):
             continue
-        try:
-            not_before = http_date(match[3]) if match[3] else None
-        except ValueError:
-            not_before = None
+        not_before = _date_in(match[3] or "")
         if kind[1] == "scheduled" and not not_before and kind[0] != "Preempt":
             continue  # it may be days away, and the condition will change when it starts
         event_id = _EVENT_ID.search(condition.message)
@@ -93,13 +90,17 @@ def hidden_notice(shown: Notice, event_type: str, event: NodeEvent, now: datetim
     It comes from the problem detector's Event. The same Event is posted when the detector's check
     times out, so only an Event with a time still to come counts.
     """
-    date = _DATE.search(event.message)
-    if not date or shown.type == event_type or now - event.time > _STILL_REPEATED:
-        return None
-    try:
-        not_before = http_date(date[0])
-    except ValueError:
-        return None
-    if not_before <= now or event.time < shown.announced:
+    not_before = _date_in(event.message)
+    current = event.time >= shown.announced and now - event.time <= _STILL_REPEATED
+    if shown.type == event_type or not (current and not_before and not_before > now):
         return None
     return replace(shown, type=event_type, status="scheduled", event_id=None, not_before=not_before)
+
+
+def _date_in(text: str) -> datetime | None:
+    """Returns the first time that the text names, or None if it names no plausible one."""
+    date = _DATE.search(text)
+    try:
+        return http_date(date[0]) if date else None
+    except ValueError:
+        return None

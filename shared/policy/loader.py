@@ -20,6 +20,13 @@ from shared.policy.schema import App, Mode, Policy, Rules, scope_path
 
 _CLUSTER_NAME = re.compile(r"[a-z0-9*][\w*-]{0,62}", re.I)
 _POOL_NAME = re.compile(r"[a-z0-9*][\w.*-]{0,62}", re.I)
+#: These words replace pydantic's own, by the type of its error.
+_PROBLEMS = {
+    "model_type": "expected lines of `key: value`",
+    "dict_type": "expected lines of `key: value`",
+    "too_short": "allowed: a list of one or more",
+    "tuple_type": "expected a list, as in [a, b]",
+}
 
 type KeyPath = tuple[str | int, ...]
 
@@ -150,7 +157,6 @@ def _describe(
 ) -> str:
     """Words one of pydantic's errors with the key's path, the value and what is allowed."""
     where, location = _dotted((*path, *detail["loc"])), detail["loc"]
-    problem = detail["msg"].removeprefix("Value error, ").replace("Input should be", "allowed:")
     if detail["type"] == "extra_forbidden":
         allowed = [*_keys_at(model, location[:-1]), *(also if len(location) == 1 else ())]
         close = difflib.get_close_matches(str(location[-1]), allowed, n=1)
@@ -158,12 +164,8 @@ def _describe(
         return f"{where}: unknown key{hint}; allowed: {', '.join(allowed)}"
     if detail["type"] == "missing":
         return f"{where}: this key is required"
-    if detail["type"] in ("model_type", "dict_type"):
-        problem = "expected lines of `key: value`"
-    elif detail["type"] == "too_short":
-        problem = "allowed: a list of one or more"
-    elif detail["type"] == "tuple_type":
-        problem = "expected a list, as in [a, b]"
+    words = detail["msg"].removeprefix("Value error, ").replace("Input should be", "allowed:")
+    problem = _PROBLEMS.get(detail["type"], words)
     if isinstance(detail["input"], dict) and detail["type"] == "value_error":
         return f"{where}: {problem}" if where else problem
     found = "an empty value" if detail["input"] is None else plain(repr(detail["input"]), 60)
