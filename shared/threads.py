@@ -1,6 +1,6 @@
 """Offers a thread pool, and a time limit for a call that has none of its own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from functools import cache
@@ -21,6 +21,14 @@ class Threads(ThreadPoolExecutor):
         """Starts the call in a copy of the present context."""
         context = copy_context()
         return super().submit(lambda: context.run(fn, *args, **kwargs))
+
+
+def in_parallel[T, R](call: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Makes the call for each item, eight at a time, and returns the answers in order."""
+    if len(items) <= 1:
+        return list(map(call, items))
+    with Threads(8) as pool:
+        return list(pool.map(call, items))
 
 
 def within[T](seconds: float, service: str, call: Callable[[], T]) -> T:

@@ -1,4 +1,4 @@
-"""Says which steps a VM or a whole pool can get, and why not the others. Pure."""
+"""Says which steps a VM or a whole pool can get, and why not the others."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass

@@ -16,15 +16,15 @@ class VmKind(StrEnum):
     """
 
     SCALE_SET = "scale_set"
-    #: A VM of a VirtualMachines pool.
+    #: This is a VM of a VirtualMachines pool.
     PLAIN = "plain"
     PLAIN_MANAGED_DISK = "plain_managed_disk"
-    #: A plain VM that Karpenter made.
+    #: This is a plain VM that Karpenter made.
     AUTO_PROVISIONED = "auto_provisioned"
     AUTO_PROVISIONED_MANAGED_DISK = "auto_provisioned_managed_disk"
-    #: A system node of AKS Automatic, in Microsoft's subscription.
+    #: This is a system node of AKS Automatic, in Microsoft's subscription.
     HOSTED = "hosted"
-    #: A virtual kubelet, whose pods run in Container Instances.
+    #: This is a virtual kubelet, whose pods run in Container Instances.
     VIRTUAL = "virtual"
 
     @classmethod
@@ -66,15 +66,15 @@ class AttemptReasons(NamedTuple):
 class StepSpec:
     """Says what one step destroys, and on which VMs it works."""
 
-    #: Whether local data is lost: the OS disk, or the temporary and ephemeral disks.
+    #: Says whether local data is lost: the OS disk, or the temporary and ephemeral disks.
     wipes_disk: bool
-    #: The scheduled event that Azure announces on the VM for it.
+    #: Azure announces this scheduled event on the VM for the step.
     raises: str
-    #: Whether AKS deletes the machine and its pool must get another. Otherwise Compute acts.
+    #: Says whether AKS deletes the machine, and its pool must get another. Otherwise Compute acts.
     deletes_vm: bool
     on_windows: bool
     vm_kinds: frozenset[VmKind]
-    #: Why it is left out on the cluster's other VMs.
+    #: Says why the step is left out on the cluster's other VMs.
     elsewhere: str = ""
     reasons: AttemptReasons
 

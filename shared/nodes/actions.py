@@ -104,7 +104,12 @@ def pods_to(do: Do, plan: Plan) -> list[Pod]:
     return [action.pod for action in plan.values() if action.do is do]
 
 
-def answered(pod: Pod, answer: Eviction, retry_at: datetime | None = None) -> PodLeft:
+def going(plan: Plan) -> list[Pod]:
+    """Returns the pods that the plan evicts, but for those whose dry run was refused."""
+    return [pod for pod in pods_to(Do.EVICT, plan) if not plan[pod.uid].refusal]
+
+
+def answered(pod: Pod, answer: Eviction, retry_at: datetime | None) -> PodLeft:
     """Returns the record that is stored for a pod whose eviction was sent."""
     # A pod that is gone counts as terminating too: only a listing proves that the node is empty.
     if answer.outcome == "accepted" or answer.outcome == "gone":

@@ -80,29 +80,22 @@ def settle_pods[I: Incident](services: Services, incident: I) -> I:
         return incident
     kube = services.kube(incident.cluster_id)
     with suppress(Unavailable):
-        pods = [
-            pod
-            for pod in kube.pods(incident.node)
-            if pod.released and pod.released.incident == incident.id
-        ]
-        if done := surge_patches.settle(
-            services, incident.cluster_id, [p for p in pods if not p.terminating]
-        ):
-            message = (
-                f"Released pods: {listing([f'{pod} {what}' for pod, what in done.items()], 10)}."
-            )
-            return incident.noted(services.now(), Reason.PODS_SETTLED, message)
+        running = (pod for pod in kube.pods(incident.node) if not pod.terminating)
+        pods = [pod for pod in running if pod.released and pod.released.incident == incident.id]
+        if done := surge_patches.settle(services, incident.cluster_id, pods):
+            named = listing([f"{pod} {what}" for pod, what in done.items()], 10)
+            return incident.noted(services.now(), Reason.PODS_SETTLED, f"Released pods: {named}.")
     return incident
 
 
 def uncordon[I: Incident](services: Services, incident: I, node: Node) -> I:
     """Removes the incident's cordon and taint from the node, and alerts if that is refused."""
     try:
-        released = cordon.uncordon(services.kube(incident.cluster_id), node, incident.id)
+        after = cordon.uncordon(services.kube(incident.cluster_id), node, incident.id)
     except (Conflict, Gone):
         raise  # the next check sees the node as it is
     except Refused as error:
         message = f"Our cordon or taint could not be removed. nodemend keeps trying. {error}"
         advice = f"Read `kubectl describe node {node.name}`, and run `nodemend doctor`."
         return incident.noted(services.now(), Reason.UNCORDON_FAILED, message, "warning", advice)
-    return incident.noted(services.now(), *marks.uncordon_note(node, released))
+    return incident.noted(services.now(), *marks.uncordon_note(node, after))

@@ -1,4 +1,4 @@
-"""Records which workloads the loss of a node left down, or below a budget, and how long. Pure."""
+"""Records which workloads the loss of a node left down, or below a budget, and for how long."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,7 +14,7 @@ from shared.workloads.gaps import NodeLoss
 from shared.workloads.known import Workloads, serves
 from shared.workloads.operators import GROUP_LABELS
 
-#: Labels that all the pods of a workload commonly share, across a rollout too.
+#: All the pods of a workload commonly share these labels, across a rollout too.
 _NAMING_LABELS = ("app.kubernetes.io/name", "app", "k8s-app", "app.kubernetes.io/instance")
 _LABELS_THAT_DIFFER = ("hash", "pod-name", "pod-index")
 #: An operator makes a pod again within seconds. One that has made none for this long wants none.
@@ -26,10 +26,10 @@ class WorkloadsRead:
     """Holds what has just been read of the workloads that are being followed."""
 
     known: Workloads
-    #: By workload, each of its budgets with all the pods that it covers. One that is missing is
-    #: not known.
+    #: Holds each workload's budgets, with all the pods that they cover. A workload that is missing
+    #: here is not known.
     budgets: Mapping[str, Mapping[Budget, Sequence[Pod]]] = field(default_factory=dict)
-    #: By workload, a label that has now been found to select all of its pods.
+    #: Holds, by workload, a label that has now been found to select all of its pods.
     labels: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -147,7 +147,7 @@ def _counted(
     name, known = record.workload, reading.known
     if name in reading.labels:
         record = replace(record, label=reading.labels[name], label_is_sure=True)
-    if gaps.is_unwanted(name, known):
+    if known.wants_no_pods(name) and not gaps.live_pods(name, known):
         return _ended(record, loss.now)
     empty_since = (record.empty_since or loss.now) if gaps.may_be_unwanted(name, known) else None
     if empty_since and loss.now - empty_since >= _TO_MAKE_A_POD:
@@ -185,13 +185,12 @@ def _shortfalls(
         return tuple(found)
     by_name = {budget.name: budget for budget in budgets}
     for each in record.shortfalls:
-        until = each.until or loss.now
+        until: datetime | None = each.until or loss.now
         if not each.until and (present := by_name.get(each.budget)):
             pods = budgets[present]
             needs = min(each.needs, _needs(record.workload, present, pods, reading.known))
-            found.append(replace(each, until=loss.end(pods, needs, each.since)))
-        else:
-            found.append(replace(each, until=until))
+            until = loss.end(pods, needs, each.since)
+        found.append(replace(each, until=until))
     return tuple(found)
 
 
@@ -204,5 +203,6 @@ def _needs(workload: str, budget: Budget, pods: Sequence[Pod], known: Workloads)
 
 
 def _ended(record: Downtime, at: datetime) -> Downtime:
+    """Ends at this time the downtime and the shortfalls that still last."""
     shortfalls = tuple(replace(each, until=each.until or at) for each in record.shortfalls or ())
     return replace(record, until=record.until or at, shortfalls=shortfalls)

@@ -28,7 +28,7 @@ from shared.nodes.eviction_rules import EvictionOptions, grace, is_last_moment, 
 from shared.services import Services
 from shared.workloads.known import Workloads
 
-#: In seconds, how long one pass waits for its evictions, and the most with other nodes' ahead.
+#: A pass waits this many seconds for its evictions, and at most this many behind other nodes'.
 PASS_LIMIT, _LONGEST_PASS = 20.0, 60.0
 
 
@@ -153,11 +153,11 @@ class _Pass:
     incident: Incident
     planner: Planner
     on_node: Sequence[Pod]
-    #: Those of them that the drain is about.
+    #: The drain is about these pods of the node.
     pods: Sequence[Pod]
-    #: In seconds, how long it waits for its evictions.
+    #: The pass waits this many seconds for its evictions.
     limit: float = PASS_LIMIT
-    #: By UID, when the API server accepted each eviction of this pass.
+    #: Holds, by UID, when the API server accepted each eviction of this pass.
     evicted_at: dict[str, datetime] = field(default_factory=dict)
 
     @property

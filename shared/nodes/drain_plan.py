@@ -85,10 +85,6 @@ class Planner:
         may_wait = pod.critical or is_working(pod) or pod.is_protected(self.now)
         return self.has_time(pod) and (may_wait or self._depends_on_workload(pod))
 
-    def to_release(self, pods: Sequence[Pod], known: Workloads) -> list[Pod]:
-        """Returns the pods that would be surged, going by what is known so far."""
-        return [each.pod for each in self.plan(pods, known).values() if each.do is Do.RELEASE]
-
     def plan(self, pods: Sequence[Pod], known: Workloads | None) -> Plan:
         """Returns each pod's action. `known` is None if the workloads were not read."""
         plan: Plan = {}
@@ -214,10 +210,10 @@ class Planner:
         """Returns the action that postpones the pod's eviction, or None if it is evicted now."""
         if not self.has_time(pod):
             return None
-        options, waited, operator = self.options, self.now - self.began, operators.operator_of(pod)
-        switches = operator and operator.moves is Moves.AFTER_SWITCHOVER and pod.ready
-        if operator and switches and known and known.peers(pod) and self.now < self._halfway:
-            return wait(pod, Why.SWITCHOVER, operator.name)
+        options, waited = self.options, self.now - self.began
+        switches = pod.ready and operators.moves(pod) is Moves.AFTER_SWITCHOVER
+        if switches and known and self.now < self._halfway and (operator := known.moved_by(pod)):
+            return wait(pod, Why.SWITCHOVER, operator)
         if pod.is_protected(self.now) and self._can_wait(pod, known):
             return wait(pod, Why.GIVEN_TIME, pod.protected_by or "")
         if (

@@ -1,13 +1,12 @@
 """Puts a drain's plan into words, for a card, for observe mode and for a person's request."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from shared.model.incidents import PodLoss
 from shared.model.models import Eviction, Pod
 from shared.model.text import listing
-from shared.nodes.actions import Do, Plan, PodAction, Why
+from shared.nodes.actions import Do, Plan, PodAction, Why, going
 from shared.nodes.eviction_rules import EvictionOptions
 from shared.workloads.known import Workloads, is_working
 
@@ -51,8 +50,7 @@ def losses(
     plan: Plan, known: Workloads | None, options: EvictionOptions, now: datetime
 ) -> list[PodLoss]:
     """Returns each pod that loses something by this pass, or by the wipe that follows it."""
-    going = [each.pod for each in plan.values() if each.do is Do.EVICT and not each.refusal]
-    found = [loss for pod in going if (loss := _loss(pod, known, options, now))]
+    found = [loss for pod in going(plan) if (loss := _loss(pod, known, options, now))]
     if options.wipes and all(each.why and each.why.code == "spared" for each in plan.values()):
         staying = (each.pod for each in plan.values() if each.pod.empty_dir)
         found += (
@@ -137,7 +135,7 @@ def _leaves_a_gap(action: PodAction, plan: Plan, known: Workloads) -> bool:
     pod = action.pod
     if not known.is_last(pod) or pod.workload in _surged(plan):
         return False
-    here = Counter(each.pod.workload for each in plan.values() if each.pod.serving)[pod.workload]
+    here = sum(each.pod.workload == pod.workload for each in plan.values() if each.pod.serving)
     in_turn = known.leaves_in_turn(pod, here) or (here > 1 and known.moved_by(pod))
     return action.stays or not in_turn
 

@@ -130,17 +130,15 @@ def was_uncordoned(incident: Incident, node: Node) -> bool:
     A Node that has registered again does not count, since it was never cordoned.
     """
     same_node = incident.evictions is not None and incident.evictions.node_uid == node.uid
-    if marks.holds(node, incident.id):
-        return not node.unschedulable
-    return same_node and not node.unschedulable
+    return not node.unschedulable and (same_node or marks.holds(node, incident.id))
 
 
-def name_left(left: Iterable[PodLeft], most: int = 5) -> str:
+def name_left(left: Iterable[PodLeft]) -> str:
     """Lists the pods, and gives each reason once for all the pods that share it."""
     by_reason: dict[str, list[str]] = {}
     for pod in left:
         by_reason.setdefault(pod.detail or pod.reason, []).append(pod.pod)
-    return listing([f"{listing(pods, most)} ({why})" for why, pods in by_reason.items()], most)
+    return listing([f"{listing(pods)} ({why})" for why, pods in by_reason.items()])
 
 
 def workloads(pods: Sequence[Pod]) -> tuple[str, ...]:

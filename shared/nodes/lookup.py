@@ -1,11 +1,13 @@
 """Finds a VM's cluster and its Node. The API server cannot select Nodes by providerID."""
 
+from itertools import compress
+
 from shared.adapters.protocols import Kube
 from shared.model.errors import Forbidden, Gone, NotForUs, TimedOut, Unavailable
 from shared.model.ids import ClusterId, MachineId
 from shared.model.models import Node
 from shared.services import ARM_PATIENCE, Services
-from shared.threads import Threads, within
+from shared.threads import in_parallel, within
 
 
 def find_node(
@@ -79,11 +81,9 @@ def owner(services: Services, machine: MachineId) -> ClusterId:
 
     if found := next(filter(owns, likely), None):
         return found
-    if rest := [cluster for cluster in clusters if cluster not in likely]:
-        with Threads(8) as pool:
-            for cluster, owned in zip(rest, pool.map(owns, rest), strict=True):
-                if owned:
-                    return cluster
+    rest = [cluster for cluster in clusters if cluster not in likely]
+    if found := next(compress(rest, in_parallel(owns, rest)), None):
+        return found
     if errors:
         raise errors[0]
     raise NotForUs(f"VM {machine.label} is in no configured cluster's node resource group")

@@ -71,15 +71,16 @@ def with_reboot(
     if known is None:
         return plan | {pod.uid: wait(pod, Why.UNKNOWN_BUDGET) for pod in staying}
     held: Plan = {}
+    leaving = {*others.down, *others.ahead}
     for budget, own in _by_budget(staying, known).items():
         # Kubernetes cannot count a DaemonSet's pods against maxUnavailable or a percentage.
         uncountable = budget.failing and all(pod.stays for pod in own)
-        spare = budget.spare_without({*others.down, *others.ahead})
+        spare = budget.spare_without(leaving)
         if len(own) > spare and not uncountable:
             why = Why.OVER_BUDGET
             about = f"{_named(budget)}, which can spare {counted(max(0, spare), 'pod')}"
             if len(own) <= budget.allowed:
-                why, about = Why.REBOOT_IN_TURN, _turn(budget, {*others.down, *others.ahead})
+                why, about = Why.REBOOT_IN_TURN, _turn(budget, leaving)
             held |= {pod.uid: wait(pod, why, about) for pod in own}
     return plan | held
 

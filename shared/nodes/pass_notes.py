@@ -13,7 +13,7 @@ from shared.model.models import Node, Pod
 from shared.model.reasons import Reason, Severity
 from shared.model.text import counted, listing
 from shared.nodes import downtime, marks
-from shared.nodes.actions import Do, Plan, PodAction, Why, pods_to
+from shared.nodes.actions import Do, Plan, PodAction, Why, going, pods_to
 from shared.nodes.eviction_rules import EvictionOptions, name_left, workloads
 
 _NEWS = {
@@ -29,6 +29,7 @@ _ADMIT = (
     "Change that admission rule to allow nodemend's patch of pods. If the rule is nodemend-surge, "
     "update it to this release."
 )
+_ALLOW = "Run `azd env set NODEMEND_ALLOW_SURGE true`, then `azd provision`."
 _ASKED = ("budget", "denied", "terminating")
 _EASE = "Add a replica to each workload named, ease any budget named, and save any data named."
 _RESTORE = "Restore what these pods held, or run their work again."
@@ -54,14 +55,14 @@ def planned[I: Incident](
         message = "The Node has registered again, without our cordon. Cordoned it again."
         incident = incident.noted(now, Reason.NODE_CORDONED_AGAIN, message)
         progress = replace(progress, left=waiting)
-    going = [each.pod for each in plan.values() if each.do is Do.EVICT and not each.refusal]
     releasing = pods_to(Do.RELEASE, plan)
-    moved = (digest(pod.workload) for pod in (*going, *releasing) if pod.workload)
+    leaving = going(plan) + releasing
+    moved = (digest(pod.workload) for pod in leaving if pod.workload)
     progress = replace(
         progress,
         node_uid=node.uid,
         pods=progress.pods or len(pods),  # an empty node may get pods later
-        committed=progress.committed or bool(going or releasing),
+        committed=progress.committed or bool(leaving),
         released=progress.released or bool(releasing),
         moved=tuple(dict.fromkeys((*progress.moved, *moved)))[:MAX_PODS],
     )
@@ -121,8 +122,7 @@ def passed[I: Incident](
     of them and needs an alert.
     """
     assert incident.evictions
-    pods = [action.pod for action in plan.values()]
-    still = tuple(_explained(left[pod.uid], node) for pod in pods)[:MAX_PODS]
+    still = tuple(_explained(left[uid], node) for uid in plan)[:MAX_PODS]
     empty = all(each.reason == "spared" for each in left.values())
     emptied = (incident.evictions.emptied or now) if empty else None
     known = {each.uid: each.reason for each in before.left} if before else {}
@@ -161,12 +161,9 @@ def surged[I: Incident](
         incident = incident.noted(now, Reason.REPLACEMENTS_STARTED, message)
     if refusal and not progress.surge_refused:
         message = f"Pods are evicted without waiting for a replacement. {refusal}"
-        advice = "Run `azd env set NODEMEND_ALLOW_SURGE true`, then `azd provision`."
-        if isinstance(refusal, Denied):
-            advice = _ADMIT
+        advice = _ADMIT if isinstance(refusal, Denied) else _ALLOW
         incident = incident.noted(now, Reason.REPLACEMENT_REFUSED, message, "warning", advice)
-    progress = replace(progress, surge_refused=progress.surge_refused or bool(refusal))
-    incident = replace(incident, evictions=progress)
+        incident = replace(incident, evictions=replace(progress, surge_refused=True))
     # The pass noted `not_surged` before it acted. Since then only a failed patch changes the plan.
     return not_surged(incident, plan, now) if failed else incident
 
@@ -178,21 +175,11 @@ def not_surged[I: Incident](incident: I, plan: Plan, now: datetime) -> I:
     # A pod that was surged after all, and then given up on, is noted again.
     noted = [uid for uid in progress.not_surged if uid in plan and plan[uid].do is not Do.RELEASE]
     new = [each for uid, each in plan.items() if each.not_surged and uid not in noted]
-    for was_released in (False, True):
-        named = [
-            PodLeft(pod=each.pod.label, uid="", reason="queued", detail=each.not_surged or "")
-            for each in new
-            if each.pod.orphaned == was_released
-        ]
-        if named and was_released:
-            message = (
-                f"Gave up waiting for a replacement, so these are evicted: {name_left(named)}."
-            )
-            incident = incident.noted(now, Reason.REPLACEMENT_FAILED, message, "warning", _ROOM)
-        elif named:
-            incident = incident.noted(
-                now, Reason.PODS_NOT_SURGED, f"Not surged: {name_left(named)}."
-            )
+    if plain := [each for each in new if not each.pod.orphaned]:
+        incident = incident.noted(now, Reason.PODS_NOT_SURGED, f"Not surged: {_with_why(plain)}.")
+    if given_up := [each for each in new if each.pod.orphaned]:
+        message = f"Gave up waiting for a replacement, so these are evicted: {_with_why(given_up)}."
+        incident = incident.noted(now, Reason.REPLACEMENT_FAILED, message, "warning", _ROOM)
     progress = replace(progress, not_surged=(*noted, *(each.pod.uid for each in new))[:MAX_PODS])
     return replace(incident, evictions=progress)
 
@@ -244,6 +231,14 @@ def _started[I: Incident](
     routine: Severity | None = "info" if incident.kind == "drain" else None
     return incident.noted(
         now, Reason.DRAIN_STARTED, message, "warning" if risk else routine, advice
+    )
+
+
+def _with_why(actions: Sequence[PodAction]) -> str:
+    """Lists the pods, each with the reason why it is not surged."""
+    return name_left(
+        PodLeft(pod=each.pod.label, uid="", reason="queued", detail=each.not_surged or "")
+        for each in actions
     )
 
 

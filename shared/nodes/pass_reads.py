@@ -10,6 +10,7 @@ from shared.model.errors import Unavailable
 from shared.model.incidents import EvictionProgress, Incident
 from shared.model.models import Node, Pod
 from shared.nodes import workload_reads
+from shared.nodes.actions import Do, pods_to
 from shared.nodes.drain_plan import Planner
 from shared.nodes.eviction_rules import EvictionOptions, to_evict
 from shared.services import ARM_PATIENCE, Services
@@ -86,7 +87,7 @@ def workloads(
     """Reads the workloads of `about`, and whatever else a surge of any of `pods` depends on."""
     kube = services.kube(incident.cluster_id)
     known = workload_reads.read(kube, about)
-    if planner.options.surge and (releasing := planner.to_release(pods, known)):
+    if planner.options.surge and (releasing := pods_to(Do.RELEASE, planner.plan(pods, known))):
         known = workload_reads.with_selectors(kube, known, releasing)
     coming = (each for pod in pods if pod.orphaned for each in surge.replacements(pod, known))
     if pending := list({each.uid: each for each in coming if each.unschedulable}.values()):

@@ -12,16 +12,17 @@ from shared.adapters.protocols import Kube
 from shared.model.errors import Conflict, Gone, NotSent, Refused, Throttled, Unavailable
 from shared.model.ids import ClusterId
 from shared.model.incidents import Incident
-from shared.model.models import ARGO_CD_OPTIONS, RELEASED, Pod, Released
+from shared.model.models import ARGO_CD_OPTIONS, RELEASED, Eviction, Pod, Released
 from shared.nodes import workload_reads
 from shared.nodes.actions import Do, Plan, PodAction
 from shared.services import Services
-from shared.threads import Threads
+from shared.threads import in_parallel
 from shared.workloads import surge
 from shared.workloads.known import Workloads
 from shared.workloads.names import HASH_LABELS
 
 _WITHIN = 10.0
+_EVICTED = ("accepted", "gone")
 #: A ReplicaSet adopts a pod at once. If it has not after these pauses, the sweep looks again.
 _PAUSES = (0.2, 0.5, 1.0)
 
@@ -39,11 +40,9 @@ def patch(kube: Kube, incident: Incident, plan: Plan, now: datetime) -> dict[str
             return error
         return None
 
-    if not (actions := [a for a in plan.values() if a.do in (Do.RELEASE, Do.GIVE_BACK)]):
-        return {}
-    with Threads(8, thread_name_prefix="release") as pool:
-        errors = zip(actions, pool.map(one, actions), strict=True)
-        return {action.pod.uid: error for action, error in errors if error}
+    actions = [each for each in plan.values() if each.do in (Do.RELEASE, Do.GIVE_BACK)]
+    errors = zip(actions, in_parallel(one, actions), strict=True)
+    return {action.pod.uid: error for action, error in errors if error}
 
 
 def is_lasting(error: Unavailable) -> bool:
@@ -71,9 +70,9 @@ def settle(services: Services, cluster: ClusterId, pods: Sequence[Pod]) -> dict[
 def _settle(services: Services, kube: Kube, pod: Pod, known: Workloads) -> str:
     """Evicts a released pod if its replacement serves, and otherwise tries to give it back."""
     # A ReplicaSet with a pod too many drops the newest, which would be the healthy replacement.
-    serving = {each.uid for each in known.serving_peers(pod)}
-    replaced = any(each.uid in serving for each in surge.replacements(pod, known))
-    if pod.orphaned and replaced and _is_evicted(kube, pod):
+    serving = known.serving_peers(pod)
+    replaced = any(each in serving for each in surge.replacements(pod, known))
+    if pod.orphaned and replaced and _evict(kube, pod).outcome in _EVICTED:
         return "evicted"
     if pod.orphaned and surge.can_be_given_back(pod, known):
         _give_back(kube, pod)
@@ -83,11 +82,11 @@ def _settle(services: Services, kube: Kube, pod: Pod, known: Workloads) -> str:
     if _is_adopted(pod):
         _unmark(kube, pod)
         return "given back to its ReplicaSet"
-    unwanted = surge.is_unwanted(pod, known)
+    unwanted = known.wants_no_pods(pod.workload)
     if pod.ready and not (unwanted or any(peer.ready for peer in known.peers(pod))):
         return f"kept, until its {pod.kind} has another Ready pod"
-    (answer,) = kube.evict([(pod, max(1, pod.grace))], _WITHIN)
-    if answer.outcome in ("accepted", "gone"):
+    answer = _evict(kube, pod)
+    if answer.outcome in _EVICTED:
         return "evicted"
     if not unwanted or answer.outcome not in ("budget", "several_budgets"):
         raise Refused(f"{pod.label} could not be evicted: {answer.detail or answer.outcome}")
@@ -95,10 +94,8 @@ def _settle(services: Services, kube: Kube, pod: Pod, known: Workloads) -> str:
     return "deleted"
 
 
-def _is_evicted(kube: Kube, pod: Pod) -> bool:
-    """Evicts the pod, and says whether the API server accepted that."""
-    (answer,) = kube.evict([(pod, max(1, pod.grace))], _WITHIN)
-    return answer.outcome in ("accepted", "gone")
+def _evict(kube: Kube, pod: Pod) -> Eviction:
+    return kube.evict([(pod, max(1, pod.grace))], _WITHIN)[0]
 
 
 def _is_adopted(pod: Pod) -> bool:

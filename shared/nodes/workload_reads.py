@@ -2,14 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from itertools import batched
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import batched, chain
 
 from shared.adapters.protocols import Kube
 from shared.model.copying import replace
 from shared.model.errors import Forbidden, Refused
 from shared.model.models import Pod
-from shared.threads import Threads
+from shared.threads import in_parallel
 from shared.workloads import names, surge
 from shared.workloads.budgets import Budget
 from shared.workloads.controllers import READABLE, Controller
@@ -17,19 +17,13 @@ from shared.workloads.known import Workloads, serves
 from shared.workloads.operators import GROUP_LABELS
 from shared.workloads.selectors import Selector
 
-_AT_ONCE = 8
 _VALUES_PER_CALL = 50
 
 
 def read(kube: Kube, pods: Sequence[Pod]) -> Workloads:
     """Reads all that decides whether these pods may be evicted, or rebooted where they are."""
-    namespaces = sorted({pod.namespace for pod in pods})
-    budgets = [
-        budget
-        for listed in _each(kube.budgets, namespaces)
-        for budget in listed
-        if any(map(budget.covers, pods))
-    ]
+    nearby = chain(*budgets_in(kube, {pod.namespace for pod in pods}).values())
+    budgets = [budget for budget in nearby if any(map(budget.covers, pods))]
     known = with_volumes(kube, with_controllers(kube, Workloads(), pods), pods)
     selected = _peer_selectors(known, [pod for pod in pods if serves(pod)])
     wanted = [
@@ -49,15 +43,13 @@ def read(kube: Kube, pods: Sequence[Pod]) -> Workloads:
 def budgets_in(kube: Kube, namespaces: Collection[str]) -> dict[str, list[Budget]]:
     """Lists the budgets of each namespace."""
     ordered = sorted(namespaces)
-    return dict(zip(ordered, _each(kube.budgets, ordered), strict=True))
+    return dict(zip(ordered, in_parallel(kube.budgets, ordered), strict=True))
 
 
-def with_controllers(kube: Kube, known: Workloads, pods: Iterable[Pod]) -> Workloads:
+def with_controllers(kube: Kube, known: Workloads, pods: Sequence[Pod]) -> Workloads:
     """Adds each pod's top controller, a CronJob pod's Job, and a released pod's ReplicaSet."""
-    wanted: set[str | None] = set()
-    for pod in pods:
-        wanted |= {pod.owner if pod.kind == "CronJob" else pod.workload}
-        wanted |= {surge.replica_set(pod) if pod.released else None}
+    wanted = {pod.owner if pod.kind == "CronJob" else pod.workload for pod in pods}
+    wanted |= {surge.replica_set(pod) for pod in pods if pod.released}
     return with_named(kube, known, filter(None, wanted))
 
 
@@ -73,7 +65,7 @@ def with_selectors(kube: Kube, known: Workloads, pods: Iterable[Pod]) -> Workloa
     namespaces = sorted({pod.namespace for pod in pods})
     calls = [(namespace, kind) for namespace in namespaces for kind in ("Service", *surge.ADOPTING)]
     try:
-        answers = _each(lambda call: kube.selectors(*call), calls)
+        answers = in_parallel(lambda call: kube.selectors(*call), calls)
     except Forbidden as error:
         return replace(known, refusal=str(error))
     selectors: dict[str, dict[str, Selector]] = defaultdict(dict)
@@ -86,7 +78,7 @@ def with_quotas(kube: Kube, known: Workloads, pods: Sequence[Pod]) -> Workloads:
     """Adds which of these pods, all of one node, have no room in a quota for a second copy."""
     namespaces = sorted({pod.namespace for pod in pods})
     try:
-        answers = _each(
+        answers = in_parallel(
             kube.beyond_quota, [[p for p in pods if p.namespace == n] for n in namespaces]
         )
     except Forbidden as error:
@@ -98,7 +90,7 @@ def with_quotas(kube: Kube, known: Workloads, pods: Sequence[Pod]) -> Workloads:
 
 def with_scale_ups(kube: Kube, known: Workloads, pending: Sequence[Pod]) -> Workloads:
     """Adds what an autoscaler has said about each of these Pending pods."""
-    answers = zip(pending, _each(kube.scale_up, pending), strict=True)
+    answers = zip(pending, in_parallel(kube.scale_up, pending), strict=True)
     return replace(known, scale_ups={pod.uid: says for pod, says in answers if says is not None})
 
 
@@ -112,7 +104,7 @@ def with_named(kube: Kube, known: Workloads, wanted: Iterable[str]) -> Workloads
             return error
 
     readable = sorted(name for name in wanted if names.parts(name).kind in READABLE)
-    answers = dict(zip(readable, _each(read_one, readable), strict=True))
+    answers = dict(zip(readable, in_parallel(read_one, readable), strict=True))
     return replace(
         known,
         controllers={name: each for name, each in answers.items() if not isinstance(each, Refused)},
@@ -144,7 +136,7 @@ def pods_selected(kube: Kube, wanted: Sequence[tuple[str, Selector | None]]) -> 
         if not key or (namespace, "") not in values
         for batch in batched(sorted(own), _VALUES_PER_CALL, strict=False)
     ]
-    answers = _each(lambda call: kube.pods_by_label(*call), calls)
+    answers = in_parallel(lambda call: kube.pods_by_label(*call), calls)
     return {pod.uid: pod for found in answers for pod in found}
 
 
@@ -177,11 +169,3 @@ def _budgets_by_pod(
         for pod in covered:
             by_pod.setdefault(pod.uid, []).append(counted)
     return by_pod
-
-
-def _each[T, R](call: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Makes the call for each item, several at a time, and returns the answers in order."""
-    if len(items) <= 1:
-        return list(map(call, items))
-    with Threads(_AT_ONCE, thread_name_prefix="workloads") as pool:
-        return list(pool.map(call, items))

@@ -96,13 +96,6 @@ def live_pods(workload: str, known: Workloads) -> int:
     return sum(not (pod.terminating or pod.finished) for pod in known.pods.get(workload, ()))
 
 
-def is_unwanted(workload: str, known: Workloads) -> bool:
-    """Says whether the workload has been deleted, or scaled to nothing."""
-    controller = known.controllers.get(workload)
-    wants_none = workload in known.controllers and not (controller and controller.replicas)
-    return wants_none and not live_pods(workload, known)
-
-
 def may_be_unwanted(workload: str, known: Workloads) -> bool:
     """Says whether a workload whose controller nodemend may not read has no pod at all."""
     return names.parts(workload).kind not in READABLE and not known.pods.get(workload)

@@ -7,6 +7,7 @@ from shared.model.models import Pod
 from shared.workloads import operators
 from shared.workloads.budgets import Budget
 from shared.workloads.controllers import Controller
+from shared.workloads.operators import Moves
 from shared.workloads.selectors import Selector
 from shared.workloads.storage import Loss, Volume
 
@@ -39,6 +40,11 @@ class Workloads:
     def controller(self, pod: Pod) -> Controller | None:
         """Returns the pod's top controller, or None if that is gone or could not be read."""
         return self.controllers.get(pod.workload or "")
+
+    def wants_no_pods(self, workload: str | None) -> bool:
+        """Says whether the workload has been deleted, or scaled to nothing."""
+        controller = self.controllers.get(workload or "")
+        return workload in self.controllers and not (controller and controller.replicas)
 
     def peers(self, pod: Pod) -> list[Pod]:
         """Returns the other pods that the pod's controller keeps, on any node or on none yet."""
@@ -75,8 +81,8 @@ class Workloads:
     def moved_by(self, pod: Pod) -> str | None:
         """Names the operator that will remove the pod's budget, or move the pod in spite of it."""
         operator = operators.operator_of(pod)
-        switches = operator and operator.moves is operators.Moves.AFTER_SWITCHOVER
-        return operator.name if operator and not (switches and not self.peers(pod)) else None
+        no_successor = operators.moves(pod) is Moves.AFTER_SWITCHOVER and not self.peers(pod)
+        return operator.name if operator and not no_successor else None
 
     def has_own_disk(self, pod: Pod) -> bool:
         """Says whether the pod has a volume that only one node can mount, or an unknown one."""

@@ -74,19 +74,15 @@ def is_replaced(pod: Pod, known: Workloads, now: datetime) -> bool:
     Its replacement must have been Ready for minReadySeconds, as in a rollout.
     """
     controller = known.controller(pod)
-    if not pod.ready or is_unwanted(pod, known):
+    if not pod.ready or known.wants_no_pods(pod.workload):
         return True
     cover, min_ready = known.serving_peers(pod), controller.min_ready if controller else timedelta()
     if not cover or any(now < (each.ready_since or now) + min_ready for each in cover if min_ready):
         return False
     refused = any(budget.allowed < 1 for budget in known.budgets.get(pod.uid, ()))
-    return not refused or _has_all_replicas(pod, known)
-
-
-def is_unwanted(pod: Pod, known: Workloads) -> bool:
-    """Says whether the pod's workload has been deleted, or scaled to nothing."""
-    controller = known.controller(pod)
-    return pod.workload in known.controllers and not (controller and controller.replicas)
+    wanted = controller.replicas if controller else 1
+    has_all_replicas = sum(peer.ready for peer in known.peers(pod)) >= wanted
+    return not refused or has_all_replicas
 
 
 def replacements(pod: Pod, known: Workloads) -> list[Pod]:
@@ -104,9 +100,8 @@ def why_none_comes(pod: Pod, known: Workloads, now: datetime) -> str | None:
         return None
     if pending := [each for each in made if not each.node]:
         return _why_not_scheduled(pending, known, waited)
-    if any(
-        each.node == pod.node and each.created and each.created >= _second(pod) for each in made
-    ):
+    since = pod.released.at.replace(microsecond=0)  # Kubernetes dates a pod in whole seconds
+    if any(each.node == pod.node and each.created and each.created >= since for each in made):
         return "its replacement was put on the same node"
     controller = known.controller(pod)
     if controller and len(known.peers(pod)) >= controller.replicas:
@@ -129,20 +124,6 @@ def can_be_given_back(pod: Pod, known: Workloads) -> bool:
     owner = known.controllers.get(replica_set(pod))
     labels = {**pod.labels, names.HASH_LABELS[pod.kind]: pod.released.hash}
     return bool(owner and owner.replicas and owner.selector and owner.selector.matches(labels))
-
-
-def _second(pod: Pod) -> datetime:
-    """Returns the time of the pod's release in whole seconds, as Kubernetes dates new pods."""
-    assert pod.released
-    return pod.released.at.replace(microsecond=0)
-
-
-def _has_all_replicas(pod: Pod, known: Workloads) -> bool:
-    """Says whether the pod's workload has as many other Ready pods as it wants."""
-    controller = known.controller(pod)
-    return sum(peer.ready for peer in known.peers(pod)) >= (
-        controller.replicas if controller else 1
-    )
 
 
 def _why_not_scheduled(pending: Sequence[Pod], known: Workloads, waited: timedelta) -> str | None:

@@ -314,7 +314,7 @@ class KubeAdapter:
 
     def post_event(self, event: NodeEvent, *, warning: bool) -> None:
         """Posts an Event about a node in the namespace `default`, with a short timeout."""
-        stamp = _stamp(event.time)
+        stamp = f"{event.time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
         body = {
             "metadata": {"name": f"nodemend.{int(event.time.timestamp() * 1e6):x}.{uuid.uuid4()}"},
             # `kubectl describe` accepts the name as the UID, and that outlasts a reimage.
@@ -343,7 +343,3 @@ class KubeAdapter:
         """Yields every object of a list, page by page."""
         for page in pages(self.http, model, request, *args, **query):
             yield from page.items or ()
-
-
-def _stamp(time: datetime) -> str:
-    return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
