@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from enum import IntEnum
 from functools import partial
+from operator import itemgetter
 from threading import Lock
 from typing import NamedTuple
 
@@ -59,8 +60,11 @@ class _Order(NamedTuple):
 
 
 _ON_THE_NODE = (Priority.CORDON, Priority.EVICT)
+_PARTS_OF_A_WRITE = (Priority.EVICT, Priority.CHECK)
 _ORDER = {
+    Priority.CORDON: _Order(),
     Priority.EVICT: _Order((Priority.CORDON,), stuck_after=1, wait_each=0.1, longest=10),
+    Priority.CHECK: _Order(),
     Priority.ADMIT: _Order(longest=10, at_once=1),
     Priority.WRITE: _Order(_ON_THE_NODE, stuck_after=5, wait_each=0.3, longest=60, at_once=8),
 }
@@ -88,12 +92,13 @@ class _Item[M, R]:
     #: What its worker is doing, or is waiting to do. It is None while the key has no worker.
     doing: Priority | None = None
     #: While its worker waits for other keys: since when, and the signal to go on.
-    blocked: tuple[datetime, Future[None]] | None = None
+    blocked: tuple[datetime, Future[int]] | None = None
 
     def work(self, now: datetime) -> Priority | None:
         """Returns the priority that it works at, or else the most urgent one that is due."""
-        due = (priority for priority, at in self.wanted.items() if at <= now)
-        return min(due, default=None) if self.doing is None else self.doing
+        if self.doing is not None:
+            return self.doing
+        return min((each for each, at in self.wanted.items() if at <= now), default=None)
 
 
 class WorkQueue[K, M, R]:
@@ -129,7 +134,9 @@ class WorkQueue[K, M, R]:
             item.wanted[priority] = min(at, item.wanted.get(priority, at))
             item.messages += messages
             item.waiters.append(waiter)
-        self._dispatch()
+            has_worker = item.doing is not None
+        if not has_worker:  # otherwise the end of its turn does that
+            self._dispatch()
         return waiter.future
 
     def begin(self, key: K, priority: Priority, deadline: datetime | None = None) -> int:
@@ -138,16 +145,17 @@ class WorkQueue[K, M, R]:
         It returns the number of keys that have urgent work. A turn that began as a write has
         waited for all others already, and stays one unless it has to cordon.
         """
-        go_on = Future[None]()
+        go_on = Future[int]()
         with self._lock:
             item, now = self._items[key], self._services.now()
-            if item.doing is Priority.WRITE and priority in (Priority.EVICT, Priority.CHECK):
+            stays_a_write = item.doing is Priority.WRITE and priority in _PARTS_OF_A_WRITE
+            if stays_a_write or item.doing is priority is Priority.CORDON:
                 return 1
             self._set_doing(item, priority, now)
             item.deadline, item.blocked = deadline or item.deadline, (now, go_on)
-        urgent = self._dispatch()
+        self._dispatch()
         wait([go_on], timeout=None)
-        return urgent
+        return go_on.result()
 
     def may_write(self, key: K) -> bool:
         """Says, within the key's turn, whether a write would delay no other key's urgent work."""
@@ -161,59 +169,56 @@ class WorkQueue[K, M, R]:
         with self._lock:
             return {key: item.last_result for key, item in self._items.items()}
 
-    def _dispatch(self, *, by_alarm: bool = False) -> int:
-        """Starts or unblocks each key whose time has come, and sets the alarm for the next.
-
-        It returns the number of keys that have urgent work.
-        """
+    def _dispatch(self, *, by_alarm: bool = False) -> None:
+        """Starts or unblocks each key whose time has come, and sets the alarm for the next."""
         with self._lock:
             now, steps, times = self._services.now(), [], [_NEVER]
-            items = sorted(self._items.items(), key=lambda pair: pair[1].deadline)
-            keys = Counter(item.work(now) for _, item in items)
-            running = Counter(item.doing for _, item in items if not item.blocked)
+            work = {key: item.work(now) for key, item in self._items.items()}
+            keys = Counter(work.values())
             urgent = sum(keys[priority] for priority in (*_ON_THE_NODE, Priority.WRITE))
-            for key, item in items:
+            gates = {priority: self._gate(priority, keys, urgent) for priority in Priority}
+            running, waiting = Counter[Priority](), []
+            for key, item in self._items.items():
+                if item.doing is not None and not item.blocked:
+                    running[item.doing] += 1
+                elif (priority := work[key]) is not None:
+                    waiting.append((item.deadline, key, priority, item))
                 if item.doing is None:
-                    times += (at for at in item.wanted.values() if at > now)
-                if (priority := item.work(now)) is None or not (item.blocked or item.doing is None):
-                    continue
+                    times += [at for at in item.wanted.values() if at > now]
+            for _, key, priority, item in sorted(waiting, key=itemgetter(0)):
                 since = item.blocked[0] if item.blocked else item.wanted[priority]
-                at = self._may_begin_at(priority, since, keys, urgent, running[priority])
+                order, (opens, limit) = _ORDER[priority], gates[priority]
+                full = running[priority] >= order.at_once
+                at = since + timedelta(seconds=order.longest) if full else min(opens, since + limit)
                 if at <= now:
                     running[priority] += 1
-                    steps.append(self._let_go(key, priority, now))
+                    steps.append(self._let_go(key, priority, now, urgent))
                 else:
                     times.append(at)
             if by_alarm or min(times) < self._alarm[0]:
                 self._set_alarm(min(times), now)
         for step in steps:
             step()
-        return urgent
 
-    def _may_begin_at(
-        self,
-        priority: Priority,
-        since: datetime,
-        keys: Counter[Priority | None],
-        urgent: int,
-        running: int,
-    ) -> datetime:
-        """Returns when work that has waited since that time may begin, unless something changes."""
-        order = _ORDER.get(priority, _Order())
-        if running >= order.at_once:
-            return since + timedelta(seconds=order.longest)
+    def _gate(
+        self, priority: Priority, keys: Counter[Priority | None], urgent: int
+    ) -> tuple[datetime, timedelta]:
+        """Returns when such work may begin if nothing changes, and the longest that a key waits."""
+        order = _ORDER[priority]
         moved = max((self._moved.get(each, _LONG_AGO) for each in order.after), default=_LONG_AGO)
         lull = min(_LULL_EACH * max(0, urgent - 1), _LONGEST_LULL)
         quiet_for = order.stuck_after if any(keys[each] for each in order.after) else lull
         limit = min(order.wait_each * urgent, order.longest)
-        return min(moved + timedelta(seconds=quiet_for), since + timedelta(seconds=limit))
+        return moved + timedelta(seconds=quiet_for), timedelta(seconds=limit)
 
-    def _let_go(self, key: K, priority: Priority, now: datetime) -> Callable[[], object]:
+    def _let_go(
+        self, key: K, priority: Priority, now: datetime, urgent: int
+    ) -> Callable[[], object]:
         """Returns the call that unblocks the key's worker, or starts one. It needs no lock."""
         item = self._items[key]
         if item.blocked:
             go_on, item.blocked = item.blocked[1], None
-            return partial(go_on.set_result, None)
+            return partial(go_on.set_result, urgent)
         turn = partial(self._turn, key, item.messages, item.waiters)
         item.messages, item.waiters, item.wanted = [], [], {}
         self._set_doing(item, priority, now)
