@@ -28,11 +28,14 @@ from shared.model.incidents import DRAINS
 from shared.model.models import MarkedEvent, Node
 from shared.model.notices import Notice
 from shared.services import Services
+from shared.threads import Batches
 
 #: The instance that has marked a node gets this long to go on alone.
 _MARKER_FIRST = timedelta(seconds=1)
 #: In seconds, how long a run waits for its check. One pass may take a minute.
 _LONGEST_CHECK = 180.0
+#: So many Nodes are read in one call, when many notices come at once.
+_NODES_AT_ONCE = 50
 
 #: A key is added with a notice, or by a drain's run, or to be followed by this instance itself.
 type Message = Received | Literal["run", "follow"]
@@ -59,6 +62,8 @@ class DrainController:
         self.services, self.engine, self.cluster = services, engine, cluster
         self.store = DrainStore(services, cluster)
         self._vms, self._limit = VmReader(services), OptionalLimit(services)
+        kube = services.kube(cluster)
+        self._nodes = Batches[str, Node](kube.node, kube.nodes_named, _NODES_AT_ONCE)
         self._queue = WorkQueue[DrainKey, Message, Result](services, self._turn)
 
     def receive(self, notice: Notice, node: Node | None = None) -> Future[Result]:
@@ -136,6 +141,7 @@ class DrainController:
             engine=self.engine,
             cluster=self.cluster,
             queue=self._queue,
+            nodes=self._nodes,
             vms=self._vms,
             limit=self._limit,
             key=key,

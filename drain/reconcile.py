@@ -4,6 +4,7 @@ This is the one path of every drain, whoever asked for it. A turn is safe to rep
 run on several instances at once: the table's ETags and the Node's resourceVersion settle races.
 """
 
+from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -29,6 +30,7 @@ from shared.model.scheduled_events import VmEvent
 from shared.nodes import cleanup, cordon, drain_pass, marks
 from shared.nodes.lookup import find_node
 from shared.services import Services
+from shared.threads import Batches
 
 _TRIES = 3
 #: A pass waits this much longer for its evictions for each other node that shares the API server.
@@ -43,6 +45,7 @@ class Reconcile:
     engine: Engine
     cluster: ClusterId
     queue: WorkQueue[DrainKey, Any, Any]
+    nodes: Batches[str, Node]
     vms: VmReader
     limit: OptionalLimit
     key: DrainKey
@@ -104,7 +107,7 @@ class Reconcile:
         node, error, now = sent, None, self.services.now()
         if claims.may_need_drain(event) and not node:
             try:
-                node = find_node(self._kube, machine)
+                node = self._first_look(machine)
             except Unavailable as failure:  # the drain opens all the same, and keeps trying
                 error = failure
         rules = self.services.policy.rules(self.cluster, node.pool if node else None)
@@ -118,8 +121,14 @@ class Reconcile:
             why = f"It is over: {event.ending}." if event.ending else verdict.message
             about = {"vm": machine.label, "type": event.type, "message": why}
             telemetry.log("event_recorded", self.cluster, warning=False, **about)
-        # A mark in a Node that was sent may be out of date, and no patch would show that.
-        return error or (None if sent and sent.mark else node)
+        # The Node may be out of date. A cordon would show that, but one with a mark may need none.
+        return error or (None if node and node.mark else node)
+
+    def _first_look(self, machine: MachineId) -> Node | None:
+        """Returns the VM's Node, from a read that it shares with other VMs' notices if it can."""
+        wait([shared := self.nodes.get(machine.usual_name)], timeout=None)
+        node = shared.result()
+        return node if node and node.machine == machine else find_node(self._kube, machine)
 
     def _advance(
         self, drain: Drain, event: VmEvent, node: Node | Unavailable | None, began: datetime

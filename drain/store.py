@@ -24,8 +24,8 @@ from shared.model.scheduled_events import VM_EVENTS, VmEvent, VmEvents
 from shared.services import Services
 from shared.storage import journal
 from shared.storage.pauses import read_pauses
-from shared.table.transaction import Transaction, retrying
-from shared.threads import Threads, within
+from shared.table.transaction import MOST_KEYS, Row, Transaction, retrying
+from shared.threads import Batches, Threads, within
 
 #: In seconds, how long one turn may wait for the table before its evictions.
 _FORCED_PATIENCE, _OPTIONAL_PATIENCE = 1.0, 15.0
@@ -58,6 +58,12 @@ class DrainStore:
     def __init__(self, services: Services, cluster: ClusterId) -> None:
         self.services, self.begin = services, partial(services.begin, cluster)
         self.calls = Threads(_CALLS_AT_ONCE, thread_name_prefix="table")
+        #: Reads the rows that the first notices of many VMs need in a few calls.
+        self.batches = Batches[str, Row](
+            lambda key: services.table.get(cluster.key, key),
+            lambda keys: services.table.get_many(cluster.key, keys),
+            MOST_KEYS,
+        )
         #: Returns the record of a key. Only the worker that has the key's turn may change it.
         self.record = lru_cache(_MOST_RECORDS)(partial(VmRecord, self))
         self._pauses: Future[list[Pause]] | None = None
@@ -113,6 +119,8 @@ class VmRecord:
         #: The call under way, and the seconds for which the table may still be waited for.
         self._call: Future[Callable[[], None]] | None = None
         self._patience = 0.0
+        #: The read of the pauses, if this turn began it beside the read of the rows.
+        self._pauses: Future[list[Pause]] | None = None
 
     @property
     def is_saved(self) -> bool:
@@ -122,15 +130,20 @@ class VmRecord:
     def load(self, *, in_haste: bool) -> None:
         """Brings the rows up to date, if the table answers in time.
 
-        `in_haste` is for a new notice. If its VM has no events yet, no drain is looked for until
-        the first write, which saves a call before the cordon.
+        `in_haste` is for a new notice. Its VM has usually had no event before, which takes only a
+        share of one call to find out. No drain is looked for then until the first write.
         """
         self.tx = None
         with suppress(Conflict):  # a write that lost its race is made again after this read
             self._finish_call()
         self.be_patient()
+        self._pauses = self._store.read_pauses() if in_haste and self.is_forced else None
+        if in_haste and self.stored == VmRows() and not (self.tx or self._call):
+            self._wait(row := self._store.batches.get(VM_EVENTS.row(self._key.vm)))
+            if row.done() and not (row.exception() or row.result()):
+                self.tx = self._store.begin()
         if not (self.tx or self._call):
-            self._make_call(self._read, in_haste, self.rows.drains != self.stored.drains)
+            self._make_call(self._read, self.rows.drains != self.stored.drains)
         if not (self.tx or self.is_forced):
             raise self.error
 
@@ -144,7 +157,7 @@ class VmRecord:
         if not self.is_forced:
             return read_pauses(self._services)
         if self.tx:
-            self._wait(self._store.read_pauses())
+            self._wait(self._pauses or self._store.read_pauses())
         return self._services.caches.pauses
 
     def add(self, received: Received) -> None:
@@ -193,11 +206,11 @@ class VmRecord:
             self.rows = self.stored
         self.unsaved_since = None if self.is_saved else self.unsaved_since or now
 
-    def _read(self, in_haste: bool, with_closed: bool) -> Callable[[], None]:
+    def _read(self, with_closed: bool) -> Callable[[], None]:
         """Reads the rows, on a thread of the pool. Closed drains are read to merge changes into."""
         vm, tx = self._key.vm, self._store.begin()
-        is_new = tx.get(VM_EVENTS, vm) is None
-        drains = {} if in_haste and is_new else self._open_drains(tx)
+        tx.get(VM_EVENTS, vm)  # before the drains, which are written with it
+        drains = self._open_drains(tx)
         if any(not (event.ending or event.key in drains) for event in self._claimed(tx)):
             tx.forget(VM_EVENTS, vm)  # its drain has closed between the two reads, or is lost
         for event in self._claimed(tx):

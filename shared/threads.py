@@ -1,7 +1,9 @@
 """Offers a thread pool, and a time limit for a call that has none of its own."""
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 from functools import cache
 
@@ -29,6 +31,41 @@ def in_parallel[T, R](call: Callable[[T], R], items: Sequence[T]) -> list[R]:
         return list(map(call, items))
     with Threads(8) as pool:
         return list(pool.map(call, items))
+
+
+class Batches[K, V]:
+    """Fetches one key at once, and the keys that are asked for meanwhile together afterwards."""
+
+    def __init__(
+        self, one: Callable[[K], V | None], many: Callable[[list[K]], Mapping[K, V]], most: int
+    ) -> None:
+        """`many` is given at most `most` keys, and leaves out those that it does not find."""
+        self._one, self._many, self._most = one, many, most
+        self._waiting = deque[tuple[K, Future[V | None]]]()
+        # With a few threads, one call that hangs does not hold up the rest.
+        self._pool = Threads(3, thread_name_prefix="batch")
+
+    def get(self, key: K) -> Future[V | None]:
+        """Asks for a key. The call that answers begins after this one."""
+        self._waiting.append((key, answer := Future[V | None]()))
+        self._pool.submit(self._send)
+        return answer
+
+    def _send(self) -> None:
+        """Makes one call for the keys that are waiting, unless another thread has taken them."""
+        batch: list[tuple[K, Future[V | None]]] = []
+        with suppress(IndexError):
+            while len(batch) < self._most:
+                batch.append(self._waiting.popleft())
+        keys = [key for key, _ in batch]
+        try:
+            found = self._many(keys) if len(keys) > 1 else {key: self._one(key) for key in keys}
+        except Exception as error:
+            for _, answer in batch:
+                answer.set_exception(error)
+        else:
+            for key, answer in batch:
+                answer.set_result(found.get(key))
 
 
 def within[T](seconds: float, service: str, call: Callable[[], T]) -> T:

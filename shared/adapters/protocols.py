@@ -42,6 +42,9 @@ class Kube(Protocol):
     def node(self, name: str, *, lease: bool = False) -> Node | None:
         """Returns the Node, with its Lease's time if asked, or None if there is no such Node."""
 
+    def nodes_named(self, names: Sequence[str]) -> dict[str, Node]:
+        """Returns these Nodes by name. It may be a moment behind, and may miss some."""
+
     def name_of(self, machine: MachineId) -> str | None:
         """Returns the name of the machine's Node, as of a few seconds ago."""
 

@@ -42,6 +42,15 @@ class AzureTable:
         except Gone:
             return None
 
+    def get_many(self, partition: str, keys: Sequence[str]) -> dict[str, Row]:
+        """Reads several rows in one query. Its range keeps it from scanning the whole partition."""
+        named = {f"key{number:02}": key for number, key in enumerate(keys)}
+        where = f"{_RANGE} and ( {' or '.join(f'RowKey eq @{name}' for name in named)} )"
+        values = {"partition": partition, "first": min(keys), "after": f"{max(keys)} ", **named}
+        with _calling():
+            rows = map(_row, self._client.query_entities(where, parameters=values))
+            return {row.key: row for row in rows}
+
     def query(
         self,
         partition: str,

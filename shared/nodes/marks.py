@@ -20,6 +20,7 @@ from shared.model.reasons import Reason
 from shared.model.text import plain
 
 OUR_TAINT = Taint(REMEDIATOR_TAINT, "NoSchedule", "nodemend")
+_CORDONED = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 _WORDS: dict[Extra, str] = {
     "taint": f"the taint {REMEDIATOR_TAINT}",
     "label": f"the label {NO_LOAD_BALANCERS}",
@@ -53,7 +54,10 @@ def cordon_patch(
     if not node.unschedulable:
         spec["unschedulable"] = True
     if taint and not node.has_taint(REMEDIATOR_TAINT):  # AKS uses the same key
-        spec["taints"] = [*node.taints, OUR_TAINT]
+        # Kubernetes adds its own taint to a cordoned node, and removes it afterwards. Adding it
+        # here saves that write, which would compete with the cordons of other nodes.
+        mirrored = [] if node.has_taint(_CORDONED.key) else [_CORDONED]
+        spec["taints"] = [*node.taints, *mirrored, OUR_TAINT]
     labels: dict[str, str | None] = {}
     if label and NO_LOAD_BALANCERS not in node.labels:
         labels[NO_LOAD_BALANCERS] = "nodemend"

@@ -15,6 +15,8 @@ FORMAT = 1
 BATCH = 90
 #: Table Storage gives at most so many rows in one answer.
 PAGE = 1000
+#: A filter may hold 15 comparisons, and the partition and the range of the keys take three.
+MOST_KEYS = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +45,9 @@ class Table(Protocol):
 
     def get(self, partition: str, key: str) -> Row | None:
         """Returns the row, or None if there is none."""
+
+    def get_many(self, partition: str, keys: Sequence[str]) -> dict[str, Row]:
+        """Returns, by key, those of at most MOST_KEYS rows that exist."""
 
     def query(
         self,

@@ -79,6 +79,9 @@ class ApiServer:
     def node(self, name, *, lease=False):
         return self.objects[name].model(lease=lease) if name in self.objects else None
 
+    def nodes_named(self, names):
+        return {name: node for name in names if (node := self.node(name))}
+
     def name_of(self, machine):
         return next((node.name for node in self.nodes() if node.machine == machine), None)
 

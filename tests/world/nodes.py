@@ -63,6 +63,8 @@ class NodeObject:
 
     def edit(self, **fields):
         vars(self).update(fields)
+        if not self.cordoned:  # as the node lifecycle controller does
+            self.taints = [t for t in self.taints if t.key != "node.kubernetes.io/unschedulable"]
         self.touch()
 
     def set_condition(self, name, status, message="", *, since=None):

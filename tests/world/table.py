@@ -28,6 +28,10 @@ class MemoryTable:
         self.fetched.append(key)
         return self.partitions[partition].get(key)
 
+    def get_many(self, partition, keys):
+        assert 0 < len(keys) <= 12, "a filter may hold 15 comparisons"
+        return {key: row for key in keys if (row := self.get(partition, key))}
+
     def query(self, partition, prefix, written_before=None, written_after=None):
         rows = self.partitions[partition]
         keys = sorted(key for key in rows if key.startswith(prefix))

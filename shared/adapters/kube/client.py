@@ -1,5 +1,6 @@
 """Makes nodemend's calls to Kubernetes. infra/clusterrole.yaml allows just these."""
 
+import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
@@ -41,6 +42,8 @@ from shared.workloads.controllers import Controller
 from shared.workloads.selectors import Selector
 from shared.workloads.storage import Volume
 
+_LABEL_VALUE = re.compile(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?")
+_HOSTNAME = "kubernetes.io/hostname"
 _LEASES = "kube-node-lease"
 _PATCH = {"field_manager": FIELD_MANAGER, "_content_type": "application/merge-patch+json"}
 
@@ -118,6 +121,13 @@ class KubeAdapter:
         held = self._get(LeaseManifest, Api.read_namespaced_lease, name, _LEASES) if lease else None
         found = self._get(NodeManifest, Api.read_node, name)
         return found.model(held.spec.renew_time if held else None) if found else None
+
+    def nodes_named(self, names: Sequence[str]) -> dict[str, Node]:
+        """Reads several Nodes in one call to the server's cache, by their hostname label."""
+        valid = ",".join(filter(_LABEL_VALUE.fullmatch, names))  # one bad name would fail them all
+        query = {"label_selector": f"{_HOSTNAME} in ({valid})", "resource_version": "0"}
+        found = self._items(NodeManifest, Api.list_node, **query)
+        return {node.metadata.name: node.model() for node in found}
 
     def name_of(self, machine: MachineId) -> str | None:
         """Returns the name of the machine's Node, as of a few seconds ago."""
