@@ -169,3 +169,15 @@ def test_the_watch_lists_again_when_its_bookmark_is_too_old(
     assert versions[:2] == ["1", None]
     assert set(versions[2:]) <= {"900"}
     assert recorded(services, cluster, node) == ["Freeze"]
+
+
+def test_several_nodes_are_read_in_one_call_whatever_else_is_asked_for(box, kube, add_nodes):
+    first, second, _ = add_nodes(3)
+    asked = [first, "no-such-node", "a name), x in (y", "x" * 200, second]
+
+    box.wait_for(lambda: len(kube.nodes_named(asked)) == 2)
+
+    assert {name: node.uid for name, node in kube.nodes_named(asked).items()} == {
+        name: kube.node(name).uid for name in (first, second)
+    }
+    assert kube.nodes_named(["not valid", "nor this"]) == {}
