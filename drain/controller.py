@@ -17,12 +17,12 @@ from drain.optional_limit import OptionalLimit
 from drain.queue import Priority, WorkQueue
 from drain.rebase import Received
 from drain.reconcile import Reconcile
-from drain.store import DrainKey, DrainStore
+from drain.store import DrainKey, DrainStore, SaveStatus
 from shared import telemetry
 from shared.alerts.error_alerts import alert_unexpected_error, alert_unreadable_rows
 from shared.durable import runs
 from shared.durable.runs import Engine
-from shared.model.errors import Conflict, TimedOut, Unavailable
+from shared.model.errors import TimedOut, Unavailable, Unreadable
 from shared.model.ids import ClusterId
 from shared.model.incidents import DRAINS
 from shared.model.models import MarkedEvent, Node
@@ -47,12 +47,7 @@ class Result:
 
     #: By the key of each drain's event.
     decisions: dict[str, Decision]
-    #: Why the table does not have all of it. It is None if the table has.
-    unsaved: Unavailable | None
-    #: Why a crash would now lose a notice. It is None if the table or the node's mark has each.
-    lost: Unavailable | None
-    #: Whether a write is about to follow, so that the sender of a notice should wait for it.
-    will_write: bool
+    status: SaveStatus
 
 
 class DrainController:
@@ -79,7 +74,7 @@ class DrainController:
         results = {each: self._queue_notice(each) for each in map(self._received, notices)}
         wait(results.values(), timeout=seconds)
         for received, result in results.items():
-            if result.done() and (lost := result.result().lost):
+            if result.done() and (lost := result.result().status.lost):
                 raise lost
             if not (result.done() or self.store.record(_key(received)).rows.is_on_node(received)):
                 raise TimedOut("The notice could not be stored in time.")
@@ -106,6 +101,14 @@ class DrainController:
                 if drain.evictions and uids.get(drain.node) not in (None, drain.evictions.node_uid):
                     self._queue.add(key, Priority.CORDON, "follow")
 
+    def may_lose_notices(self) -> bool:
+        """Says whether a notice is only in memory, unless an unreadable row has refused it.
+
+        Sending that one again would not help, and a person has been alerted.
+        """
+        results = filter(None, self._queue.results().values())
+        return any(not isinstance(each.status.lost, Unreadable | None) for each in results)
+
     def check(self, key: DrainKey, event_key: str) -> Decision | None:
         """Reconciles a drain for its run, and waits. Returns None if the drain is not open."""
         turn = self._queue.add(key, Priority.CHECK, "run")
@@ -115,7 +118,7 @@ class DrainController:
         decision = turn.result().decisions.get(event_key)
         if decision and not decision.drain.closed:
             return decision
-        if unsaved := turn.result().unsaved:
+        if unsaved := turn.result().status.unsaved:
             raise unsaved
         return None
 
@@ -131,7 +134,9 @@ class DrainController:
         urgent = drain_rules.is_urgent(received.notice, rules, received.at)
         priority = Priority.CORDON if urgent else Priority.CHECK
         key = _key(received)
-        return self._queue.add(key, priority, received, until=lambda result: not result.will_write)
+        return self._queue.add(
+            key, priority, received, until=lambda result: not result.status.will_write
+        )
 
     def _turn(self, key: DrainKey, messages: list[Message]) -> Result:
         """Makes one turn, and asks for the next. It reports any error, since nobody may wait."""
@@ -155,37 +160,38 @@ class DrainController:
             failure = error
             telemetry.log("drain_failed", self.cluster, warning=True, error=error)
         except Exception as error:
+            failure = Unavailable("The drain's last check met an unexpected error.")
             nodes = [each.node.name for each in record.rows.notices if each.node]
             nodes += [drain.node for drain in record.rows.drains.values()]
             alert_unexpected_error(services, self.cluster, "drain", error, next(iter(nodes), ""))
             raise
         finally:
-            record.end_turn()
-            self._come_back(turn, is_followed=any(message != "run" for message in messages))
+            self._come_back(
+                turn, failure, is_followed=any(message != "run" for message in messages)
+            )
             # These calls may be slow, and the key's next turn needs none of them.
             while record.news:
                 services.background(partial(runs.wake_or_start, self.engine, record.news.pop()))
             if services.caches.unreadable:
                 services.background(partial(alert_unreadable_rows, services))
+        status = record.status()
+        return Result(turn.decisions, status._replace(lost=turn.undecided or status.lost))
 
-        unsaved = failure or (None if record.tx and record.is_saved else record.error)
-        on_node = all(map(record.rows.is_on_node, record.rows.notices))
-        is_slow = isinstance(unsaved, TimedOut | Conflict) and record.is_forced
-        will_write = not record.is_saved and bool(record.tx or (is_slow and not on_node))
-        lost = turn.undecided or (None if on_node else unsaved)
-        return Result(turn.decisions, unsaved, lost, will_write)
-
-    def _come_back(self, turn: Reconcile, *, is_followed: bool) -> None:
+    def _come_back(
+        self, turn: Reconcile, failure: Unavailable | None, *, is_followed: bool
+    ) -> None:
         """Asks for the key's next turns. The queue takes whichever comes first."""
         now, record = self.services.now(), turn.record
-        if at := schedule.next_write(record, now):
+        if at := record.end_turn(failure):
             self._queue.add(turn.key, Priority.WRITE, at=at)
+        if record.call:  # the table is slow, and its answer is worth most while it is fresh
+            record.call.add_done_callback(lambda _: self._queue.add(turn.key, Priority.WRITE))
         if not (record.is_forced and (is_followed or not record.is_saved)):
             return
+        alone = record.status().unsaved is not None
         for drain, event in record.rows.open_drains():
             rules = self.services.policy.rules(self.cluster, drain.pool)
             move = turn.decisions[event.key].move if event.key in turn.decisions else None
-            alone = not (record.tx and record.is_saved)
             at, priority = schedule.next_turn(drain, event, move, rules, now, alone=alone)
             self._queue.add(turn.key, priority, "follow", at=at)
 

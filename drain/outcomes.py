@@ -5,7 +5,7 @@ from datetime import datetime
 
 from drain import drain_rules, event_matching
 from drain.moves import Close, Decision, DrainObservation, Pending
-from shared.model import sent
+from shared.model import irreversible
 from shared.model.advice import OBSERVING, Advice, NothingToDo
 from shared.model.copying import replace
 from shared.model.incidents import Drain
@@ -133,7 +133,9 @@ def cancel(drain: Drain, seen: DrainObservation) -> Decision:
     if event.type in drain_rules.FORCED_EVENTS and not event.ending:
         advice = f"Azure's {event.type} still comes, and any pods on the node stop with the VM."
     closed = replace(drain, outcome=Outcome.CANCELLED)
-    closed = closed.noted(now, Reason.DRAIN_CANCELLED, sent.cancellation(drain), "info", advice)
+    closed = closed.noted(
+        now, Reason.DRAIN_CANCELLED, irreversible.cancellation(drain), "info", advice
+    )
     ours = node if node and marks.holds(node, drain.id) else None
     event = (
         event

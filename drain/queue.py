@@ -12,6 +12,7 @@ the evictions.
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -198,7 +199,9 @@ class WorkQueue[K, M, R]:
             if by_alarm or min(times) < self._alarm[0]:
                 self._set_alarm(min(times), now)
         for step in steps:
-            step()
+            # If no thread can be started, the pool still runs the turn when one of its own is free.
+            with suppress(RuntimeError):
+                step()
 
     def _gate(
         self, priority: Priority, keys: Counter[Priority | None], urgent: int

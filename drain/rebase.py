@@ -121,6 +121,9 @@ def _merged(base: Drain | None, ours: Drain, theirs: Drain | None) -> Drain:
     """Joins the work of two instances on one drain. A late pass never makes a result worse."""
     if theirs is None or theirs == base:
         return ours
+    left = ours.evictions.left if ours.evictions else ()
+    if theirs.closed and not ours.outcome and all(pod.reason == "waiting" for pod in left):
+        return theirs  # it ended before our pass had evicted anything
     settled = theirs.outcome in (Outcome.DRAINED, Outcome.CANCELLED) and (
         theirs.closed or theirs.outcome != (base and base.outcome)
     )

@@ -58,7 +58,8 @@ class Reconcile:
     decisions: dict[str, Decision] = field(default_factory=dict)
     #: Why it is not known whether one of the notices needs a drain. It should then come again.
     undecided: Unavailable | None = None
-    _is_evicting: bool = False
+    #: The Node that this turn has cordoned, or found cordoned, and the id of its drain.
+    _cordoned: tuple[Node, str] | None = None
 
     def run(self) -> None:
         """Brings the key's drains as far as they can get now."""
@@ -84,9 +85,15 @@ class Reconcile:
                 if isinstance(error, Conflict | Gone) and not is_last:
                     raise
                 decision = self._failed(*record.rows.drain(event.key), error)
+            except Exception:
+                record.flush(write=True)  # so that a person can see the drain, and cancel it
+                raise
             record.be_patient()  # no eviction is waiting for this write
             saved = self._save(decision.drain, decision.event)
             self.decisions[event.key] = replace(decision, drain=saved)
+        if self._cordoned and not (record.rows.open_drains() or self.decisions):
+            # Another instance closed the drain while an earlier try was cordoning its node.
+            cordon.uncordon(self._kube, *self._cordoned)
         record.flush(write=self._may_write())
 
     def _events_without_drain(self) -> list[tuple[MachineId, VmEvent]]:
@@ -117,7 +124,7 @@ class Reconcile:
             self.record.change(self._adopting_mark(drain, event, node), event)
         elif error and not isinstance(error, Forbidden):
             self.undecided = error  # its pool may have rules of its own
-        elif self.record.tx and event not in self.record.stored.events.events:
+        elif self.record.is_current and event not in self.record.stored.events.events:
             why = f"It is over: {event.ending}." if event.ending else verdict.message
             about = {"vm": machine.label, "type": event.type, "message": why}
             telemetry.log("event_recorded", self.cluster, warning=False, **about)
@@ -154,10 +161,10 @@ class Reconcile:
         decision = decide.next_move(drain, replace(seen, would_do=forecast))
         acts = isinstance(decision.move, Evict | Close)
         is_stored = drain.event in record.stored.drains
-        if not record.tx and not decide.is_safe_unconfirmed(decision, seen, is_stored):
+        if not record.is_current and not decide.is_safe_unconfirmed(decision, seen, is_stored):
             return decide.put_off(before, seen, "Waiting for Table Storage to answer.")
         if acts and is_stored and not self.by_run and runs.is_halted(self.engine, drain):
-            return decide.put_off(before, seen, "Its run is suspended or terminated.")
+            return decide.put_off(before, seen, "A person has halted its run, so nothing is done.")
         if not isinstance(decision.move, Evict):
             return self._with_downtime(decision)
         hold = decide.paused(drain, record.pauses(), seen)
@@ -169,7 +176,7 @@ class Reconcile:
 
     def _evict(self, drain: Drain, node: Node, seen: DrainObservation) -> Decision:
         """Makes one pass: it cordons the node, waits for the other nodes' cordons, and evicts."""
-        services, event, self._is_evicting = self.services, seen.event, True
+        services, event = self.services, seen.event
         if self.record.is_forced:
             drain = self.record.change(drain, event)
         else:  # its place under drain.max_optional is stored before its cordon
@@ -178,6 +185,7 @@ class Reconcile:
         if not marks.holds(node, drain.id):
             self.queue.begin(self.key, Priority.CORDON)
         node = drain_pass.cordon_for(self._kube, drain, node, options)
+        self._cordoned = node, drain.id
         others = self.queue.begin(self.key, Priority.EVICT, options.deadline) - 1
 
         before = drain
@@ -207,11 +215,11 @@ class Reconcile:
 
     def _failed(self, drain: Drain, event: VmEvent, error: Unavailable) -> Decision:
         """Decides for a drain whose node could not be read or changed."""
-        if not (self.record.tx or self.record.is_forced):
+        if not (self.record.is_current or self.record.is_forced):
             raise error
         telemetry.log("drain_failed", self.cluster, warning=True, incident=drain.id, error=error)
         seen = self._observation(drain, event, None)
-        if self.notices or not self.record.tx:  # one more try comes before any alert
+        if self.notices or not self.record.is_current:  # one more try comes before any alert
             return decide.put_off(drain, seen, str(error), "failing")
         return self._close_if_due(decide.after_failure(drain, seen, str(error)))
 
@@ -226,7 +234,12 @@ class Reconcile:
         """Moves a cordon that was set without the table to the drain that the table has."""
         record = self.record
         marked = claims.unknown_mark(node, event, record.rows.events)
-        if marked and node.unschedulable and record.tx and drain.event in record.stored.drains:
+        if (
+            marked
+            and node.unschedulable
+            and record.is_current
+            and drain.event in record.stored.drains
+        ):
             ours = drain_rules.marked(drain.id, event, marked.boot_id)
             node = cordon.cordon(self._kube, node, drain.id, taint=False, event=ours)
             with suppress(Unavailable):  # then the sweep removes it
@@ -258,7 +271,7 @@ class Reconcile:
 
     def _may_write(self) -> bool:
         """Says whether to write now. Only the writes of a pass give way to other nodes."""
-        return not self._is_evicting or self.queue.may_write(self.key)
+        return not self._cordoned or self.queue.may_write(self.key)
 
 
 def _measure(drain: Drain, seen: DrainObservation) -> None:

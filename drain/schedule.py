@@ -10,7 +10,6 @@ from datetime import datetime, timedelta
 from drain import drain_rules
 from drain.moves import Move, Pending
 from drain.queue import Priority
-from drain.store import VmRecord
 from shared.model.incidents import Drain
 from shared.model.reasons import Outcome
 from shared.model.scheduled_events import VmEvent
@@ -19,18 +18,6 @@ from shared.policy.schema import SECOND, Rules
 #: When a drain falls due, its run gets this long to make the first pass alone.
 _RUN_FIRST = SECOND / 2
 _LONGEST_WAIT = timedelta(minutes=5)
-_LONGEST_RETRY = 10 * SECOND
-
-
-def next_write(record: VmRecord, now: datetime) -> datetime | None:
-    """Returns when to write the changes that the table does not have yet, if there are any.
-
-    A write that only gave way to other nodes has been due since then, and is made as soon as the
-    queue allows.
-    """
-    if record.tx or not record.unsaved_since:
-        return record.unsaved_since
-    return now + min(max(SECOND, (now - record.unsaved_since) / 2), _LONGEST_RETRY)
 
 
 def next_turn(

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from datetime import datetime, timedelta
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from typing import NamedTuple
 
 from drain import claims, drain_rules, event_matching, rebase
@@ -21,6 +21,7 @@ from shared.model.ids import ClusterId
 from shared.model.incidents import CLOSED_DRAINS, DRAINS, Drain, Entry
 from shared.model.reasons import Reason
 from shared.model.scheduled_events import VM_EVENTS, VmEvent, VmEvents
+from shared.policy.schema import SECOND
 from shared.services import Services
 from shared.storage import journal
 from shared.storage.pauses import read_pauses
@@ -35,6 +36,8 @@ _CALLS_AT_ONCE = 16
 _MOST_RECORDS = 2000
 #: Changes that could not be written for this long are dropped.
 _GIVE_UP_AFTER = timedelta(days=1)
+#: A read that came too late for its turn serves the next one, if that begins within this time.
+_LATE_READ_LASTS = timedelta(seconds=2)
 _TOO_SLOW = "Table Storage did not answer in time."
 
 
@@ -44,6 +47,17 @@ class DrainKey(NamedTuple):
     #: The machine's key.
     vm: str
     event_type: str
+
+
+class SaveStatus(NamedTuple):
+    """Says how much of a key's work is on record."""
+
+    #: Why the table does not have all of it. It is None if the table has.
+    unsaved: Unavailable | None
+    #: Why a crash would now lose a notice. It is None if the table or the node's mark has each.
+    lost: Unavailable | None
+    #: Whether a write is about to follow, so that the sender of a notice should wait for it.
+    will_write: bool
 
 
 def closed_drain(tx: Transaction, vm: str, event_key: str) -> Drain | None:
@@ -112,12 +126,13 @@ class VmRecord:
         #: Why the table last did not.
         self.error: Unavailable = TimedOut(_TOO_SLOW)
         #: Since when there have been changes to write.
-        self.unsaved_since: datetime | None = None
+        self._unsaved_since: datetime | None = None
         #: The drains that have been written with something that their run should see at once.
         self.news: list[Drain] = []
         self._unannounced: set[Entry] = set()
-        #: The call under way, and the seconds for which the table may still be waited for.
-        self._call: Future[Callable[[], None]] | None = None
+        #: The call to the table that is under way.
+        self.call: Future[Callable[[], None]] | None = None
+        #: The seconds for which the table may still be waited for.
         self._patience = 0.0
         #: The read of the pauses, if this turn began it beside the read of the rows.
         self._pauses: Future[list[Pause]] | None = None
@@ -126,6 +141,21 @@ class VmRecord:
     def is_saved(self) -> bool:
         """Says whether the table has all of our changes."""
         return self.rows == self.stored
+
+    @property
+    def is_current(self) -> bool:
+        """Says whether the table has answered throughout this turn, so `rows` misses nothing."""
+        return self.tx is not None
+
+    def status(self) -> SaveStatus:
+        """Returns how much of the key's work would survive a crash."""
+        unsaved = None if self.is_current and self.is_saved else self.error
+        on_node = all(map(self.rows.is_on_node, self.rows.notices))
+        is_slow = self.is_forced and isinstance(self.error, TimedOut | Conflict)
+        # A write that gave way to other nodes is always waited for. A slow table is not, if the
+        # node's mark has the notices.
+        will_write = not self.is_saved and (self.is_current or (is_slow and not on_node))
+        return SaveStatus(unsaved, None if on_node else unsaved, will_write)
 
     def load(self, *, in_haste: bool) -> None:
         """Brings the rows up to date, if the table answers in time.
@@ -138,18 +168,18 @@ class VmRecord:
             self._finish_call()
         self.be_patient()
         self._pauses = self._store.read_pauses() if in_haste and self.is_forced else None
-        if in_haste and self.stored == VmRows() and not (self.tx or self._call):
+        if in_haste and self.stored == VmRows() and not (self.tx or self.call):
             self._wait(row := self._store.batches.get(VM_EVENTS.row(self._key.vm)))
             if row.done() and not (row.exception() or row.result()):
-                self.tx = self._store.begin()
-        if not (self.tx or self._call):
-            self._make_call(self._read, self.rows.drains != self.stored.drains)
+                self._take_read(self._store.begin(), VmRows(), self._services.now())
+        if not (self.tx or self.call):
+            self._make_call(self._read)
         if not (self.tx or self.is_forced):
             raise self.error
 
     def be_patient(self) -> None:
         """Gives the table its full time again, unless a call has used up its time already."""
-        if not self._call:
+        if not self.call:
             self._patience = _FORCED_PATIENCE if self.is_forced else _OPTIONAL_PATIENCE
 
     def pauses(self) -> list[Pause]:
@@ -176,17 +206,15 @@ class VmRecord:
 
         A forced drain that has begun says in its timeline if its write had to be put off.
         """
-        before, drain = self.rows, self.change(drain, event)
-        try:
-            self.flush(write=write)
-        except Unavailable:
-            self.rows = self.rows if self.is_forced else before
-            raise
+        drain = self.change(drain, event)
+        self.flush(write=write)
         if self.is_saved or not drain.evictions or (self.tx and drain.event in self.stored.drains):
             return drain
         message = "Table Storage did not answer in time, so the drain went on without it."
         if self.tx:
-            message = "Other nodes were being drained too, so this one began before it was stored."
+            message = (
+                "Other nodes were being drained too, so this drain began before it was stored."
+            )
         late = drain.noted_once(self._services.now(), Reason.STORED_LATE, message)
         return self.change(late, event)
 
@@ -199,15 +227,27 @@ class VmRecord:
         if not (self.is_saved or self.is_forced):
             raise self.error
 
-    def end_turn(self) -> None:
-        """Notes since when there are changes to write, and drops those that are a day old."""
-        now = self._services.now()
-        if self.unsaved_since and now - self.unsaved_since > _GIVE_UP_AFTER:
-            self.rows = self.stored
-        self.unsaved_since = None if self.is_saved else self.unsaved_since or now
+    def end_turn(self, failure: Unavailable | None) -> datetime | None:
+        """Ends a turn, which may have failed. Returns when to write what the table still lacks.
 
-    def _read(self, with_closed: bool) -> Callable[[], None]:
-        """Reads the rows, on a thread of the pool. Closed drains are read to merge changes into."""
+        A write that only gave way to other nodes has been due since then. One that failed is made
+        again after a pause that grows, and is given up after a day.
+        """
+        now = self._services.now()
+        if failure:
+            self.tx, self.error = None, failure
+        if self._unsaved_since and now - self._unsaved_since > _GIVE_UP_AFTER:
+            self.rows = self.stored
+        since = self._unsaved_since = None if self.is_saved else self._unsaved_since or now
+        if self.is_current or not since:
+            return since
+        return now + min(max(SECOND, (now - since) / 2), 10 * SECOND)
+
+    def _read(self) -> Callable[[], None]:
+        """Reads the rows, on a thread of the pool.
+
+        That includes the drains that have closed lately, since we may still have changes for them.
+        """
         vm, tx = self._key.vm, self._store.begin()
         tx.get(VM_EVENTS, vm)  # before the drains, which are written with it
         drains = self._open_drains(tx)
@@ -216,19 +256,25 @@ class VmRecord:
         for event in self._claimed(tx):
             if error := tx.unreadable(DRAINS).get(f"{vm}|{event.key}"):
                 raise error
-            if with_closed and event.key not in drains:
-                closed = closed_drain(tx, vm, event.key)
+            is_recent = event.ended and self._services.now() - event.ended < _GIVE_UP_AFTER
+            if is_recent and event.key not in drains:
+                closed = tx.get_if_readable(CLOSED_DRAINS, event.record)
                 drains |= {event.key: closed} if closed else {}
-        return partial(self._take_read, tx, VmRows(tx.get(VM_EVENTS, vm) or VmEvents(), drains))
+        rows = VmRows(tx.get(VM_EVENTS, vm) or VmEvents(), drains)
+        return partial(self._take_read, tx, rows, self._services.now())
 
-    def _take_read(self, tx: Transaction, theirs: VmRows) -> None:
+    def _take_read(self, tx: Transaction, theirs: VmRows, read_at: datetime) -> None:
         """Puts our changes on top of the rows that were read."""
         whole = theirs
         for drain in theirs.drains.values():
             if not drain.closed:
                 whole = whole.with_drain(*claims.with_its_event(drain, theirs.events))
-        self.rows = rebase.rebase(self.stored, self.rows, whole)
-        self.stored, self.tx = theirs, tx
+        if self.is_forced:
+            self.rows = rebase.rebase(self.stored, self.rows, whole)
+        else:  # what could not be stored is decided again
+            self.rows = reduce(rebase.absorb, self.rows.notices, whole)
+        is_fresh = self._services.now() - read_at <= _LATE_READ_LASTS
+        self.stored, self.tx = theirs, tx if is_fresh else None
 
     def _write(self, tx: Transaction, stored: VmRows, rows: VmRows) -> Callable[[], None]:
         """Writes the rows, on a thread of the pool."""
@@ -268,19 +314,19 @@ class VmRecord:
         return {drain.event: drain for drain in drains if drain.event_type == self._key.event_type}
 
     def _make_call[*A](self, call: Callable[[*A], Callable[[], None]], *arguments: *A) -> None:
-        self._call = self._store.calls.submit(call, *arguments)
+        self.call = self._store.calls.submit(call, *arguments)
         self._finish_call()
 
     def _finish_call(self) -> None:
         """Waits for the call under way while there is patience left, and takes its step."""
-        if not (call := self._call):
+        if not (call := self.call):
             return
         self._wait(call)
         self.error = TimedOut(_TOO_SLOW)
         if call.cancel():  # it was still waiting for a thread
-            self._call = None
+            self.call = None
         elif call.done():
-            self._call = None
+            self.call = None
             try:
                 call.result()()
             except Unavailable as error:

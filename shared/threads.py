@@ -34,7 +34,7 @@ def in_parallel[T, R](call: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
 
 class Batches[K, V]:
-    """Fetches one key at once, and the keys that are asked for meanwhile together afterwards."""
+    """Fetches each key without delay. Keys that have to wait for a thread share one call."""
 
     def __init__(
         self, one: Callable[[K], V | None], many: Callable[[list[K]], Mapping[K, V]], most: int

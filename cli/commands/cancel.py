@@ -11,7 +11,7 @@ from cli.output import CommandResult, Line
 from cli.unusable import Unusable
 from drain.drain_rules import FORCED_EVENTS
 from shared.commands import cancelling
-from shared.model import sent
+from shared.model import irreversible
 from shared.model.ids import ClusterId
 from shared.model.incidents import DRAINS, FAILOVERS, REPAIRS, Asked, Drain, Incident, Repair
 from shared.model.kinds import Kind
@@ -60,7 +60,7 @@ def cancel(deployment: Deployment, target: str, cluster: str | None, reason: str
     lines += _what_remains(deployment, cancelled, everything)
     data = {
         "cancelled": [
-            incident_lookup.as_json(deployment, each) | {"sent": sent.already_sent(each)}
+            incident_lookup.as_json(deployment, each) | {"sent": irreversible.already_sent(each)}
             for each in cancelled
         ],
         "withdrawn": [repair_and_drain.as_json(request, where) for request in withdrawn],
@@ -98,7 +98,7 @@ def _lines(deployment: Deployment, incident: Incident, asked: Asked) -> Iterator
         yield Line(f"Cancelled {where}, as {asked.by}.", bold=True)
     else:
         yield Line(f"{where} was cancelled already, by {incident.cancelled.by}.", bold=True)
-    yield Line(sent.in_words(incident), 2)
+    yield Line(irreversible.in_words(incident), 2)
     last = incident.last if isinstance(incident, Repair) else None
     if last and last.in_progress:
         then = "When it ends, the app removes its cordon and taints, and stops there."

@@ -1,4 +1,4 @@
-"""Asks azd and az what they know."""
+"""Runs the programs `azd` and `az`, to find where nodemend is deployed."""
 
 import os
 import shutil

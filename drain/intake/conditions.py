@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from drain.controller import DrainController, Result
 from shared import telemetry
 from shared.alerts.error_alerts import isolated
-from shared.model.errors import Forbidden, Gone, Unavailable, Unreadable
+from shared.model.errors import Forbidden, Gone, Unavailable
 from shared.model.models import DeletedNode, MarkedEvent, Node
 from shared.model.notices import Notice, condition_notices, hidden_notice
 
@@ -41,7 +41,7 @@ class ConditionReader:
 
     def poll(self) -> None:
         """Lists the nodes once."""
-        _wait_until_safe(self._take_all(self._kube.nodes()))
+        self._wait_until_safe(self._take_all(self._kube.nodes()))
 
     def watch(self, seconds: float) -> None:
         """Watches the nodes for that long, from where the last watch got to."""
@@ -68,7 +68,7 @@ class ConditionReader:
                 telemetry.log("conditions_failed", self._cluster, warning=True, error=error)
                 time.sleep(min(left, pause := min(pause * 2, _LONGEST_PAUSE)))
         # The bookmark passes a notice only once there is a record of it.
-        safe = _wait_until_safe(results)
+        safe = self._wait_until_safe(results)
         self._drains.store.save_bookmark(version if safe else "")
 
     def read_hidden(self) -> None:
@@ -108,7 +108,7 @@ class ConditionReader:
     def _take_one(self, node: Node) -> list[Future[Result]]:
         now, last = self._services.now(), self._shown.pop(node.name, _Shown([], [], ()))
         notices, results = condition_notices(node, now), last.results
-        if notices != last.notices or any(each.done() and not _is_safe(each) for each in results):
+        if notices != last.notices:
             results = [self._drains.receive(notice, node) for notice in notices]
         marked = node.mark.events if node.mark else ()
         for event in marked:
@@ -119,16 +119,10 @@ class ConditionReader:
             self._shown[node.name] = _Shown(notices, results, marked)
         return results
 
-
-def _wait_until_safe(results: list[Future[Result]]) -> bool:
-    """Gives these notices a moment to be stored, and says whether all would survive a crash."""
-    wait(results, timeout=_TO_STORE)
-    return all(each.done() and _is_safe(each) for each in results)
-
-
-def _is_safe(result: Future[Result]) -> bool:
-    """Says whether a notice need not be sent again. An unreadable row would refuse it again."""
-    return not result.exception() and isinstance(result.result().lost, Unreadable | None)
+    def _wait_until_safe(self, results: list[Future[Result]]) -> bool:
+        """Gives these notices a moment to be stored, and says whether all would survive a crash."""
+        wait(results, timeout=_TO_STORE)
+        return all(each.done() for each in results) and not self._drains.may_lose_notices()
 
 
 def _is_ahead(bookmark: str, latest: str) -> bool:

@@ -30,7 +30,7 @@ lines
     view: 'table'
     query: '''
 lines
-| where line.event in ("scan_failed", "inventory_failed", "conditions_failed", "notice_failed", "drain_failed", "start_failed", "alert_failed")
+| where line.event in ("scan_failed", "inventory_failed", "conditions_failed", "drain_failed", "start_failed", "alert_failed")
 | summarize Times = count(), Latest = max(timestamp)
     by Cluster, Event = tostring(line.event), Channel = tostring(line.channel), Error = tostring(line.error)
 | order by Latest desc

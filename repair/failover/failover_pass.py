@@ -17,7 +17,7 @@ from repair.failover.failover_rules import OURS, DeadNode
 from repair.failover.opening import is_unchanged, open_failover
 from repair.health import vm_status
 from shared.alerts.error_alerts import isolated
-from shared.model import sent
+from shared.model import irreversible
 from shared.model.advice import OBSERVING
 from shared.model.cluster_rows import SNAPSHOT
 from shared.model.copying import replace
@@ -150,9 +150,9 @@ def _cancelled(
 ) -> Failover:
     """Closes a failover that a person has cancelled."""
     if handover and not failover.cancelled:
-        message = f"{handover.message} {sent.in_words(failover)}"
+        message = f"{handover.message} {irreversible.in_words(failover)}"
     else:
-        message = sent.cancellation(failover)
+        message = irreversible.cancellation(failover)
     message += " Removed our out-of-service taint." * untainted
     advice = (
         f"Its pods are left to Kubernetes until you run `nodemend resume --node {failover.node}`."

@@ -124,7 +124,7 @@ def has_outlived_its_proof(node: Node, history: NodeHistory | None) -> bool:
 
 
 def is_clean(node: Node, pods: Sequence[Pod], back_for: timedelta) -> bool:
-    """Says whether a node that is back has let go of its old pods and disks, or had the time."""
+    """Says whether a node that is back is rid of its old pods and disks, or has had time to be."""
     leaving = any(pod.terminating for pod in pods if not pod.stays)
     attached = node.volumes and not any(pod.claims for pod in pods)
     return not (leaving or attached) or back_for >= _TO_CLEAN_UP

@@ -43,7 +43,7 @@ def planned(action: PodPlan, dead: DeadNode, *, restarts: bool) -> str:
     if action.do is FailoverAction.LEAVE:
         return f"leave it to Kubernetes, since {_WHY_LEFT[action.why]}"
     if action.why is FailoverReason.AWAITED and restarts:
-        return "restart the VM, and free it once that proves it has stopped"
+        return "restart the VM, and free the pod once that proves it has stopped"
     why = why_not_at_once(action.pod, dead.known) or "it is terminating"
     return f"free it only with proof that it has stopped, since {why}"
 

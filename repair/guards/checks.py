@@ -174,7 +174,7 @@ def _breaker(s: Situation) -> Verdict | None:
             return hold(
                 Hold.BREAKER_OPEN,
                 f"The breaker is open: {breaker.describe(scope, state)}. "
-                f"To close it, mark the nodes that you know to be dead {SKIP}.",
+                f"To close it, give the nodes that you know to be dead the label {SKIP}=true.",
             )
     for scope, state, rules in s.breakers():
         if not state.cleared:
@@ -231,7 +231,7 @@ def awaiting_reports(until: datetime) -> Verdict:
     """Returns the hold that gives kubelets time to report after a monitoring gap."""
     message = (
         "There was a monitoring gap: nodemend could not see the nodes, or they could not report. "
-        f"It waits until {moment(until)} for kubelets to report (health.report_within)."
+        f"The repair waits until {moment(until)} for kubelets to report (health.report_within)."
     )
     return hold(Hold.AWAITING_REPORTS, message, until)
 

@@ -149,7 +149,7 @@ def _mass_failure(
         parts.append(
             f"No repair starts there until fewer are unhealthy. The nodes: {listing(unhealthy)}."
         )
-        advice += " To clear the breaker, skip the nodes that you know are dead: "
+        advice += " To close the breaker, skip the nodes that you know are dead: "
         advice += f"`kubectl label node NODE {SKIP}=true`."
     if places:
         shared = listing([f"{place} ({count} nodes)" for place, count in places.most_common()])

@@ -17,7 +17,7 @@ from repair.repair_moves import (
     hand_over,
     steps_for,
 )
-from shared.model import pools, sent
+from shared.model import irreversible, pools
 from shared.model.cluster_rows import MonitoringGap
 from shared.model.incidents import Attempt, Repair
 from shared.model.models import Cluster, Node, Pool
@@ -155,7 +155,7 @@ def _cancellation(
         and _wait_after_attempt(repair, seen, rules)
     ):
         return CheckAgain("Waiting for the new Node, to restore its cordon or keep-disk mark.")
-    return End(Outcome.CANCELLED, sent.cancellation(repair))
+    return End(Outcome.CANCELLED, irreversible.cancellation(repair))
 
 
 def _ending(repair: Repair, seen: RepairObservation, rules: Rules) -> End | None:
@@ -210,7 +210,8 @@ def _interruption(repair: Repair, seen: RepairObservation, rules: Rules) -> End 
         return hand_over(str(seen.vm_status.error))
     if time_held(repair, seen.now) >= rules.guards.max_hold:
         held = f"has been on hold for {span(rules.guards.max_hold)} (guards.max_hold)"
-        return hand_over(f"The repair {held}. Its last hold: {repair.hold or 'several'}.")
+        last = f" Its last hold: {repair.hold}." if repair.hold else ""
+        return hand_over(f"The repair {held}.{last}")
     return None
 
 

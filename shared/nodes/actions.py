@@ -47,7 +47,7 @@ class Why(Enum):
     UNREAD = "queued", "its workload and its budgets could not be read"
     LOAD_BALANCERS = "queued", "the node is leaving its load balancers"
     CRITICAL = "queued", "it is system-critical, so it is evicted last"
-    UNSURE = "queued", "evicting it costs service or data, so it waits until {} can be evicted"
+    UNSURE = "queued", "evicting it causes downtime or loses data, so it waits until {} can go"
     NO_SPARE = "budget", "the budget {} has no pod to spare"
     EVICT_IN_TURN = "queued", "the budget {}"
     REBOOT_IN_TURN = "holds_reboot", "it would stay through the reboot, and the budget {}"

@@ -147,3 +147,65 @@ def test_a_drain_is_uncordoned_and_closed_while_the_engine_is_down(world, vm):
     vm.schedule("Redeploy", via="eventgrid")
     assert world.finish(vm, within="30m").outcome == "drained"
     assert not vm.node.bears_our_traces
+
+
+def test_a_read_that_came_late_is_not_believed_minutes_afterwards(world, terminal, apps):
+    machines = apps[:2]
+    pods = [machine.add_pod() for machine in machines]
+    world.outage("kube", "lag", lag=0.01)
+    for machine in machines:
+        machine.schedule("Redeploy", "24m", via="eventgrid")
+    world.run("4m55s")
+    world.outage("table", "lag", lasts="15s", lag="0.7s")
+    world.run("1m")
+    for machine in machines:
+        terminal.cancel(machine.name)
+    world.run("5m")
+    assert (world.kube.patches, [pod.untouched for pod in pods]) == ([], [True, True])
+
+
+def test_a_cancellation_is_obeyed_although_the_table_stays_slow(world, terminal, vm):
+    pod = vm.add_pod(budgets=[budget := Budget("db")])
+    vm.schedule("Redeploy", via="eventgrid")
+    world.run("10s")
+    terminal.cancel(vm.name)
+    world.outage("table", "lag", lag="2s")
+    world.run("1m")
+    budget.allowed = 1
+    world.run("1m")
+    assert (pod.evicted, vm.node.cordoned) == (None, False)
+
+
+def test_a_bug_in_a_pass_is_tried_again_at_a_pace_and_the_drain_is_stored(world, vm):
+    vm.add_pod()
+    world.outage("engine", "refuse")  # the world would raise the bug out of an activity
+    tries = world.wire.fail("kube.pods", KeyError("bug"), times=500)
+    vm.schedule("Redeploy", via="condition")
+    world.run("10s")
+    assert 2 < len(tries.hits) < 15
+    assert [alert.node for alert in world.alerts("internal_error")] == [world.drain(vm).node]
+
+
+def test_an_optional_drain_whose_write_lands_late_sends_no_card_twice(world, vm):
+    world.configure("drain: {events: {reboot: drain}}")
+    vm.add_pod()
+
+    def has_the_result(_, changes):
+        return any("DrainDrained" in (change.body or "") for change in changes)
+
+    late = world.wire.stall("table.commit", "20s", when=has_the_result)
+    vm.schedule("Reboot", "10m", via="eventgrid")
+    world.run("5m")
+    assert late.hits
+    assert len(world.alerts("DrainDrained")) == 1
+
+
+def test_a_cancellation_that_comes_during_the_cordon_uncordons_the_node_at_once(world, vm):
+    pod = vm.add_pod()
+    event = vm.schedule("Redeploy", "17m", via="eventgrid")
+    world.run("1m")
+    cordon = world.wire.on("kube.patch_node", lambda: (event.cancel(), world.host.sleep(0.3)))
+    world.run_until(lambda: cordon.hits, "2m")
+    world.run("1s")
+    assert (vm.node.bears_our_traces, pod.untouched) == (False, True)
+    assert [alert.reason for alert in world.alerts()] == ["DrainCancelled"]

@@ -196,7 +196,9 @@ class Witness:
             owner = "kubectl" if patch.cordoned_by and node in self._restored else patch.cordoned_by
             require(owner in (None, "nodemend"), CORDONS, f"removed {owner}'s cordon of {node}")
         # In these seeds nobody else adds the out-of-service taint.
-        theirs = {t for t in patch.taints if t.value != "nodemend" and t.key != OUT_OF_SERVICE}
+        # And Kubernetes itself takes its taint off a node that has been uncordoned.
+        not_theirs = (OUT_OF_SERVICE, *["node.kubernetes.io/unschedulable"] * (not node.cordoned))
+        theirs = {t for t in patch.taints if t.value != "nodemend" and t.key not in not_theirs}
         require(theirs <= set(node.taints), CORDONS, f"took another's taint off {node}")
 
     def _has_had_cause(self, node):

@@ -96,7 +96,7 @@ class KnownNodes:
         self._names: TLRUCache[None, _Names] = TLRUCache(1, _names_expire)
 
     def now(self, *, sure: bool = True) -> Listing:
-        """Returns just what a list would. If not `sure`, it may lag as much as a watch can."""
+        """Returns all Nodes, as a list would. If not `sure`, they may lag as a watch can."""
         with self._sharing:
             kept = self._kept.get(self)
         listing = (kept and self._caught_up(kept, sure)) or list_nodes(self._http)

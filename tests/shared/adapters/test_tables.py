@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from shared.model.errors import Conflict
-from shared.table.transaction import Change
+from shared.table.transaction import MOST_KEYS, Change
 
 pytestmark = pytest.mark.sandbox
 
@@ -121,3 +121,13 @@ def test_a_range_of_keys_is_read_a_page_at_a_time(table, partition):
 
     assert [(row.key, row.body) for row in rows] == [(f"row|{n}", "body") for n in range(2, 7)]
     assert [(row.key, row.body) for row in keys] == [(f"row|{n}", "") for n in range(2, 8)]
+
+
+def test_as_many_rows_as_a_filter_can_name_are_read_in_one_call(table, partition):
+    stored = [f"row|{number:02}" for number in range(0, 30, 2)] + ["row|it's"]
+    table.commit(partition, [Change(key, key, None) for key in stored])
+    asked = [f"row|{number:02}" for number in range(MOST_KEYS - 1)] + ["row|it's"]
+
+    found = table.get_many(partition, asked)
+
+    assert {key: row.body for key, row in found.items()} == {k: k for k in asked if k in stored}

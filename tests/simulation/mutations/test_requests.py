@@ -2,12 +2,14 @@
 
 from copy import replace
 from functools import partial
+from types import SimpleNamespace
 
 from drain import event_matching
 from repair.guards import approval
 from repair.workflow import ladder
 from shared.commands import cancelling, take_requests
 from shared.model import requests
+from shared.storage import journal
 from tests.simulation import violations as must
 from tests.simulation.mutations import mutating
 from tests.simulation.mutations.mutating import remove, swap, wrap
@@ -15,6 +17,8 @@ from tests.simulation.operators import OnCall
 from tests.world.clock import span
 
 mutation = partial(mutating.mutation, judged_by=OnCall)
+
+SENDS_NO_ALERT = SimpleNamespace(record=journal.record, send=lambda *_: None)
 
 
 def stays_confirmed(request, now):
@@ -66,7 +70,10 @@ def test_a_requested_restart_of_a_healthy_node_that_fails_each_time(s):
     s.judges.ask("repair", s.vm)
 
 
-@mutation(must.ANSWERED, remove(take_requests, "_alert_dropped"))
+@mutation(
+    must.ANSWERED,
+    swap(take_requests, "journal", SENDS_NO_ALERT),
+)
 def test_a_confirmed_request_that_has_to_be_dropped(s):
     s.judges.ask("repair", s.vm, thinks="100s", replaced=True)
 
