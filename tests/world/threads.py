@@ -1,6 +1,7 @@
 """The app's thread pools on the stepped clock. A task runs at once, until it has to wait."""
 
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import copy_context
 
 from tests.world.clock import span, spawn
@@ -27,9 +28,12 @@ class Task(Future):
                 raise
             except Crash as crash:
                 self._host.take_down(invocation.instance, f"in {invocation.function}")
-                self.set_exception(crash)
+                self._done_callbacks.clear()  # its process is gone
+                if not self.done():
+                    self.set_exception(crash)
             except Exception as error:
-                self.set_exception(error)
+                with suppress(Crash):  # in a callback, which has taken the instance down
+                    self.set_exception(error)
             finally:
                 unfinished.remove(self)
                 stack.pop()
