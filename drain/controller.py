@@ -86,12 +86,13 @@ class DrainController:
 
     def follow_open_drains(self) -> None:
         """Takes up the cluster's stored forced drains, so that they go on if the table fails."""
-        self.store.read_pauses()
-        queued = self._queue.results()
+        pauses, queued = self.store.read_pauses(), self._queue.results()
         for drain in self.store.begin().all(DRAINS).values():
             key = DrainKey(drain.machine.key, drain.event_type)
             if drain.event_type in drain_rules.FORCED_EVENTS and key not in queued:
                 self._queue.add(key, Priority.WRITE, "follow")
+        wait([pauses], timeout=None)
+        alert_unreadable_rows(self.services)
 
     def notice_new_nodes(self, nodes: list[Node]) -> None:
         """Queues each drain whose Node has registered again, and so has lost its cordon."""

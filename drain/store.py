@@ -5,7 +5,7 @@ the table one second, and then goes on from memory. Its changes are written when
 again. An optional drain does nothing that is not stored first.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -16,7 +16,7 @@ from drain import claims, drain_rules, event_matching, rebase
 from drain.rebase import Received, VmRows
 from shared.model.cluster_rows import BOOKMARK, Bookmark, Pause
 from shared.model.copying import replace
-from shared.model.errors import Conflict, TimedOut, Unavailable
+from shared.model.errors import Conflict, TimedOut, Unavailable, Unreadable
 from shared.model.ids import ClusterId
 from shared.model.incidents import CLOSED_DRAINS, DRAINS, Drain, Entry
 from shared.model.reasons import Reason
@@ -224,6 +224,7 @@ class VmRecord:
             tx, self.tx = self.tx, None
             self._make_call(self._write, tx, self.stored, self.rows)
             self.tx = tx if self.is_saved else None
+            self.error = next(iter(_unreadable(tx).values()), self.error)
         if not (self.is_saved or self.is_forced):
             raise self.error
 
@@ -254,10 +255,8 @@ class VmRecord:
         if any(not (event.ending or event.key in drains) for event in self._claimed(tx)):
             tx.forget(VM_EVENTS, vm)  # its drain has closed between the two reads, or is lost
         for event in self._claimed(tx):
-            if error := tx.unreadable(DRAINS).get(f"{vm}|{event.key}"):
-                raise error
             is_recent = event.ended and self._services.now() - event.ended < _GIVE_UP_AFTER
-            if is_recent and event.key not in drains:
+            if is_recent and event.key not in drains and event.key not in _unreadable(tx):
                 closed = tx.get_if_readable(CLOSED_DRAINS, event.record)
                 drains |= {event.key: closed} if closed else {}
         rows = VmRows(tx.get(VM_EVENTS, vm) or VmEvents(), drains)
@@ -265,7 +264,7 @@ class VmRecord:
 
     def _take_read(self, tx: Transaction, theirs: VmRows, read_at: datetime) -> None:
         """Puts our changes on top of the rows that were read."""
-        whole = theirs
+        theirs = whole = _as_last_known(theirs, _unreadable(tx), self.stored)
         for drain in theirs.drains.values():
             if not drain.closed:
                 whole = whole.with_drain(*claims.with_its_event(drain, theirs.events))
@@ -280,6 +279,7 @@ class VmRecord:
         """Writes the rows, on a thread of the pool."""
         if stored == VmRows() and rows.drains and self._open_drains(tx):
             raise Conflict("The VM's events were deleted, and it still has an open drain.")
+        rows = _as_last_known(rows, _unreadable(tx), stored)
         tx.put(VM_EVENTS, self._key.vm, rows.events)
         for key, drain in rows.drains.items():
             if drain != stored.drains.get(key):
@@ -338,3 +338,18 @@ class VmRecord:
         began = self._services.now()
         wait([future], timeout=max(0, self._patience))
         self._patience -= (self._services.now() - began).total_seconds()
+
+
+def _unreadable(tx: Transaction) -> dict[str, Unreadable]:
+    """Returns, by the key of its event, each drain of the VM whose row cannot be read."""
+    return {key.partition("|")[2]: error for key, error in tx.unreadable(DRAINS).items()}
+
+
+def _as_last_known(rows: VmRows, keys: Container[str], stored: VmRows) -> VmRows:
+    """Returns the rows with these drains as they were last stored.
+
+    An unreadable row holds back only its own drain's changes. The VM's events are still read and
+    written, so that every instance hears of a cancellation.
+    """
+    readable = {key: drain for key, drain in rows.drains.items() if key not in keys}
+    return replace(rows, drains=readable | {k: d for k, d in stored.drains.items() if k in keys})

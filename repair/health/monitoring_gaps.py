@@ -32,6 +32,15 @@ def since_last_scan(last: Snapshot | None, policy: Policy, now: datetime) -> Mon
     return None
 
 
+def before_first_scan(
+    last: Snapshot | None, policy: Policy, began: datetime, now: datetime
+) -> MonitoringGap | None:
+    """Returns the gap before the first scan that sees the nodes, if tries failed or it was slow."""
+    if last:
+        return MonitoringGap(last.tried, now) if last.error and not last.at else None
+    return MonitoringGap(began, now) if now - began > longest_gap(policy) else None
+
+
 def most_cannot_report(nodes: Iterable[Node], rules: Rules, now: datetime) -> MonitoringGap | None:
     """Returns a gap if the Leases of most nodes have just gone stale together.
 

@@ -35,7 +35,7 @@ def gather(
     services: Services, tx: Transaction, cluster_id: ClusterId
 ) -> tuple[Facts, dict[str, NodeHistory]]:
     """Returns the cluster's facts, and its nodes' histories as the last scan stored them."""
-    before = tx.get(SNAPSHOT)
+    began, before = services.now(), tx.get(SNAPSHOT)
     cluster, unreadable = None, []
     try:
         cluster = services.cluster(cluster_id)
@@ -59,6 +59,7 @@ def gather(
     gaps = monitoring_gaps.merged(
         *(before.monitoring_gaps if before else ()),
         monitoring_gaps.since_last_scan(before, services.policy, now),
+        monitoring_gaps.before_first_scan(before, services.policy, began, now),
         monitoring_gaps.most_cannot_report(nodes, services.policy.rules(cluster_id), now),
     )
     facts = Facts(

@@ -4,13 +4,15 @@ import json
 
 import pytest
 
+from shared.model.cluster_rows import PAUSES
 from shared.model.incidents import DRAINS
+from shared.model.kinds import APP
 from shared.model.models import MARK
 from shared.model.scheduled_events import VM_EVENTS
 from tests.timeline import has_noted
 from tests.world.clock import span
 from tests.world.pods import Budget
-from tests.world.world import told
+from tests.world.world import World, told
 
 
 def delete_events(world, vm):
@@ -209,3 +211,29 @@ def test_a_cancellation_that_comes_during_the_cordon_uncordons_the_node_at_once(
     world.run("1s")
     assert (vm.node.bears_our_traces, pod.untouched) == (False, True)
     assert [alert.reason for alert in world.alerts()] == ["DrainCancelled"]
+
+
+def test_a_cancellation_is_stored_and_obeyed_while_the_drains_own_row_is_unreadable(world, vm):
+    pod = vm.add_pod(budgets=[budget := Budget("db")])
+    event = vm.schedule("Redeploy", via="eventgrid")
+    world.run("1m")
+    row = world.table.get(world.id.key, DRAINS.row(world.drain(vm).key))
+    world.table.write(world.id.key, row.key, "{")
+    event.cancel()
+    world.run("1s")
+    world.host.crash("eventgrid")
+    budget.allowed = 1
+    world.run("2m")
+    assert (pod.evicted, vm.node.cordoned) == (None, False)
+    world.table.write(world.id.key, row.key, row.body)
+    assert world.finish(vm, within="2m").outcome == "cancelled"
+
+
+def test_an_unreadable_pause_that_only_the_poll_meets_is_alerted_on_in_the_same_round():
+    with World(conditions="poll") as world:
+        world.run("1s")
+        world.host.timers_on = False
+        world.table.write(APP, PAUSES.row("another-cluster||"), "{")
+        world.clock.soon(world.host.invoke, "watch_conditions")
+        world.run(0)
+        assert world.alerts("unreadable_row")

@@ -99,3 +99,14 @@ def test_a_run_waits_although_the_apps_clock_is_behind_the_engines(world, vm):
     vm.fail()
     assert world.finish(vm).cured_by == "restart"
     assert len(checks.hits) == 4
+
+
+@pytest.mark.parametrize("first_scan", ["fails", "hangs"])
+def test_an_outage_that_the_very_first_scan_meets_is_no_evidence_against_a_late_kubelet(first_scan):
+    with World({"apps": 10}, {"health": {"silent_after": "2m", "repair_after": "1m"}}) as world:
+        late = world.pools["apps"][0]
+        if first_scan == "hangs":
+            world.wire.stall("table.get", "170s", when=lambda _, key: key.startswith("snapshot"))
+        world.outage("kube", "refuse", lasts="160s", late=lambda vm: 110 * (vm is late))
+        world.run("20m")
+        assert world.arm.calls == []
