@@ -73,6 +73,10 @@ def _run(services: Services, ticket: Ticket, *, makes: type[Try | End] | None) -
     elif isinstance(move, Try):
         repair, move = _prepare(services, store, repair, move, seen, rules)
 
+    if isinstance(move, Try) and makes is Try and repair.evictions:
+        # A pass of the drain takes time, in which the node may have recovered or been skipped.
+        _, _, again = _ask_guards(services, repair, seen, move, rules)
+        move = move if again == move else CheckAgain("Checking again.")
     if isinstance(move, Try) and makes is Try:
         repair = operations.send(services, tx, repair, seen, move.step, rules)
         wait = CheckAgain(f"Sent the {move.step}.", before=move.step)

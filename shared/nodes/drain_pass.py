@@ -15,6 +15,7 @@ from shared.nodes import (
     cordon,
     downtime,
     drain_plan_words,
+    marks,
     optional_drains,
     other_nodes,
     pass_notes,
@@ -119,10 +120,18 @@ def evict[I: Incident](
     denied = next(refusals, known.refusal if known and options.surge else None)
     after = pass_notes.surged(after, plan, failed, denied, done)
     doomed = [pod for pod in pods if is_last_moment(pod, left[pod.uid], options, done)]
+    if doomed and not _is_still_cordoned(kube, node, incident):
+        doomed = []
     incident = store(incident, pass_notes.deleting(after, doomed, done))
     for pod in doomed:
         kube.delete_pod(pod, grace(pod, options, services.now()))
     return incident
+
+
+def _is_still_cordoned(kube: Kube, node: Node, incident: Incident) -> bool:
+    """Says whether the drain still has its cordon. Another instance may have ended it meanwhile."""
+    now = kube.node(node.name)
+    return bool(now and now.unschedulable and marks.holds(now, incident.id))
 
 
 def would_do(

@@ -68,11 +68,12 @@ def settle(services: Services, cluster: ClusterId, pods: Sequence[Pod]) -> dict[
 
 
 def _settle(services: Services, kube: Kube, pod: Pod, known: Workloads) -> str:
-    """Evicts a released pod if its replacement serves, and otherwise tries to give it back."""
+    """Evicts a released pod if that costs nothing, and otherwise tries to give it back."""
     # A ReplicaSet with a pod too many drops the newest, which would be the healthy replacement.
+    # Only data in the released pod's emptyDir is worth that.
     serving = known.serving_peers(pod)
     replaced = any(each in serving for each in surge.replacements(pod, known))
-    if pod.orphaned and replaced and _evict(kube, pod).outcome in _EVICTED:
+    if pod.orphaned and replaced and not pod.empty_dir and _evict(kube, pod).outcome in _EVICTED:
         return "evicted"
     if pod.orphaned and surge.can_be_given_back(pod, known):
         _give_back(kube, pod)

@@ -203,3 +203,16 @@ def test_a_result_names_the_pause_that_held_the_drain(world, spot):
     spot.schedule("Preempt", "30s")
     world.finish(spot)
     assert "a pause of drains" in world.alerts("DrainMissed")[0].text
+
+
+def test_a_pass_that_outlasts_its_drain_deletes_no_pod(world, vm):
+    world.configure("drain: {delete_blocked_pods: true}")
+    pod = vm.add_pod(grace=600, budgets=[Budget("web")])
+    world.wire.stall("kube.evict", "20s", after=True)
+    event = vm.schedule("Redeploy", "5m", via="eventgrid")
+    world.outage("table", "refuse")
+    world.host.timers_on = False
+    world.run("5s")
+    vm.node.uncordon()
+    world.run("1m")
+    assert (event.pending, pod.deleted) == (True, None)

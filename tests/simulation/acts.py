@@ -30,6 +30,8 @@ class Act:
     looked_ready: set | None
     #: The run of the repair that acts, if one does.
     repair: str | None
+    #: Whether the node's Lease had stopped when this invocation last read the node.
+    looked_silent: bool
 
     def saw_ready(self, pod):
         return pod.model.serving if self.looked_ready is None else pod in self.looked_ready
@@ -68,6 +70,10 @@ class Acts:
         if not effect.done or name not in _WATCHED or effect.site not in (None, site):
             return
         notes = self._world.host.stack[-1].notes
+        if name == "kube.node":
+            node = site.kube.objects.get(effect.args[0])
+            notes.pop((self, effect.args[0]), None)
+            notes |= {(self, node.name): "silent"} if node and node.lease_stopped else {}
         if name == "kube.pods" or (name == "kube.node" and self not in notes):
             pods = (pod for each in self._shop.workloads for pod in each.pods)
             notes[self] = {pod for pod in pods if pod.model.serving}
@@ -111,7 +117,9 @@ class Acts:
     def _act(self, machine):
         invocation = self._world.host.stack[-1]
         repair = invocation.run if (invocation.run or "").startswith("repair-") else None
-        return Act(machine, invocation.notes.get(self), repair)
+        return Act(
+            machine, invocation.notes.get(self), repair, (self, machine.name) in invocation.notes
+        )
 
     def _show(self, act, *args):
         for judge in self._judges:

@@ -5,7 +5,7 @@ Data may go if the disk goes anyway, or if the policy or an approval allows it. 
 - An eviction for a step that wipes the disk, if the repair had stored that step and then ended
   before it. If a restart comes instead, the invariant is broken.
 - The reboot of a pod whose template names its node, or that became Ready after that invocation read
-  the node.
+  the node. The same goes for a node that was still silent at that read.
 """
 
 import json
@@ -45,7 +45,7 @@ class Data(Judge):
                 approved = (machine, call.step) in self._world.operator.approved
                 require(approved, DATA, f"{what} destroys {claim}, and nobody approved it")
         running = self._shop.running_on(machine.name, unheard=False)
-        if not (machine.heard and machine.node and machine.node.ready):
+        if act.looked_silent or not (machine.heard and machine.node and machine.node.ready):
             return
         self._tally["checked: reboot of a Ready node"] += 1
         left = [p.label for p in running if p.serves and act.saw_ready(p) and _could_move(p)]

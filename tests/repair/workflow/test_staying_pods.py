@@ -377,3 +377,24 @@ def test_a_403_on_volume_attachments_reaches_a_person_and_the_vm_is_not_restarte
     assert (world.finish(vm).outcome, vm.calls) == ("handed_over", [])
     (alert,) = world.alerts("RepairHandedOver")
     assert "403. Run `azd provision`." in alert.text
+
+
+def test_a_node_that_is_skipped_during_the_last_pass_of_its_drain_is_not_restarted(world, shop, vm):
+    def is_sending(*_):
+        return world.host.stack[-1].function == "send_attempt"
+
+    skip = world.wire.on("kube.pods", lambda: vm.node.label("nodemend/skip"), when=is_sending)
+    vm.fail("KernelDeadlock")
+    world.run("15m")
+    assert (len(skip.hits), vm.calls) == (1, [])
+
+
+def test_a_pod_that_was_surged_for_a_wipe_that_never_comes_keeps_its_data(world, shop, vm):
+    world.configure("{workloads: {surge: true}, repair: {ladder: [reimage]}}")
+    web = shop.deployment("web", on=[vm], empty_dir=True)
+    (pod,) = web.pods
+    vm.add_pod("db", budgets=[Budget("db")])
+    vm.fail("KernelDeadlock")
+    assert world.finish(vm).outcome == "handed_over"
+    world.run("5m")
+    assert (pod.was_released, web.pods, shop.strays, web.downtime) == (True, [pod], [], NONE)
