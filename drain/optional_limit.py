@@ -20,6 +20,7 @@ from shared.model.models import Verdict
 from shared.model.reasons import Hold
 from shared.model.repair_rows import LEDGER, Ledger
 from shared.services import Services
+from shared.storage.pauses import read_pauses
 from shared.table.transaction import Transaction
 
 #: A cluster's open drains, and its last scan, which has the sizes of its pools.
@@ -36,11 +37,13 @@ class OptionalLimit:
         )
 
     def admit(self, tx: Transaction, drain: Drain, seen: DrainObservation) -> Verdict | None:
-        """Returns the hold of a drain that gets no place. Otherwise it puts the ledger in `tx`."""
+        """Returns the hold of a drain that is paused or gets no place, or puts the ledger in `tx`."""
         with self._lock:
             recent = self._recent.get(drain.cluster_id)
         if recent and (full := _hold(drain, seen, recent, [])):
-            return full
+            return decide.paused(drain, self._services.caches.pauses, seen) or full
+        if pause := decide.paused(drain, read_pauses(self._services), seen):
+            return pause
         try:
             ledger, snapshot = tx.get(LEDGER) or Ledger(), tx.get(SNAPSHOT)
         except Unreadable as error:

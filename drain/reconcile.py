@@ -167,11 +167,12 @@ class Reconcile:
             return decide.put_off(before, seen, "A person has halted its run, so nothing is done.")
         if not isinstance(decision.move, Evict):
             return self._with_downtime(decision)
-        hold = decide.paused(drain, record.pauses(), seen)
-        if not hold and decide.needs_a_place(drain):
+        if decide.needs_a_place(drain):
             self.queue.begin(self.key, Priority.ADMIT)
             assert record.tx, "an optional drain does nothing without the table"
             hold = self.limit.admit(record.tx, drain, seen)
+        else:
+            hold = decide.paused(drain, record.pauses(), seen)
         return decide.held_or_admitted(drain, decision.move, hold, seen)
 
     def _evict(self, drain: Drain, node: Node, seen: DrainObservation) -> Decision:
