@@ -37,7 +37,7 @@ class OptionalLimit:
         )
 
     def admit(self, tx: Transaction, drain: Drain, seen: DrainObservation) -> Verdict | None:
-        """Returns the hold of a drain that is paused or gets no place, or puts the ledger in `tx`."""
+        """Returns the hold of a drain that is paused or gets no place, or stages the ledger."""
         with self._lock:
             recent = self._recent.get(drain.cluster_id)
         if recent and (full := _hold(drain, seen, recent, [])):
