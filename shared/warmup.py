@@ -24,9 +24,12 @@ def warm_up(services: Services) -> None:
         services.cluster(cluster, cached=True)
         services.kube(cluster).connect()
 
+    def read_table() -> None:
+        read_pauses(services)
+
     pool = Threads(16, thread_name_prefix="warm")
     # A notice reads the pauses and its VM's row side by side, which takes two connections.
-    table = [pool.submit(read_pauses, services) for _ in range(2)]
+    table = [pool.submit(read_table) for _ in range(2)]
     clusters = [pool.submit(connect, cluster) for cluster in services.settings.clusters]
     wait([*table, *clusters], timeout=_LONGEST)
     pool.shutdown(wait=False)
