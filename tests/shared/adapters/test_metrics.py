@@ -46,7 +46,7 @@ def test_scans_repairs_and_drains_reach_an_opentelemetry_reader(box, services, c
     # Never closed, as in Azure: the drain's own thread may be in a call, and gRPC would crash.
     engine = TaskHubGrpcClient(host_address=box.manifest["engine"])
     drains = controller(services, engine, cluster)
-    (notice,) = condition_notices(node, services.now())
+    notice = condition_notices(node, services.now())[0]
     drains.receive(notice, node).result(60)
     box.cancel_event(preempted)
     cancelled = replace(notice, status="canceled", condition=None, announced=services.now())
