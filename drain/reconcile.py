@@ -160,7 +160,7 @@ class Reconcile:
         forecast = drain_reads.would_do(services, drain, seen)
         decision = decide.next_move(drain, replace(seen, would_do=forecast))
         acts = isinstance(decision.move, Evict | Close)
-        is_stored = drain.event in record.stored.drains
+        is_stored = record.has_row(drain)
         if not record.is_current and not decide.is_safe_unconfirmed(decision, seen, is_stored):
             return decide.put_off(before, seen, "Waiting for Table Storage to answer.")
         if acts and is_stored and not self.by_run and runs.is_halted(self.engine, drain):
@@ -227,7 +227,7 @@ class Reconcile:
     def _adopting_mark(self, drain: Drain, event: VmEvent, node: Node | None) -> Drain:
         """Gives a drain that is not stored yet the id that the node's mark has for its event."""
         marked = claims.unknown_mark(node, event, self.record.rows.events)
-        if node and marked and not (drain.evictions or drain.event in self.record.stored.drains):
+        if node and marked and not (drain.evictions or self.record.has_row(drain)):
             return claims.adopted(drain, node, marked, self.services.now())
         return drain
 
@@ -235,12 +235,7 @@ class Reconcile:
         """Moves a cordon that was set without the table to the drain that the table has."""
         record = self.record
         marked = claims.unknown_mark(node, event, record.rows.events)
-        if (
-            marked
-            and node.unschedulable
-            and record.is_current
-            and drain.event in record.stored.drains
-        ):
+        if marked and node.unschedulable and record.is_current and record.has_row(drain):
             ours = drain_rules.marked(drain.id, event, marked.boot_id)
             node = cordon.cordon(self._kube, node, drain.id, taint=False, event=ours)
             with suppress(Unavailable):  # then the sweep removes it

@@ -123,7 +123,7 @@ class VmRecord:
         self.stored = self.rows = VmRows()
         #: This turn's transaction. It is None unless the table has answered every call in time.
         self.tx: Transaction | None = None
-        #: Why the table last did not.
+        #: Why the last call to the table failed. It means nothing while the record is current.
         self.error: Unavailable = TimedOut(_TOO_SLOW)
         #: Since when there have been changes to write.
         self._unsaved_since: datetime | None = None
@@ -146,6 +146,10 @@ class VmRecord:
     def is_current(self) -> bool:
         """Says whether the table has answered throughout this turn, so `rows` misses nothing."""
         return self.tx is not None
+
+    def has_row(self, drain: Drain) -> bool:
+        """Says whether the table is known to have this drain."""
+        return drain.event in self.stored.drains
 
     def status(self) -> SaveStatus:
         """Returns how much of the key's work would survive a crash."""
@@ -186,7 +190,7 @@ class VmRecord:
         """Returns the pauses. A forced drain goes by the last known ones if they come late."""
         if not self.is_forced:
             return read_pauses(self._services)
-        if self.tx:
+        if self.is_current:
             self._wait(self._pauses or self._store.read_pauses())
         return self._services.caches.pauses
 
@@ -208,10 +212,10 @@ class VmRecord:
         """
         drain = self.change(drain, event)
         self.flush(write=write)
-        if self.is_saved or not drain.evictions or (self.tx and drain.event in self.stored.drains):
+        if self.is_saved or not drain.evictions or (self.is_current and self.has_row(drain)):
             return drain
         message = "Table Storage did not answer in time, so the drain went on without it."
-        if self.tx:
+        if self.is_current:
             message = (
                 "Other nodes were being drained too, so this drain began before it was stored."
             )
