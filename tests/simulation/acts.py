@@ -8,7 +8,8 @@ from tests.simulation.forced_events import FORCED_EVENTS
 from tests.world.controllers import OUT_OF_SERVICE
 
 _CALLS = ("compute.start", "aks.delete_machine")
-_WATCHED = {*_CALLS, "kube.node", "kube.pods", "kube.patch_node", "kube.patch_pod"}
+_POLL = "compute.poll"
+_WATCHED = {*_CALLS, _POLL, "kube.node", "kube.pods", "kube.patch_node", "kube.patch_pod"}
 
 
 class Cause(Enum):
@@ -77,6 +78,8 @@ class Acts:
         if name == "kube.pods" or (name == "kube.node" and self not in notes):
             pods = (pod for each in self._shop.workloads for pod in each.pods)
             notes[self] = {pod for pod in pods if pod.model.serving}
+        elif name == _POLL:
+            notes[self, _POLL] = True
         elif name == "kube.patch_node":
             self._after_patch(site.kube.patches[-1])
         elif name == "kube.patch_pod":
@@ -103,15 +106,17 @@ class Acts:
     def _cause(self, act, pod):
         machine, node = act.machine, self._site.kube.objects.get(pod.node)
         fenced = node and any(taint.key == OUT_OF_SERVICE for taint in node.taints)
-        scans = self._world.host.stack[-1].function == "scan_cluster"
-        if scans or (act.repair and fenced):
+        invocation = self._world.host.stack[-1]
+        # A repair frees pods in the check that learns of its step's end. Later ones drain the node.
+        step_ended = act.repair and (self, _POLL) in invocation.notes
+        if invocation.function == "scan_cluster" or (step_ended and fenced):
             return Cause.FAILOVER
         events = (e for each in self._site.machines if each.name == pod.node for e in each.events)
         # Word of an event's end can be late. Until it comes, the mark on the Node names the event.
         mark = node.annotations.get(MARK, "") if node and not act.repair else ""
         if any(e.type in FORCED_EVENTS and (e.pending or e.type in mark) for e in events):
             return Cause.FORCED_EVENT
-        held = machine.has_awaited_our_step(self._world.host.stack[-1].began)
+        held = machine.has_awaited_our_step(invocation.began)
         return Cause.HELD_STEP if held else Cause.OPTIONAL
 
     def _act(self, machine):

@@ -42,6 +42,14 @@ def strike(s, name, machine):
 # Faults and repairs.
 
 
+@reaches("repaired for: condition", policy=FAILOVER)
+def a_drain_before_a_reimage_is_no_failover_though_the_node_has_our_taint(s):
+    s.shop.stateful_set("db", on=s.vm)
+    s.shop.stateful_set("cache", on=s.vm, empty_dir=True)
+    s.vm.fail("KernelDeadlock", fixed_by="reimage")
+    s.world.wire.on("kube.patch_node", lambda: s.vm.fail("silent", fixed_by="reimage"))
+
+
 @reaches("fault: {}", each=FAULTS)
 def a_fault(s, kind):
     s.disruptions.fault(s.vm, kind, "restart")
