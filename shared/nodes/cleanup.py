@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 
-from shared.model.cluster_rows import SNAPSHOT
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Gone, Refused, Unavailable
 from shared.model.incidents import Failover, Incident, Repair
 from shared.model.models import Node
 from shared.model.reasons import Reason
 from shared.model.text import listing
-from shared.nodes import cordon, downtime, downtime_reads, marks, surge_patches
+from shared.nodes import cordon, downtime, downtime_reads, marks, other_nodes, surge_patches
 from shared.services import Services
 from shared.threads import within
 
@@ -58,9 +57,7 @@ def _noting_reboot[I: Incident](services: Services, incident: I) -> I:
 def _quiet_nodes(services: Services, incident: Incident) -> Mapping[str, datetime]:
     """Returns the nodes that the last scan found to be down or silent."""
     with suppress(Unavailable):
-        tx = services.begin(incident.cluster_id)
-        if snapshot := within(1, "Table Storage", lambda: tx.get(SNAPSHOT)):
-            return snapshot.quiet
+        return other_nodes.quiet(services, incident.cluster_id)
     return {}
 
 
@@ -82,7 +79,8 @@ def settle_pods[I: Incident](services: Services, incident: I) -> I:
     with suppress(Unavailable):
         running = (pod for pod in kube.pods(incident.node) if not pod.terminating)
         pods = [pod for pod in running if pod.released and pod.released.incident == incident.id]
-        if done := surge_patches.settle(services, incident.cluster_id, pods):
+        if pods:
+            done = surge_patches.settle(services, incident.cluster_id, pods)
             named = listing([f"{pod} {what}" for pod, what in done.items()], 10)
             return incident.noted(services.now(), Reason.PODS_SETTLED, f"Released pods: {named}.")
     return incident

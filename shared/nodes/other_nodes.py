@@ -1,9 +1,10 @@
 """Finds the other nodes whose pods a budget counts as Ready, but a drain must not rely on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
 from shared.model.cluster_rows import SNAPSHOT
+from shared.model.ids import ClusterId
 from shared.model.incidents import DRAINS, REPAIRS, Incident, Repair
 from shared.model.notices import REMOVALS
 from shared.model.scheduled_events import VM_EVENTS, VmEvent
@@ -11,6 +12,7 @@ from shared.nodes.eviction_rules import EvictionOptions
 from shared.nodes.optional_drains import OtherNodes
 from shared.services import Services
 from shared.table.transaction import Transaction
+from shared.threads import within
 from shared.workloads.known import Workloads
 
 _FORCED = ("Redeploy", *REMOVALS)
@@ -51,6 +53,12 @@ def read(
             if each.node in cordoned and _is_first(each, incident)
         },
     )
+
+
+def quiet(services: Services, cluster: ClusterId) -> Mapping[str, datetime]:
+    """Returns the nodes that the last scan found to be down or silent, and since when."""
+    snapshot = within(1, "Table Storage", lambda: services.begin(cluster).get(SNAPSHOT))
+    return snapshot.quiet if snapshot else {}
 
 
 def _taken_by_azure(

@@ -3,7 +3,7 @@
 shared/workloads/surge.py decides. infra/admission-surge.yaml allows just these three patches.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 
 import msgspec
@@ -13,7 +13,8 @@ from shared.model.errors import Conflict, Gone, NotSent, Refused, Throttled, Una
 from shared.model.ids import ClusterId
 from shared.model.incidents import Incident
 from shared.model.models import ARGO_CD_OPTIONS, RELEASED, Eviction, Pod, Released
-from shared.nodes import workload_reads
+from shared.model.text import listing
+from shared.nodes import other_nodes, workload_reads
 from shared.nodes.actions import Do, Plan, PodAction
 from shared.services import Services
 from shared.threads import in_parallel
@@ -63,12 +64,17 @@ def released(kube: Kube) -> list[Pod]:
 
 def settle(services: Services, cluster: ClusterId, pods: Sequence[Pod]) -> dict[str, str]:
     """Cleans up released pods that no drain will evict. Returns what was done with each."""
-    known = workload_reads.read(services.kube(cluster), pods)
-    return {pod.label: _settle(services, services.kube(cluster), pod, known) for pod in pods}
+    kube, quiet = services.kube(cluster), other_nodes.quiet(services, cluster)
+    known = workload_reads.read(kube, pods)
+    return {pod.label: _settle(services, kube, pod, known, quiet) for pod in pods}
 
 
-def _settle(services: Services, kube: Kube, pod: Pod, known: Workloads) -> str:
+def _settle(
+    services: Services, kube: Kube, pod: Pod, known: Workloads, quiet: Collection[str]
+) -> str:
     """Evicts a released pod if that costs nothing, and otherwise tries to give it back."""
+    if pod.orphaned and (nodes := surge.stands_in_for(pod, known, quiet)):
+        return f"kept, since the pods on {listing(nodes)} only look Ready"
     # A ReplicaSet with a pod too many drops the newest, which would be the healthy replacement.
     # Only data in the released pod's emptyDir is worth that.
     serving = known.serving_peers(pod)

@@ -4,7 +4,7 @@ A pod is *released* by taking its hash label off. Its ReplicaSet then orphans it
 while Services go on selecting it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 
 from shared.model.models import RELEASED, Pod
@@ -90,6 +90,17 @@ def replacements(pod: Pod, known: Workloads) -> list[Pod]:
     assert pod.released
     since = pod.released.at - _SKEW
     return [peer for peer in known.peers(pod) if peer.created and peer.created >= since]
+
+
+def stands_in_for(pod: Pod, known: Workloads, quiet: Collection[str]) -> list[str]:
+    """Names the quiet nodes on which a pod's workload or budgets count pods that only look Ready.
+
+    A released pod that serves makes up for those. The Eviction API would let it go, and its
+    ReplicaSet would take it back only to drop the healthy replacement.
+    """
+    counted = {peer.node for peer in known.peers(pod) if peer.ready}
+    counted |= {node for budget in known.budgets.get(pod.uid, ()) for node in budget.ready_on}
+    return sorted(counted.intersection(quiet)) if pod.ready and pod.node not in quiet else []
 
 
 def why_none_comes(pod: Pod, known: Workloads, now: datetime) -> str | None:

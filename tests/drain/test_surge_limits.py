@@ -229,6 +229,21 @@ def test_when_the_event_is_cancelled_a_replacement_that_serves_is_kept(world, sh
     assert (web.pods, bool(old.evicted), web.downtime) == ([new], True, NONE)
 
 
+def test_a_released_pod_is_kept_while_it_makes_up_for_one_on_a_silent_node(world, shop, apps, vm):
+    web = shop.deployment("web", on=apps[:2], min_available=2, spec={"min_ready": span("1h")})
+    old = web.pods[0]
+    event = vm.schedule("Redeploy")
+    world.run("1m")
+    apps[1].fail("silent", fixed_by="restart")
+    world.run("2m")
+    event.cancel()
+    world.run("5m")
+    assert (old.evicted, web.time_below_budget) == (None, NONE)
+    assert f"kept, since the pods on {apps[1].name} only look Ready" in told(world.drain(vm))
+    world.run("30m")
+    assert (len(web.pods), web.time_below_budget) == (2, NONE)
+
+
 def test_a_pod_whose_replica_set_goes_as_it_is_given_back_is_not_forgotten(world, shop, vm):
     web = shop.deployment("web", on=[vm], starts_in="2m")
     (pod,) = web.pods
