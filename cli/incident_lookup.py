@@ -26,7 +26,7 @@ def read[I: Incident](deployment: Deployment, cluster: str | None, *kinds: Kind[
 
     def of(cluster: ClusterId) -> list[I]:
         tx = deployment.services.begin(cluster)
-        return [incident for kind in kinds for _, incident in tx.each(kind)]
+        return [incident for kind in kinds for incident in tx.all(kind).values()]
 
     found = {i.id: i for each in for_each(deployment.clusters(cluster), of) for i in each}
     return sorted(found.values(), key=lambda incident: incident.opened, reverse=True)

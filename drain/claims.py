@@ -11,7 +11,7 @@ from shared.model.copying import replace
 from shared.model.ids import ClusterId, MachineId
 from shared.model.incidents import Drain, EvictionProgress, closed_key, incident_id
 from shared.model.models import MarkedEvent, Node, Verdict
-from shared.model.notices import Notice
+from shared.model.notices import FORCED_EVENTS, Notice
 from shared.model.reasons import Reason
 from shared.model.scheduled_events import VmEvent, VmEvents
 
@@ -23,7 +23,7 @@ def may_need_drain(event: VmEvent) -> bool:
 
 def was_missed(event: VmEvent) -> bool:
     """Says whether a forced event has happened already. Its drain only reports that."""
-    return event.ending == "completed" and event.type in drain_rules.FORCED_EVENTS
+    return event.ending == "completed" and event.type in FORCED_EVENTS
 
 
 def claimed(event: VmEvent, drain: Drain) -> VmEvent:

@@ -24,7 +24,6 @@ from shared.durable import runs
 from shared.durable.runs import Engine
 from shared.model.errors import TimedOut, Unavailable, Unreadable
 from shared.model.ids import ClusterId
-from shared.model.incidents import DRAINS
 from shared.model.models import MarkedEvent, Node
 from shared.model.notices import Notice
 from shared.services import Services
@@ -86,11 +85,9 @@ class DrainController:
 
     def follow_open_drains(self) -> None:
         """Takes up the cluster's stored forced drains, so that they go on if the table fails."""
-        pauses, queued = self.store.read_pauses(), self._queue.results()
-        for drain in self.store.begin().all(DRAINS).values():
-            key = DrainKey(drain.machine.key, drain.event_type)
-            if drain.event_type in drain_rules.FORCED_EVENTS and key not in queued:
-                self._queue.add(key, Priority.WRITE, "follow")
+        pauses = self.store.read_pauses()
+        for key in sorted(self.store.forced_keys() - self._queue.results().keys()):
+            self._queue.add(key, Priority.WRITE, "follow")
         wait([pauses], timeout=None)
         alert_unreadable_rows(self.services)
 
@@ -127,16 +124,13 @@ class DrainController:
         self, notice: Notice, node: Node | None = None, marked_by: str | None = None
     ) -> Received:
         rules = self.services.policy.rules(self.cluster, node.pool if node else None)
-        return Received(notice, self.services.now(), rules.drain.own_event_within, node, marked_by)
+        return Received(notice, self.services.now(), rules, node, marked_by)
 
     def _queue_notice(self, received: Received) -> Future[Result]:
-        node = received.node
-        rules = self.services.policy.rules(self.cluster, node.pool if node else None)
-        urgent = drain_rules.is_urgent(received.notice, rules, received.at)
+        urgent = drain_rules.is_urgent(received.notice, received.rules, received.at)
         priority = Priority.CORDON if urgent else Priority.CHECK
-        key = _key(received)
         return self._queue.add(
-            key, priority, received, until=lambda result: not result.status.will_write
+            _key(received), priority, received, until=lambda result: not result.status.will_write
         )
 
     def _turn(self, key: DrainKey, messages: list[Message]) -> Result:

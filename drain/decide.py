@@ -10,21 +10,17 @@ from shared.model.copying import replace
 from shared.model.ids import MachineId
 from shared.model.incidents import Drain
 from shared.model.models import Verdict
+from shared.model.notices import FORCED_EVENTS
 from shared.model.phases import DrainPhase
 from shared.model.reasons import Hold, Outcome, Reason
-from shared.model.scheduled_events import Ending
 from shared.model.text import plain
 from shared.model.times import moment, span
 from shared.nodes import downtime
 from shared.nodes.eviction_rules import was_uncordoned
+from shared.policy.units import share_of
 
 #: Without the table, a notice that is later than this may be a copy of one that is long over.
 _TOO_LATE = timedelta(seconds=30)
-
-
-def ending(drain: Drain, seen: DrainObservation) -> Ending | None:
-    """Returns how the drain's event has ended, or None if it has not."""
-    return drain_rules.ending(drain, seen.event, seen.node, vm_gone=seen.vm_gone, now=seen.now)
 
 
 def noting_new_boot(drain: Drain, seen: DrainObservation) -> Drain:
@@ -32,14 +28,11 @@ def noting_new_boot(drain: Drain, seen: DrainObservation) -> Drain:
     node = seen.node
     if not (node and node.ready and drain_rules.has_rebooted(drain, node)):
         return drain
-    if not drain_rules.is_still_to_come(drain, seen.event, seen.known, node, seen.now):
+    if not drain_rules.is_still_to_come(drain, node, seen):
         return drain
-    assert drain.evictions
     # A Node that has registered again has lost its cordon, and may have taken pods.
-    outcome = drain.outcome if node.uid == drain.evictions.node_uid else None
-    drain = replace(
-        drain, evictions=replace(drain.evictions, boot_id=node.boot_id), outcome=outcome
-    )
+    outcome = drain.outcome if node.uid == drain.progress.node_uid else None
+    drain = replace(drain, evictions=replace(drain.progress, boot_id=node.boot_id), outcome=outcome)
     message = f"The node has rebooted, but the {drain.event_type} is still to come."
     if drain.until:
         message = f"The node has rebooted. {drain_rules.awaited(drain)}"
@@ -59,7 +52,12 @@ def noting_stops(drain: Drain, seen: DrainObservation) -> Drain:
 def is_kept_empty(drain: Drain, seen: DrainObservation) -> bool:
     """Says whether the node has been drained, and must stay empty until its event comes."""
     node = seen.node
-    if not node or drain.outcome != Outcome.DRAINED or drain.stopped or ending(drain, seen):
+    if (
+        not node
+        or drain.outcome != Outcome.DRAINED
+        or drain.stopped
+        or drain_rules.ending(drain, seen)
+    ):
         return False
     return not (drain_rules.has_rebooted(drain, node) or was_uncordoned(drain, node))
 
@@ -69,7 +67,7 @@ def next_move(drain: Drain, seen: DrainObservation) -> Decision:
     event, node, policy, now = seen.event, seen.node, seen.rules, seen.now
     if drain.cancelled:
         return outcomes.cancel(drain, seen)
-    if how := ending(drain, seen):
+    if how := drain_rules.ending(drain, seen):
         return outcomes.wind_down(drain, replace(seen, event=event_matching.end(event, how, now)))
     verdict = drain_rules.judge(event, policy, now)
     if why := _why_dismissed(drain, seen, verdict):
@@ -87,8 +85,7 @@ def next_move(drain: Drain, seen: DrainObservation) -> Decision:
         return outcomes.wind_down(drain, gone)
     if node and drain.outcome != Outcome.DRAINED and not drain.stopped:
         return Decision(drain, event, Evict(node))
-    wait = Pending(drain_rules.awaited(drain), idle, DrainPhase.AWAITING_EVENT_END)
-    return Decision(_noting_overstay(drain, seen), event, wait)
+    return _waiting(drain, seen, drain_rules.awaited(drain), DrainPhase.AWAITING_EVENT_END, idle)
 
 
 def is_safe_unconfirmed(decision: Decision, seen: DrainObservation, is_stored: bool) -> bool:
@@ -118,10 +115,10 @@ def put_off(drain: Drain, seen: DrainObservation, why: str, state: str | None = 
     return Decision(drain, event, Pending(why, min(soon, _idle(drain, seen)), None, state))
 
 
-def paused(drain: Drain, pauses: Iterable[Pause], seen: DrainObservation) -> Verdict | None:
+def paused(drain: Drain, pauses: Iterable[Pause], now: datetime) -> Verdict | None:
     """Returns the hold for a drain that a pause covers, or None."""
     for pause in pauses:
-        if pause.drains and pause.covers(drain.cluster_id, drain.pool, drain.node, seen.now):
+        if pause.drains and pause.covers(drain.cluster_id, drain.pool, drain.node, now):
             text = f"Drains are paused until {moment(pause.until)} ({plain(pause.reason)})."
             return Verdict("hold", Hold.PAUSED, f"{text} `nodemend status` shows the pause.")
     return None
@@ -129,7 +126,7 @@ def paused(drain: Drain, pauses: Iterable[Pause], seen: DrainObservation) -> Ver
 
 def needs_a_place(drain: Drain) -> bool:
     """Says whether the drain must still get a place under drain.max_optional."""
-    return drain.event_type not in drain_rules.FORCED_EVENTS and not drain.admitted
+    return drain.event_type not in FORCED_EVENTS and not drain.admitted
 
 
 def capped(
@@ -140,57 +137,53 @@ def capped(
     unread: Collection[MachineId] = (),
 ) -> Verdict | None:
     """Returns the hold for a drain whose pool has no place left, or None."""
-    if not drain_rules.is_full(drain, others, pool_size, seen.rules, unread):
+    limit = share_of(seen.rules.drain.max_optional, pool_size)
+    peers = [other for other in others if other.pool == drain.pool]
+    busy = {other.machine for other in peers if other.admitted}
+    if len({*busy, *unread} - {drain.machine}) < limit:
         return None
+    # Only those that would get a place if all came free check often.
+    queued = ((each.opened, each.key) for each in peers if each.hold == Hold.MAX_OPTIONAL)
+    is_next = sum(each < (drain.opened, drain.key) for each in queued) < limit
     text = "Its pool already has as many drained nodes as drain.max_optional allows."
-    soon = drain_rules.is_next_in_line(drain, others, pool_size, seen.rules)
-    return Verdict("hold", Hold.MAX_OPTIONAL, text, look_again=None if soon else _idle(drain, seen))
+    return Verdict(
+        "hold", Hold.MAX_OPTIONAL, text, look_again=None if is_next else _idle(drain, seen)
+    )
 
 
 def held_or_admitted(
     drain: Drain, move: Evict, hold: Verdict | None, seen: DrainObservation
 ) -> Decision:
     """Returns the decision for a drain that is due: it waits on its hold, or it evicts."""
-    after = replace(drain, hold=Hold(hold.reason) if hold else None)
-    soon = seen.now + drain_rules.pace(seen.event, seen.rules, seen.now)
+    before, drain = drain.hold, replace(drain, hold=Hold(hold.reason) if hold else None)
+    if hold and hold.reason != before:
+        advice = f"To drain it yourself: `kubectl drain {drain.node} --ignore-daemonsets`."
+        drain = replace(drain, hold_message=hold.message).noted(
+            seen.now, Reason.DRAIN_HELD, hold.message, "warning", advice
+        )
     if hold:
-        if hold.reason != drain.hold:
-            after = replace(after, hold_message=hold.message)
-            advice = f"To drain it yourself: `kubectl drain {drain.node} --ignore-daemonsets`."
-            after = after.noted(seen.now, Reason.DRAIN_HELD, hold.message, "warning", advice)
-        wait = Pending(hold.message, hold.look_again or soon, DrainPhase.ON_HOLD)
-        return Decision(_noting_overstay(after, seen), seen.event, wait)
+        return _waiting(drain, seen, hold.message, DrainPhase.ON_HOLD, hold.look_again)
     if needs_a_place(drain):
-        after = replace(after, admitted=seen.now)
+        drain = replace(drain, admitted=seen.now)
     if drain_rules.has_rebooted(drain, move.node):  # its pods stopped with it, and were not drained
-        wait = Pending("The node has rebooted.", soon, DrainPhase.AWAITING_EVENT_END)
-        return Decision(_noting_overstay(after, seen), seen.event, wait)
-    return Decision(after, seen.event, move)
+        return _waiting(drain, seen, "The node has rebooted.", DrainPhase.AWAITING_EVENT_END)
+    return Decision(drain, seen.event, move)
 
 
 def after_evicting(before: Drain, drain: Drain, seen: DrainObservation) -> Decision:
     """Gives the drain its result if a pass has settled that, and says when to check again."""
-    assert drain.evictions
-    event, policy, now = seen.event, seen.rules, seen.now
-    summary = drain_rules.summary(drain.evictions)
+    event, progress, now = seen.event, drain.progress, seen.now
     # A late drain gets no result until ARM has been asked whether its VM is still there.
-    unsure = not (before.evictions or drain.vm_id) and drain_rules.is_late(
-        event, drain.evictions.began
-    )
-    leaving = drain.evictions.left and now < drain_rules.result_time(event, drain.evictions, policy)
+    unsure = not (before.evictions or drain.vm_id) and drain_rules.is_late(event, progress.began)
+    leaving = progress.left and now < drain_rules.result_time(event, progress, seen.rules)
     if not (unsure or leaving):
         drain = outcomes.with_result(drain, now)
+    summary, idle = drain_rules.summary(progress), _idle(drain, seen)
     if drain.outcome == Outcome.DRAINED:
-        wait = Pending(summary, _idle(drain, seen), DrainPhase.AWAITING_EVENT_END)
-    elif drain.until and drain.evictions and drain.outcome and drain.evictions.emptied:
-        wait = Pending(
-            summary, _idle(drain, seen), DrainPhase.EVICTING
-        )  # only spared pods are left
-    else:
-        wait = Pending(
-            "Pods are leaving.", now + drain_rules.pace(event, policy, now), DrainPhase.EVICTING
-        )
-    return Decision(_noting_overstay(drain, seen), event, wait)
+        return _waiting(drain, seen, summary, DrainPhase.AWAITING_EVENT_END, idle)
+    if drain.until and drain.outcome and progress.emptied:  # only spared pods are left
+        return _waiting(drain, seen, summary, DrainPhase.EVICTING, idle)
+    return _waiting(drain, seen, "Pods are leaving.", DrainPhase.EVICTING)
 
 
 def after_failure(drain: Drain, seen: DrainObservation, error: str) -> Decision:
@@ -210,9 +203,8 @@ def after_failure(drain: Drain, seen: DrainObservation, error: str) -> Decision:
         drain = drain.noted_once(
             now, Reason.DRAIN_FAILING, error, "critical", "Run `nodemend doctor`."
         )
-    late = drain.evictions and now >= drain_rules.result_time(event, drain.evictions, policy)
-    if late and not drain.outcome:
-        drain = outcomes.with_result(drain, now)
+        if drain.evictions and now >= drain_rules.result_time(event, drain.evictions, policy):
+            drain = outcomes.with_result(drain, now)
     return Decision(
         drain, event, Pending(error, now + drain_rules.pace(event, policy, now), None, "failing")
     )
@@ -237,14 +229,25 @@ def _why_dismissed(drain: Drain, seen: DrainObservation, verdict: Verdict) -> st
     return None if drain.evictions else drain.stopped
 
 
-def _noting_overstay(drain: Drain, seen: DrainObservation) -> Drain:
-    """Warns once that the event is long past its time, and that nothing has ended it."""
-    late = seen.now - max(drain_rules.deadline(seen.event), drain.opened)
-    if drain.until or late < seen.rules.drain.overstay_after:
-        return drain
-    message = (
-        f"The {drain.event_type} was due {span(late)} ago, and Azure has not reported its end, "
-        "so the drain is still open."
-    )
-    advice = f"If the event is over, `kubectl uncordon {drain.node}` ends the drain."
-    return drain.noted_once(seen.now, Reason.EVENT_OVERDUE, message, "warning", advice)
+def _waiting(
+    drain: Drain,
+    seen: DrainObservation,
+    message: str,
+    phase: DrainPhase,
+    until: datetime | None = None,
+) -> Decision:
+    """Has a drain that is due wait until a time, or else for its usual pace.
+
+    It warns once if the event is long past its time, and nothing has ended it.
+    """
+    event, now = seen.event, seen.now
+    late = now - max(drain_rules.deadline(event), drain.opened)
+    if not drain.until and late >= seen.rules.drain.overstay_after:
+        overdue = (
+            f"The {drain.event_type} was due {span(late)} ago, and Azure has not reported its "
+            "end, so the drain is still open."
+        )
+        advice = f"If the event is over, `kubectl uncordon {drain.node}` ends the drain."
+        drain = drain.noted_once(now, Reason.EVENT_OVERDUE, overdue, "warning", advice)
+    until = until or now + drain_rules.pace(event, seen.rules, now)
+    return Decision(drain, event, Pending(message, until, phase))

@@ -12,7 +12,7 @@ from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.ids import MachineId
 from shared.model.incidents import Drain
-from shared.model.notices import REMOVALS
+from shared.model.notices import FORCED_EVENTS, REMOVALS
 from shared.nodes import drain_pass
 from shared.nodes.drain_plan_words import Forecast
 from shared.nodes.eviction_rules import to_evict
@@ -30,7 +30,9 @@ def with_pods_now(services: Services, drain: Drain, seen: DrainObservation) -> D
     lost its cordon, or has pods again, is drained no longer.
     """
     node, progress, pods = seen.node, drain.evictions, services.kube(drain.cluster_id).pods
-    if decide.ending(drain, seen) not in (None, "canceled") and outcomes.needs_recount(drain, seen):
+    if drain_rules.ending(drain, seen) not in (None, "canceled") and outcomes.needs_recount(
+        drain, seen
+    ):
         return outcomes.recounted(drain, {pod.uid for pod in pods(drain.node)})
     if not (node and progress and decide.is_kept_empty(drain, seen)):
         return drain
@@ -101,7 +103,7 @@ class VmReader:
             wanted = rested and drain_rules.may_be_too_late(event, seen.node, now)
         if not (wanted or (event.type in REMOVALS and event.ending == "completed")):
             return 0
-        if event.type not in drain_rules.FORCED_EVENTS or now >= drain_rules.deadline(event):
+        if event.type not in FORCED_EVENTS or now >= drain_rules.deadline(event):
             return _AT_MOST
         # What the turn has spent already counts, so that a cordon waits one second in all.
         return _BRIEFLY if waits else max(0, _BRIEFLY - (now - turn_began).total_seconds())
@@ -109,7 +111,7 @@ class VmReader:
     def _is_another_vm(self, drain: Drain, seen: DrainObservation) -> bool:
         """Says whether a requested drain's VM is gone. It can wait, so a failed read is raised."""
         node, progress = seen.node, drain.evictions
-        if drain.cancelled or decide.ending(drain, seen):
+        if drain.cancelled or drain_rules.ending(drain, seen):
             return False
         if node and progress and (node.uid, node.boot_id) == (progress.node_uid, progress.boot_id):
             return False

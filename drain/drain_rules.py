@@ -1,25 +1,21 @@
 """Says when a drain starts, with what options it evicts, and when its event is over. Pure."""
 
-from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from drain import event_matching
+from drain.moves import DrainObservation
 from shared.model.copying import replace
-from shared.model.ids import MachineId
 from shared.model.incidents import Drain, EvictionProgress
 from shared.model.models import MarkedEvent, Node, Verdict
-from shared.model.notices import CONDITIONS, REMOVALS, Notice, condition_notices
-from shared.model.reasons import Finding, Hold
+from shared.model.notices import CONDITIONS, FORCED_EVENTS, REMOVALS, Notice, condition_notices
+from shared.model.reasons import Finding
 from shared.model.scheduled_events import Ending, VmEvent, VmEvents
 from shared.model.text import counted, listing, plain
 from shared.model.times import moment
 from shared.nodes.eviction_rules import EvictionOptions, options_for
 from shared.policy.schema import SECOND, Rules
-from shared.policy.units import share_of
 from shared.workloads.storage import Loss
 
-#: For these the VM goes whatever we do, so their drains are forced.
-FORCED_EVENTS = ("Redeploy", "Preempt", "Terminate")
 #: The type of the event that stands for `nodemend drain`.
 REQUEST = "Request"
 #: A node is Ready on its new boot only this long after a restart has ended.
@@ -194,23 +190,21 @@ def has_rebooted(drain: Drain, node: Node) -> bool:
     return drain.evictions is not None and node.boot_id not in ("", drain.evictions.boot_id)
 
 
-def is_still_to_come(
-    drain: Drain, event: VmEvent, known: VmEvents, node: Node, now: datetime
-) -> bool:
+def is_still_to_come(drain: Drain, node: Node, seen: DrainObservation) -> bool:
     """Says whether a new boot is known not to be the event.
 
     That is so if the boot has another cause, or if Azure still announces the event.
     """
-    assert drain.evictions
+    event, known, now = seen.event, seen.known, seen.now
     if drain.until:
         return True
     if event.ending or event.status != "scheduled" or now >= deadline(event):
         return False
-    if event.type in REMOVALS:  # a VM that has been removed does not boot
+    # A VM that has been removed does not boot. With no condition, as on Windows, Event Grid would
+    # have said that the event has started.
+    if event.type in REMOVALS or not event.conditions:
         return True
-    if not event.conditions:  # as on Windows: Event Grid would have said that it has started
-        return True
-    began = drain.evictions.began - _TO_BOOT
+    began = drain.progress.began - _TO_BOOT
     restarts = [call.ended for call in known.calls if call.event_type == "Reboot"] + [
         other.ended
         for other in known.events
@@ -226,16 +220,15 @@ def is_still_to_come(
     return announced or any(ended is None or ended >= began for ended in restarts)
 
 
-def ending(
-    drain: Drain, event: VmEvent, node: Node | None, *, vm_gone: bool, now: datetime
-) -> Ending | None:
+def ending(drain: Drain, seen: DrainObservation) -> Ending | None:
     """Returns how the event has ended, or None if it has not.
 
     Time passing is not an end. Nor is a condition that turns Unknown, or that shows another event.
     """
+    event, node, now = seen.event, seen.node, seen.now
     if event.ending:
         return event.ending
-    if vm_gone or (node and is_successor(node, event, now)):
+    if seen.vm_gone or (node and is_successor(node, event, now)):
         return "gone"
     if drain.until:  # not `completed`, which would pass for a reboot by Azure
         return "dismissed" if now >= drain.until else None
@@ -269,28 +262,6 @@ def _early_reboot_was_the_event(drain: Drain, event: VmEvent, now: datetime) -> 
     """
     silent = event.status == "scheduled" and not event.conditions and event.type not in REMOVALS
     return silent and drain.rebooted_early and now >= deadline(event) + _TO_START
-
-
-def is_full(
-    drain: Drain,
-    others: Iterable[Drain],
-    pool_size: int,
-    rules: Rules,
-    unread: Iterable[MachineId] = (),
-) -> bool:
-    """Says whether the pool has as many optional drains as drain.max_optional allows."""
-    busy = {other.machine for other in others if other.pool == drain.pool and other.admitted}
-    return len({*busy, *unread} - {drain.machine}) >= share_of(rules.drain.max_optional, pool_size)
-
-
-def is_next_in_line(drain: Drain, others: Iterable[Drain], pool_size: int, rules: Rules) -> bool:
-    """Says whether the drain would get a place if all came free. Only those check often."""
-    ahead = sum(
-        (other.pool, other.hold) == (drain.pool, Hold.MAX_OPTIONAL)
-        and (other.opened, other.key) < (drain.opened, drain.key)
-        for other in others
-    )
-    return ahead < share_of(rules.drain.max_optional, pool_size)
 
 
 def awaited(drain: Drain) -> str:

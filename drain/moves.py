@@ -19,7 +19,7 @@ class DrainObservation:
     #: All of the VM's events, and our own calls to it.
     known: VmEvents
     node: Node | None
-    vm_gone: bool
+    vm_gone: bool = False
     rules: Rules
     now: datetime
     #: In observe mode, once the drain is due: what would be done with each pod.
@@ -47,10 +47,8 @@ class Evict:
 
 @dataclass(frozen=True, slots=True)
 class Close:
-    """This move ends the drain."""
+    """This move ends the drain, which has its outcome and its last entry."""
 
-    #: The drain with its outcome and its last entry.
-    drain: Drain
     #: The Node to uncordon, if our cordon is on it.
     uncordon: Node | None = None
 

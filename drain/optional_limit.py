@@ -18,7 +18,7 @@ from shared.model.ids import ClusterId, MachineId
 from shared.model.incidents import DRAINS, Drain
 from shared.model.models import Verdict
 from shared.model.reasons import Hold
-from shared.model.repair_rows import LEDGER, Ledger
+from shared.model.repair_rows import LEDGER
 from shared.services import Services
 from shared.storage.pauses import read_pauses
 from shared.table.transaction import Transaction
@@ -41,11 +41,11 @@ class OptionalLimit:
         with self._lock:
             recent = self._recent.get(drain.cluster_id)
         if recent and (full := _hold(drain, seen, recent, [])):
-            return decide.paused(drain, self._services.caches.pauses, seen) or full
-        if pause := decide.paused(drain, read_pauses(self._services), seen):
+            return decide.paused(drain, self._services.caches.pauses, seen.now) or full
+        if pause := decide.paused(drain, read_pauses(self._services), seen.now):
             return pause
         try:
-            ledger, snapshot = tx.get(LEDGER) or Ledger(), tx.get(SNAPSHOT)
+            ledger, snapshot = tx.get_or_new(LEDGER), tx.get(SNAPSHOT)
         except Unreadable as error:
             message = f"drain.max_optional cannot be checked. {error}"
             return Verdict("hold", Hold.UNREADABLE, message)

@@ -3,8 +3,8 @@
 from durabletask.task import OrchestrationContext
 
 from drain.drain_stages import CHECK, EVICT, DrainStage
-from shared.durable.calls import SAFE_TO_REPEAT, Steps
-from shared.durable.messages import Payload, Progress, Ticket
+from shared.durable.calls import Steps
+from shared.durable.messages import Payload, Ticket
 from shared.durable.stages import Run, Stage
 
 #: The sub-orchestrations.
@@ -22,16 +22,5 @@ def drain_node(ctx: OrchestrationContext, payload: Payload) -> Steps[Payload | N
     The usual order is: wait, cordon and evict, wait for the event's end, uncordon. Azure may move
     or withdraw the event at any time, so the order is not fixed here.
     """
-    run = Run(ctx, payload)
     first = DrainStage.EVICT if Ticket.load(payload).is_evicting else DrainStage.WAIT
-    progress = run.resumed or Progress(stage=first)
-    while not progress.result:
-        if run.is_long:
-            run.continue_as_new(progress)
-            return None
-        stage = progress.stage or DrainStage.EVENT
-        if stage in STAGES:
-            progress = yield from run.child(stage, progress)
-        else:
-            progress = yield from run.activity(stage, progress, SAFE_TO_REPEAT)
-    return progress.result
+    return Run(ctx, payload).follow(first, DrainStage.EVENT, STAGES)

@@ -9,6 +9,8 @@ from shared.model import irreversible
 from shared.model.advice import OBSERVING, Advice, NothingToDo
 from shared.model.copying import replace
 from shared.model.incidents import Drain
+from shared.model.models import Node
+from shared.model.notices import FORCED_EVENTS
 from shared.model.phases import DrainPhase
 from shared.model.reasons import Hold, Outcome, Reason, Severity
 from shared.nodes import marks, pass_notes
@@ -70,93 +72,78 @@ def needs_recount(drain: Drain, seen: DrainObservation) -> bool:
 
 def recounted(drain: Drain, present: Container[str]) -> Drain:
     """Returns the drain without the evicted pods that are no longer `present`."""
-    assert drain.evictions
-    left = tuple(p for p in drain.evictions.left if p.uid in present or p.reason != "terminating")
-    return replace(drain, evictions=replace(drain.evictions, left=left))
+    left = tuple(p for p in drain.progress.left if p.uid in present or p.reason != "terminating")
+    return replace(drain, evictions=replace(drain.progress, left=left))
 
 
 def wind_down(drain: Drain, seen: DrainObservation) -> Decision:
     """Ends a drain whose event is over. Its node is uncordoned once that is Ready."""
-    event, node, now = seen.event, seen.node, seen.now
+    event, node, now, policy = seen.event, seen.node, seen.now, seen.rules.drain
     if event.ending == "canceled":
         return dismiss(drain, seen, f"Azure has withdrawn the {event.type}.")
-    result = drain
     if drain.outcome not in (Outcome.DRAINED, Outcome.MISSED):
         # A first pass does not wait to ask ARM, so it may have met only the Node of a dead VM.
         never_seen = seen.vm_gone and not drain.vm_id and not drain.outcome
         late = drain.evictions is not None and drain_rules.is_late(event, drain.evictions.began)
-        result = with_result(drain, now, too_late=never_seen and late)
+        drain = with_result(drain, now, too_late=never_seen and late)
 
-    def ended(message: str) -> Drain:
-        return result.noted(now, Reason.EVENT_ENDED, message)
+    def close(message: str, uncordon: Node | None = None) -> Decision:
+        return Decision(drain.noted(now, Reason.EVENT_ENDED, message), event, Close(uncordon))
 
     over = drain_rules.over(drain)
     if seen.vm_gone or not (node and marks.holds(node, drain.id)):
-        return Decision(
-            drain, event, Close(ended("The VM is gone." if seen.vm_gone else f"{over}."))
-        )
+        return close("The VM is gone." if seen.vm_gone else f"{over}.")
     if node.ready:
-        return Decision(
-            drain, event, Close(ended(f"{over}, and the node is Ready."), uncordon=node)
-        )
-    assert event.ended
-    message, policy = (
-        f"{over}. The node is uncordoned when it is Ready again.",
-        seen.rules.drain,
-    )
-    if now - event.ended >= policy.overstay_after:
-        return Decision(drain, event, Close(ended(message)))
+        return close(f"{over}, and the node is Ready.", uncordon=node)
+    message = f"{over}. The node is uncordoned when it is Ready again."
+    if now - (event.ended or now) >= policy.overstay_after:
+        return close(message)
     wait = Pending(
         message, now + policy.check_every, DrainPhase.AWAITING_EVENT_END, "awaiting_ready"
     )
-    return Decision(result, event, wait)
+    return Decision(drain, event, wait)
 
 
 def dismiss(drain: Drain, seen: DrainObservation, why: str) -> Decision:
     """Ends a drain at once. Its event stays known, so that no later notice cordons again."""
-    node, now = seen.node, seen.now
     if drain.outcome and seen.event.ending != "canceled":
-        closed = drain.noted(now, Reason.DRAIN_DISMISSED, why)
-    else:
-        closed = replace(drain, outcome=Outcome.CANCELLED)
-        closed = closed.noted(now, Reason.DRAIN_CANCELLED, why, "info", NothingToDo())
-    ours = node if node and marks.holds(node, drain.id) else None
-    return Decision(
-        drain, event_matching.end(seen.event, "dismissed", now), Close(closed, uncordon=ours)
-    )
+        return _dismissed(drain.noted(seen.now, Reason.DRAIN_DISMISSED, why), seen)
+    return _cancelled(drain, seen, why, NothingToDo())
 
 
 def cancel(drain: Drain, seen: DrainObservation) -> Decision:
     """Ends a drain for `nodemend cancel`."""
-    node, event, now = seen.node, seen.event, seen.now
-    advice: Advice = NothingToDo()
-    if event.type in drain_rules.FORCED_EVENTS and not event.ending:
-        advice = f"Azure's {event.type} still comes, and any pods on the node stop with the VM."
-    closed = replace(drain, outcome=Outcome.CANCELLED)
-    closed = closed.noted(
-        now, Reason.DRAIN_CANCELLED, irreversible.cancellation(drain), "info", advice
+    event = seen.event
+    to_come = f"Azure's {event.type} still comes, and any pods on the node stop with the VM."
+    if not event.ending:
+        seen = replace(seen, event=replace(event, cancelled_by_person=True))
+    forced = event.type in FORCED_EVENTS and not event.ending
+    return _cancelled(
+        drain, seen, irreversible.cancellation(drain), to_come if forced else NothingToDo()
     )
-    ours = node if node and marks.holds(node, drain.id) else None
-    event = (
-        event
-        if event.ending
-        else replace(event_matching.end(event, "dismissed", now), cancelled_by_person=True)
-    )
-    return Decision(drain, event, Close(closed, uncordon=ours))
 
 
 def give_up(drain: Drain, seen: DrainObservation) -> Decision:
     """Ends a drain whose event is long over, although its cluster does not answer."""
     message = f"{drain_rules.over(drain)}. The node is uncordoned when the cluster answers."
     closed = drain if drain.outcome else with_result(drain, seen.now)
-    event = event_matching.end(seen.event, "dismissed", seen.now)
-    return Decision(drain, event, Close(closed.noted(seen.now, Reason.EVENT_ENDED, message)))
+    return _dismissed(closed.noted(seen.now, Reason.EVENT_ENDED, message), seen)
 
 
 def observed(drain: Drain, seen: DrainObservation) -> Decision:
     """Ends a drain in observe mode, and says what it would have done."""
     closed, pods = pass_notes.observed(drain, seen.would_do.words, seen.now, seen.would_do.blocked)
     message = f"The node would be cordoned and drained now.{pods}"
-    closed = replace(closed, outcome=Outcome.OBSERVED)
     closed = closed.noted(seen.now, Reason.DRAIN_OBSERVED, message, "warning", OBSERVING)
-    return Decision(drain, event_matching.end(seen.event, "dismissed", seen.now), Close(closed))
+    return _dismissed(replace(closed, outcome=Outcome.OBSERVED), replace(seen, node=None))
+
+
+def _cancelled(drain: Drain, seen: DrainObservation, why: str, advice: Advice) -> Decision:
+    closed = drain.noted(seen.now, Reason.DRAIN_CANCELLED, why, "info", advice)
+    return _dismissed(replace(closed, outcome=Outcome.CANCELLED), seen)
+
+
+def _dismissed(drain: Drain, seen: DrainObservation) -> Decision:
+    """Closes a drain whose event may go on, and takes its cordon off the node that was seen."""
+    ours = seen.node if seen.node and marks.holds(seen.node, drain.id) else None
+    return Decision(drain, event_matching.end(seen.event, "dismissed", seen.now), Close(ours))

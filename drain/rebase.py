@@ -5,7 +5,7 @@ Another instance may have worked on the same drain meanwhile, and may even know 
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import reduce
 from typing import Self
 
@@ -17,6 +17,7 @@ from shared.model.models import Node
 from shared.model.notices import Notice
 from shared.model.reasons import Outcome, Reason
 from shared.model.scheduled_events import VmEvent, VmEvents
+from shared.policy.schema import Rules
 
 #: The fields of a drain that a pass changes. The rest belong to people and to the sweep.
 _PASS_FIELDS = (
@@ -31,8 +32,8 @@ class Received:
 
     notice: Notice
     at: datetime
-    #: The policy's drain.own_event_within, for the node's pool if that is known.
-    own_within: timedelta
+    #: The rules of the node's pool, or of its cluster if the pool is not known.
+    rules: Rules
     #: The Node, if the sender has just seen it. That saves a read before the cordon.
     node: Node | None = None
     #: If the notice was made from a node's mark: the id of the drain that the mark names.
@@ -78,7 +79,7 @@ def absorb(rows: VmRows, received: Received) -> VmRows:
     # A stored drain's event is newer than any mark of that drain.
     event = claims.event_of(events, received.marked_by) if received.marked_by else None
     if not event:
-        notice, within = received.notice, received.own_within
+        notice, within = received.notice, received.rules.drain.own_event_within
         events, event = event_matching.absorb(events, notice, within, received.at)
     return replace(rows, events=events, notices={**rows.notices, received: event.key})
 

@@ -172,7 +172,7 @@ class Reconcile:
             assert record.tx, "an optional drain does nothing without the table"
             hold = self.limit.admit(record.tx, drain, seen)
         else:
-            hold = decide.paused(drain, record.pauses(), seen)
+            hold = decide.paused(drain, record.pauses(), seen.now)
         return decide.held_or_admitted(drain, decision.move, hold, seen)
 
     def _evict(self, drain: Drain, node: Node, seen: DrainObservation) -> Decision:
@@ -209,7 +209,7 @@ class Reconcile:
         """Settles the pods that surge released, uncordons the node, and closes the drain."""
         if not isinstance(decision.move, Close):
             return decision
-        drain = cleanup.settle_pods(self.services, decision.move.drain)
+        drain = cleanup.settle_pods(self.services, decision.drain)
         if node := decision.move.uncordon:
             drain = replace(cleanup.uncordon(self.services, drain, node), uncordoned=True)
         return replace(decision, drain=replace(drain, closed=self.services.now(), hold=None))
@@ -247,16 +247,12 @@ class Reconcile:
             event=event,
             known=self.record.rows.events,
             node=node,
-            vm_gone=False,
             rules=self.services.policy.rules(drain.cluster_id, drain.pool),
             now=self.services.now(),
         )
 
     def _with_downtime(self, decision: Decision) -> Decision:
-        drain, move = cleanup.count_downtime(self.services, decision.drain), decision.move
-        if isinstance(move, Close):
-            move = replace(move, drain=replace(move.drain, downtimes=drain.downtimes))
-        return replace(decision, drain=drain, move=move)
+        return replace(decision, drain=cleanup.count_downtime(self.services, decision.drain))
 
     @property
     def _kube(self) -> Kube:
@@ -272,8 +268,7 @@ class Reconcile:
 
 def _measure(drain: Drain, seen: DrainObservation) -> None:
     """Records how long the drain took to begin once it was due."""
-    assert drain.evictions
     due = max(drain.opened, drain_rules.start_time(seen.event, seen.rules))
-    delay = max(drain.evictions.began - due, timedelta())
+    delay = max(drain.progress.began - due, timedelta())
     labels = {"cluster": drain.cluster_id.name, "type": seen.event.type, "via": drain.via}
     telemetry.NOTICE_TO_CORDON.record(delay.total_seconds(), labels)

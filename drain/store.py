@@ -12,20 +12,21 @@ from datetime import datetime, timedelta
 from functools import lru_cache, partial, reduce
 from typing import NamedTuple
 
-from drain import claims, drain_rules, event_matching, rebase
+from drain import claims, event_matching, rebase
 from drain.rebase import Received, VmRows
 from shared.model.cluster_rows import BOOKMARK, Bookmark, Pause
 from shared.model.copying import replace
 from shared.model.errors import Conflict, TimedOut, Unavailable, Unreadable
 from shared.model.ids import ClusterId
 from shared.model.incidents import CLOSED_DRAINS, DRAINS, Drain, Entry
+from shared.model.notices import FORCED_EVENTS
 from shared.model.reasons import Reason
-from shared.model.scheduled_events import VM_EVENTS, VmEvent, VmEvents
+from shared.model.scheduled_events import VM_EVENTS, VmEvent
 from shared.policy.schema import SECOND
 from shared.services import Services
 from shared.storage import journal
 from shared.storage.pauses import read_pauses
-from shared.table.transaction import MOST_KEYS, Row, Transaction, retrying
+from shared.table.transaction import MOST_KEYS, Row, Transaction
 from shared.threads import Batches, Threads, within
 
 #: In seconds, how long one turn may wait for the table before its evictions.
@@ -89,6 +90,13 @@ class DrainStore:
             self._pauses = self.calls.submit(read_pauses, self.services)
         return self._pauses
 
+    def forced_keys(self) -> set[DrainKey]:
+        """Returns the key of each forced drain that is stored as open."""
+        drains = self.begin().all(DRAINS).values()
+        return {
+            DrainKey(d.machine.key, d.event_type) for d in drains if d.event_type in FORCED_EVENTS
+        }
+
     def bookmark(self) -> str:
         """Returns where the watch on the nodes got to, or else where it got to on this instance."""
         with suppress(Unavailable):
@@ -99,14 +107,12 @@ class DrainStore:
     def save_bookmark(self, version: str) -> None:
         """Stores where the watch got to."""
 
-        def write() -> None:
-            tx = self.begin()
-            tx.get(BOOKMARK)
-            tx.put(BOOKMARK, "", Bookmark(version))
-            tx.commit()
-
         self._bookmark = version
-        within(5, "Table Storage", lambda: retrying(write))
+        within(
+            5,
+            "Table Storage",
+            lambda: self.begin().change(BOOKMARK, "", lambda _: Bookmark(version)),
+        )
 
 
 class VmRecord:
@@ -118,7 +124,7 @@ class VmRecord:
 
     def __init__(self, store: DrainStore, key: DrainKey) -> None:
         self._store, self._services, self._key = store, store.services, key
-        self.is_forced = key.event_type in drain_rules.FORCED_EVENTS
+        self.is_forced = key.event_type in FORCED_EVENTS
         #: The rows as the table last gave or took them, and the same with our changes.
         self.stored = self.rows = VmRows()
         #: This turn's transaction. It is None unless the table has answered every call in time.
@@ -263,7 +269,7 @@ class VmRecord:
             if is_recent and event.key not in drains and event.key not in _unreadable(tx):
                 closed = tx.get_if_readable(CLOSED_DRAINS, event.record)
                 drains |= {event.key: closed} if closed else {}
-        rows = VmRows(tx.get(VM_EVENTS, vm) or VmEvents(), drains)
+        rows = VmRows(tx.get_or_new(VM_EVENTS, vm), drains)
         return partial(self._take_read, tx, rows, self._services.now())
 
     def _take_read(self, tx: Transaction, theirs: VmRows, read_at: datetime) -> None:
@@ -310,7 +316,7 @@ class VmRecord:
 
     def _claimed(self, tx: Transaction) -> list[VmEvent]:
         """Returns the stored events of the key's type that have, or had, a drain."""
-        events = (tx.get(VM_EVENTS, self._key.vm) or VmEvents()).events
+        events = tx.get_or_new(VM_EVENTS, self._key.vm).events
         return [event for event in events if event.claimed and event.type == self._key.event_type]
 
     def _open_drains(self, tx: Transaction) -> dict[str, Drain]:

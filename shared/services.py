@@ -7,7 +7,6 @@ SDK to load.
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import copy_context
 from datetime import UTC, datetime
 from functools import cache, cached_property
@@ -25,7 +24,7 @@ from shared.policy.loader import load_policy
 from shared.policy.schema import Policy
 from shared.settings import Settings
 from shared.table.transaction import Table, Transaction
-from shared.threads import within
+from shared.threads import best_effort, within
 
 if TYPE_CHECKING:
     from azure.core.credentials import TokenCredential
@@ -40,6 +39,23 @@ ARM_PATIENCE = 0.5
 def _lazy[T](make: Callable[["Services"], T]) -> cached_property[T]:
     """Turns a method into a property whose value is made once, when it is first used."""
     return cached_property(lambda services: services.once(make.__name__, lambda: make(services)))
+
+
+def from_arm_or[T](ask_arm: Callable[[], T], last_known: Callable[[], T | None]) -> T:
+    """Returns ARM's answer, or the last known one if ARM is down or slow.
+
+    With no last known answer, a slow ARM is waited for. A refusal by ARM always stands.
+    """
+    try:
+        return within(ARM_PATIENCE, "ARM", ask_arm)
+    except (Forbidden, Gone):
+        raise
+    except Unavailable as error:
+        if (known := last_known()) is not None:
+            return known
+        if isinstance(error, TimedOut):
+            return ask_arm()
+        raise
 
 
 class Services:
@@ -99,10 +115,10 @@ class Services:
 
     def stored_address(self, cluster: ClusterId) -> Address | None:
         """Returns the cluster's address as it is stored, or None if that cannot be read."""
-        if cluster not in self.caches.addresses:
-            with suppress(Unavailable):
-                if address := within(5, "Table Storage", lambda: self.begin(cluster).get(ADDRESS)):
-                    self.caches.addresses[cluster] = address
+        if cluster not in self.caches.addresses and (
+            address := best_effort(5, "Table Storage", lambda: self.begin(cluster).get(ADDRESS))
+        ):
+            self.caches.addresses[cluster] = address
         return self.caches.addresses.get(cluster)
 
     def _access(self, cluster: ClusterId) -> "Access":
@@ -115,19 +131,13 @@ class Services:
                 self.caches.servers[cluster] = access.server, access.authority
             return access
 
-        try:
-            return within(ARM_PATIENCE, "ARM", from_arm)
-        except (Forbidden, Gone):
-            raise
-        except Unavailable as error:
+        def as_last_known() -> "Access | None":
             known = self.caches.servers.get(cluster)
             if not known and (stored := self.stored_address(cluster)):
                 known = stored.server, stored.authority
-            if known and (access := last_known(*known, self.settings, self.credential)):
-                return access
-            if isinstance(error, TimedOut):
-                return from_arm()
-            raise
+            return last_known(*known, self.settings, self.credential) if known else None
+
+        return from_arm_or(from_arm, as_last_known)
 
     @_lazy
     def credential(self) -> "TokenCredential":

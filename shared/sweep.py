@@ -10,7 +10,7 @@ from shared.durable import runs
 from shared.durable.messages import SUPERSEDED, Progress, Ticket
 from shared.durable.runs import Engine, RunEnding
 from shared.model.alert_rows import DAILY_ALERTS, cluster_alert
-from shared.model.cluster_rows import PAUSES, SNAPSHOT
+from shared.model.cluster_rows import NO_SCAN, PAUSES, SNAPSHOT
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Gone, Refused, Unreadable
 from shared.model.ids import ClusterId, digest
@@ -30,7 +30,7 @@ from shared.model.node_history import HISTORIES, HOST_HEALTH
 from shared.model.outages import LONG_OUTAGES, OUTAGES
 from shared.model.reasons import Reason
 from shared.model.repair_rows import EVIDENCE, HANDOVERS
-from shared.model.scheduled_events import VM_EVENTS
+from shared.model.scheduled_events import VM_EVENTS, VmEvents
 from shared.nodes import cordon, marks, surge_patches
 from shared.services import Services
 from shared.storage import journal
@@ -77,10 +77,9 @@ def sweep(services: Services, client: Engine, cluster: ClusterId) -> None:
 def _marked_nodes(services: Services, tx: Transaction, cluster: ClusterId) -> Sequence[str]:
     """Returns the names of the nodes that bore our mark at the last scan."""
     try:
-        snapshot = tx.get(SNAPSHOT)
+        return (tx.get(SNAPSHOT) or NO_SCAN).marked
     except Unreadable:
         return [node.name for node in services.kube(cluster).nodes() if node.mark]
-    return snapshot.marked if snapshot else ()
 
 
 def stop(services: Services, ticket: Ticket) -> Progress:
@@ -169,16 +168,18 @@ def _not_stored_yet(
     """
     assert node.mark
     machine = node.machine if node.mark.events else None
-    known = tx.get_if_readable(VM_EVENTS, machine.key) if machine else None
-    ended = [event for event in (known.events if known else ()) if event.ending]
+    known = (machine and tx.get_if_readable(VM_EVENTS, machine.key)) or VmEvents()
     limit = services.policy.rules(cluster, node.pool).drain.overstay_after
     return {
         marked.incident
         for marked in node.mark.events
         if services.now() < marked.deadline + limit
         and not any(
-            event.type == marked.type and event.ended and event.ended >= marked.announced
-            for event in ended
+            event.type == marked.type
+            and event.ending
+            and event.ended
+            and event.ended >= marked.announced
+            for event in known.events
         )
     }
 
@@ -231,15 +232,7 @@ def _expire(services: Services, cluster: ClusterId) -> None:
     tx = services.begin(cluster)
     in_use = {incident.machine.key for incident in _open_incidents(tx)}
     for kind in _EXPIRING:
-        for key, _ in tx.each(kind, written_before=now - retention):
-            if key not in in_use:
-                tx.put(kind, key, None)
-                tx.commit_if_full()
-    tx.commit()
+        tx.delete(kind, tx.all(kind, written_before=now - retention).keys() - in_use)
     tx = services.begin(APP)
-    for key, pause in tx.all(PAUSES).items():
-        if pause.until < now:
-            tx.put(PAUSES, key, None)
-            tx.commit_if_full()
-    tx.commit()
+    tx.delete(PAUSES, [key for key, pause in tx.all(PAUSES).items() if pause.until < now])
     services.caches.expired[cluster] = now

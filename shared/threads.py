@@ -7,7 +7,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from functools import cache
 
-from shared.model.errors import TimedOut
+from shared.model.errors import TimedOut, Unavailable
 
 #: So many calls to one service may be left hanging. Further ones time out without being sent.
 _MOST_HANGING = 256
@@ -25,11 +25,11 @@ class Threads(ThreadPoolExecutor):
         return super().submit(lambda: context.run(fn, *args, **kwargs))
 
 
-def in_parallel[T, R](call: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Makes the call for each item, eight at a time, and returns the answers in order."""
+def in_parallel[T, R](call: Callable[[T], R], items: Sequence[T], at_once: int = 8) -> list[R]:
+    """Makes the call for each item, so many at a time, and returns the answers in order."""
     if len(items) <= 1:
         return list(map(call, items))
-    with Threads(8) as pool:
+    with Threads(at_once) as pool:
         return list(pool.map(call, items))
 
 
@@ -79,6 +79,13 @@ def within[T](seconds: float, service: str, call: Callable[[], T]) -> T:
     except TimeoutError:
         future.cancel()
         raise TimedOut(f"{service} did not answer in time.") from None
+
+
+def best_effort[T](seconds: float, service: str, call: Callable[[], T]) -> T | None:
+    """Returns the call's result, or None if it fails or takes longer than `seconds`."""
+    with suppress(Unavailable):
+        return within(seconds, service, call)
+    return None
 
 
 @cache

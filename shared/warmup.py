@@ -1,7 +1,8 @@
 """Loads and connects what a drain needs, before a new instance gets its first notice."""
 
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from contextlib import suppress
+from typing import Any
 
 from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId
@@ -24,14 +25,11 @@ def warm_up(services: Services) -> None:
         services.cluster(cluster, cached=True)
         services.kube(cluster).connect()
 
-    def read_table() -> None:
-        read_pauses(services)
-
     pool = Threads(16, thread_name_prefix="warm")
     # A notice reads the pauses and its VM's row side by side, which takes two connections.
-    table = [pool.submit(read_table) for _ in range(2)]
+    table = [pool.submit(read_pauses, services) for _ in range(2)]
     clusters = [pool.submit(connect, cluster) for cluster in services.settings.clusters]
-    wait([*table, *clusters], timeout=_LONGEST)
+    wait(list[Future[Any]]([*table, *clusters]), timeout=_LONGEST)
     pool.shutdown(wait=False)
 
 

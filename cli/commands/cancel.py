@@ -9,12 +9,12 @@ from cli.commands import repair_and_drain
 from cli.deployment import Deployment, for_each
 from cli.output import CommandResult, Line
 from cli.unusable import Unusable
-from drain.drain_rules import FORCED_EVENTS
 from shared.commands import cancelling
 from shared.model import irreversible
 from shared.model.ids import ClusterId
 from shared.model.incidents import DRAINS, FAILOVERS, REPAIRS, Asked, Drain, Incident, Repair
 from shared.model.kinds import Kind
+from shared.model.notices import FORCED_EVENTS
 from shared.model.requests import REQUESTS, Request
 from shared.model.text import listing, plain
 from shared.storage import journal

@@ -78,8 +78,8 @@ class Observer:
             repairs=_incidents(tx, REPAIRS, CLOSED_REPAIRS),
             drains=_incidents(tx, DRAINS, CLOSED_DRAINS),
             failovers=_incidents(tx, FAILOVERS, CLOSED_FAILOVERS),
-            histories={history.name: history for _, history in tx.each(HISTORIES)},
-            events={self._node_of[key]: known.events for key, known in tx.each(VM_EVENTS)},
+            histories={history.name: history for history in tx.all(HISTORIES).values()},
+            events={self._node_of[key]: known.events for key, known in tx.all(VM_EVENTS).items()},
             cards=tuple(map(_card, self._box.cards())),
         )
 
@@ -111,7 +111,7 @@ class Observer:
 
 def _incidents[I: Incident](tx: Transaction, *kinds: Kind[I]) -> tuple[I, ...]:
     """Reads incidents, the open ones first, so that one which closes meanwhile is not missed."""
-    return tuple({found.id: found for kind in kinds for _, found in tx.each(kind)}.values())
+    return tuple({found.id: found for kind in kinds for found in tx.all(kind).values()}.values())
 
 
 def _is_daemon(pod: Json) -> bool:

@@ -90,9 +90,9 @@ def _read(
     def of(cluster: ClusterId) -> Past:
         # Open rows first, or one that closes meanwhile is missed. Its closed row then wins.
         tx = deployment.services.begin(cluster)
-        incidents = [each for kind, _ in KINDS.values() for _, each in tx.each(kind)]
+        incidents = [each for kind, _ in KINDS.values() for each in tx.all(kind).values()]
         incidents += [each for _, kind in KINDS.values() for each in closed(tx, kind)]
-        outages = [history.outage for _, history in tx.each(HISTORIES) if history.outage]
+        outages = [history.outage for history in tx.all(HISTORIES).values() if history.outage]
         outages += [each for kind in (OUTAGES, LONG_OUTAGES) for each in closed(tx, kind)]
         return Past(
             list({each.id: each for each in incidents}.values()),

@@ -6,7 +6,6 @@ The request is stored as an event of the VM, so that it is an optional drain lik
 from datetime import datetime
 
 from drain import claims, decide, drain_rules, event_matching
-from drain.moves import DrainObservation
 from shared.commands.request_target import Target, read_target
 from shared.commands.take_requests import Proposal
 from shared.model.copying import replace
@@ -36,7 +35,7 @@ def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Re
         return Proposal(target)
     node, machine, now = target.node, target.vm.machine, services.now()
     # Any drain of this VM that opens meanwhile changes this row.
-    known = tx.get(VM_EVENTS, machine.key) or VmEvents()
+    known = tx.get_or_new(VM_EVENTS, machine.key)
     for running in tx.all(DRAINS, f"{machine.key}|").values():
         if running.until and not running.cancelled and running.vm_id == target.vm.vm_id:
             return _joining(tx, known, running, request, target, now)
@@ -58,10 +57,7 @@ def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Re
         requested=request.asked,
         delete_emptydir_data=request.delete_emptydir_data,
     )
-    seen = DrainObservation(
-        event=event, known=known, node=node, vm_gone=False, rules=target.rules, now=now
-    )
-    pause = decide.paused(drain, read_pauses(services), seen)
+    pause = decide.paused(drain, read_pauses(services), now)
     preview = replace(target.preview, holds=(pause,) if pause else ())
     if request.state == "new":
         options = drain_rules.options_of(drain, event, node, target.rules, now)

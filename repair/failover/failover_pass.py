@@ -84,9 +84,9 @@ def observe(services: Services, cluster: ClusterId, dead: DeadNode, fault: Fault
     planned = {
         each.pod.label: failover_words.planned(each, dead, restarts=restarts) for each in dead.plan
     }
-    failover, pods = pass_notes.observed(replace(failover, observed=True), planned, now)
+    failover, pods = pass_notes.observed(failover, planned, now)
     message = f"Its pods would be failed over now.{pods}"
-    failover = failover.noted(now, Reason.FAILOVER_OBSERVED, message, "warning", OBSERVING)
+    failover = failover.noted_once(now, Reason.FAILOVER_OBSERVED, message, "warning", OBSERVING)
     journal.record(services, tx, stored, failover)
 
 

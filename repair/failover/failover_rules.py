@@ -99,9 +99,9 @@ def dead_since(node: Node, fault: Fault | None) -> datetime | None:
     return silence.last_heartbeat(node, fault) if fault and fault.confirmed else None
 
 
-def is_back(node: Node, history: NodeHistory | None) -> bool:
+def is_back(node: Node, history: NodeHistory) -> bool:
     """Says whether the node reports again. This relies on no time from the node's own clock."""
-    return not (node.problem or node_health.is_quiet(node, history.symptoms if history else ()))
+    return not (node.problem or node_health.is_quiet(node, history.symptoms))
 
 
 def sparing_taint(node: Node) -> Taint | None:
@@ -110,14 +110,14 @@ def sparing_taint(node: Node) -> Taint | None:
     return next((t for t in taints if t.effect == _SPARING and OURS in node.annotations), None)
 
 
-def has_outlived_its_proof(node: Node, history: NodeHistory | None) -> bool:
+def has_outlived_its_proof(node: Node, history: NodeHistory) -> bool:
     """Says whether pods that our taint spared may be running again, so that it must go at once.
 
     Otherwise Kubernetes would force them out with no proof, should the node go quiet once more.
     """
     if not (taint := sparing_taint(node)):
         return False
-    quiet = history.silence if history else None
+    quiet = history.silence
     if not (quiet and taint.time_added and silence.is_unbroken(quiet, node, ())):
         return True
     return quiet.seen.replace(microsecond=0) > datetime.fromisoformat(taint.time_added)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from repair.failover import failover_words, pod_fates
 from shared.model.errors import Refused
-from shared.model.incidents import Failover
+from shared.model.incidents import BUDGET_REFUSALS, Failover
 from shared.model.models import Eviction, Pod
 from shared.model.text import plain
 from shared.services import Services
@@ -12,7 +12,6 @@ from shared.storage import journal
 from shared.table.transaction import Transaction
 
 _WITHIN = 15.0
-_BUDGETS = ("budget", "several_budgets")
 
 
 def remove(
@@ -40,7 +39,7 @@ def remove(
             failover = pod_fates.with_state(failover, pod, "evicted", now)
         elif answer.outcome == "gone":
             failover = pod_fates.without(failover, [pod])
-        elif answer.outcome in _BUDGETS or proved_off:
+        elif answer.outcome in BUDGET_REFUSALS or proved_off:
             to_delete.append((pod, _why_refused(answer)))
         else:
             failover = pod_fates.with_state(failover, pod, "refused", now, "", _why_refused(answer))

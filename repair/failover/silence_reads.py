@@ -13,7 +13,7 @@ from shared.model.ids import ClusterId
 from shared.model.incidents import REPAIRS
 from shared.model.models import Node
 from shared.model.node_history import NodeHistory, VmStatus
-from shared.model.scheduled_events import VM_EVENTS, VmEvents
+from shared.model.scheduled_events import VM_EVENTS
 from shared.model.signs_of_life import Silence
 from shared.nodes import identity
 from shared.services import Services
@@ -82,5 +82,5 @@ def _operations(services: Services, cluster: ClusterId, node: Node) -> Operation
     if node.machine is None:
         return Operations()
     tx, key = services.begin(cluster), node.machine.key
-    repair, known = tx.get(REPAIRS, key), tx.get(VM_EVENTS, key) or VmEvents()
+    repair, known = tx.get(REPAIRS, key), tx.get_or_new(VM_EVENTS, key)
     return Operations(attempts=repair.attempts if repair else (), events=known.events)

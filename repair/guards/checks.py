@@ -12,7 +12,7 @@ from repair.guards.situation import Situation
 from repair.health import monitoring_gaps
 from repair.health.diagnosis import MOST_SHARED
 from shared.model.cluster_rows import WHOLE_CLUSTER
-from shared.model.models import Cluster, Node, Verdict, Vm
+from shared.model.models import Cluster, Node, Verdict, Vm, pool_of
 from shared.model.node_history import VmStatus
 from shared.model.reasons import Hold
 from shared.model.repair_rows import Handover
@@ -58,7 +58,7 @@ def is_stopped_or_gone(node: Node, cluster: Cluster | None, status: VmStatus | N
 
     Such a node counts as neither healthy nor unhealthy.
     """
-    pool = cluster.pools.get(node.pool) if cluster else None
+    pool = pool_of(cluster, node.pool)
     if node.deleting or (pool and pool.stopped):
         return True
     if status is None or status.error:
@@ -127,7 +127,7 @@ def _identity(s: Situation) -> Verdict | None:
 
 def _power(s: Situation) -> Verdict | None:
     """Holds a node whose cluster, pool or VM is stopped or gone."""
-    pool = s.cluster.pools.get(s.node.pool) if s.cluster else None
+    pool = pool_of(s.cluster, s.node.pool)
     if s.cluster and (s.cluster.stopped or (pool and pool.stopped)):
         whole = s.cluster.stopped
         reason, what = (Hold.CLUSTER_STOPPED, "cluster") if whole else (Hold.POOL_STOPPED, "pool")
@@ -194,7 +194,7 @@ def _breaker(s: Situation) -> Verdict | None:
 
 def _shared_fault(s: Situation) -> Verdict | None:
     """Holds a node that was cut off together with its neighbours."""
-    shared = s.snapshot.shared_faults if s.snapshot else {}
+    shared = s.snapshot.shared_faults
     if len(shared) < MOST_SHARED and s.node.name not in shared:
         return None
     places = shared.get(s.node.name, ("the cluster",))
@@ -207,7 +207,7 @@ def _shared_fault(s: Situation) -> Verdict | None:
 
 def _left_behind(s: Situation) -> Verdict | None:
     """Holds a node that is still down just after the network fault that cut it off has ended."""
-    ended = s.snapshot.left_behind.get(s.node.name) if s.snapshot else None
+    ended = s.snapshot.left_behind.get(s.node.name)
     if ended is None or s.now >= (settled := ended + s.rules.guards.settle_for):
         return None
     until = f"Repairs wait until {moment(settled)} (guards.settle_for)"
@@ -219,7 +219,7 @@ def _left_behind(s: Situation) -> Verdict | None:
 def _unreadable(s: Situation) -> Verdict | None:
     """Holds a node if a guard's facts could not be read, or the last scan is too old."""
     problems = [*s.unreadable, *([s.vm_status.error] if s.vm_status and s.vm_status.error else [])]
-    if not (s.snapshot and s.snapshot.at and s.now - s.snapshot.at <= s.rules.guards.max_scan_age):
+    if not (s.snapshot.at and s.now - s.snapshot.at <= s.rules.guards.max_scan_age):
         problems.append("The last scan of the cluster is older than guards.max_scan_age.")
     if not problems:
         return None
@@ -238,8 +238,7 @@ def awaiting_reports(until: datetime) -> Verdict:
 
 def _after_monitoring_gap(s: Situation) -> Verdict | None:
     """Holds a node until kubelets have had time to report after a monitoring gap."""
-    gaps = s.snapshot.monitoring_gaps if s.snapshot else ()
-    until = monitoring_gaps.reports_due(gaps, s.rules.health)
+    until = monitoring_gaps.reports_due(s.snapshot.monitoring_gaps, s.rules.health)
     return awaiting_reports(until) if until and s.now < until else None
 
 

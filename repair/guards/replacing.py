@@ -10,7 +10,7 @@ from repair.guards.checks import hold
 from repair.guards.situation import ClusterFacts
 from repair.repair_moves import End, hand_over
 from shared.model.incidents import Repair
-from shared.model.models import Pool, Verdict, Vm
+from shared.model.models import Pool, Verdict, Vm, pool_of
 from shared.model.reasons import Hold
 from shared.model.text import listing
 
@@ -30,7 +30,7 @@ def check(
 ) -> Verdict | End | None:
     """Returns a hold, or a hand-over to a person, or None if the VM may be deleted."""
     cluster = facts.cluster
-    pool = cluster.pools.get(repair.pool) if cluster else None
+    pool = pool_of(cluster, repair.pool)
     if cluster is None or pool is None or pool.vm_kind.auto_provisioned:
         return hold(Hold.NOT_IN_POOL, "Only a node of an AKS pool can be replaced (repair.ladder).")
     for what, state in (("pool", pool.state), ("cluster", cluster.state)):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
 
-from shared.model.cluster_rows import WHOLE_CLUSTER, Breaker, Pause, Snapshot
+from shared.model.cluster_rows import NO_SCAN, WHOLE_CLUSTER, Breaker, Pause, Snapshot
 from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId
 from shared.model.incidents import Repair
@@ -30,7 +30,7 @@ class ClusterFacts:
     cluster_id: ClusterId | str | None
     cluster: Cluster | None
     #: The snapshot that the last scan stored.
-    before: Snapshot | None
+    before: Snapshot
     aks_events: Sequence[NodeEvent]
     pauses: Sequence[Pause]
     #: The machines that were left to a person, and the open repairs, by machine key.
@@ -48,7 +48,7 @@ class ClusterFacts:
             policy=policy,
             cluster_id=cluster_id,
             cluster=None,
-            before=None,
+            before=NO_SCAN,
             aks_events=(),
             pauses=(),
             handovers={},
@@ -72,7 +72,7 @@ class Situation:
     rules: Rules
     cluster_rules: Rules
     now: datetime
-    snapshot: Snapshot | None
+    snapshot: Snapshot
     cluster: Cluster | None
     vm_status: VmStatus | None
     aks_events: Sequence[NodeEvent]
@@ -93,13 +93,13 @@ class Situation:
     def breakers(self) -> Iterator[tuple[str, Breaker, Guards]]:
         """Yields the scope, state and rules of the node's pool's breaker, then its cluster's."""
         for scope, rules in ((self.node.pool, self.rules), (WHOLE_CLUSTER, self.cluster_rules)):
-            if self.snapshot and (found := self.snapshot.breakers.get(scope)):
+            if found := self.snapshot.breakers.get(scope):
                 yield scope, found, rules.guards
 
 
 def situation(
     facts: ClusterFacts,
-    snapshot: Snapshot | None,
+    snapshot: Snapshot,
     *,
     node: Node,
     fault: Fault,

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from repair.health.likely_cause import kubelet_is_down
 from shared.model.cluster_rows import Snapshot
-from shared.model.models import Cluster, Node, Vm
+from shared.model.models import Cluster, Node, Vm, pool_of
 from shared.model.node_history import Diagnosis, Fault, NodeHistory, VmStatus
 from shared.model.text import plain
 from shared.policy.schema import Guards
@@ -59,12 +59,11 @@ def describe(fault: Fault, diagnosis: Diagnosis | None, vm: Vm | None = None) ->
 
 def shared_faults(
     unhealthy: Iterable[tuple[Node, NodeHistory]],
-    before: Snapshot | None,
+    before: Snapshot,
     cluster: Cluster | None,
     rules: Guards,
 ) -> dict[str, tuple[str, ...]]:
     """Returns the nodes that were cut off together, each with the pool, subnet or zone shared."""
-    known = before.shared_faults if before else {}
     groups: dict[str, list[tuple[datetime, str]]] = defaultdict(list)
     for node, history in unhealthy:
         if history.fault and history.diagnosis == "cut_off":
@@ -74,7 +73,7 @@ def shared_faults(
     for place, members in sorted(groups.items()):
         times = sorted(since for since, _ in members)
         # A fault that is partly fixed is still one, while any two of its nodes are cut off.
-        still = {name for _, name in members if place in known.get(name, ())}
+        still = {name for _, name in members if place in before.shared_faults.get(name, ())}
         for since, name in members:
             first, last = since - rules.shared_fault_within, since + rules.shared_fault_within
             together = bisect_right(times, last) - bisect_left(times, first)
@@ -84,10 +83,10 @@ def shared_faults(
 
 
 def left_behind(
-    unhealthy: Iterable[str], before: Snapshot | None, shared: Container[str], now: datetime
+    unhealthy: Iterable[str], before: Snapshot, shared: Container[str], now: datetime
 ) -> dict[str, datetime]:
     """Returns the nodes that are still unhealthy after their network fault, with when it ended."""
-    ended = before.left_behind | dict.fromkeys(before.shared_faults, now) if before else {}
+    ended = before.left_behind | dict.fromkeys(before.shared_faults, now)
     names = sorted(name for name in unhealthy if name in ended and name not in shared)
     return {name: ended[name] for name in names[:MOST_SHARED]}
 
@@ -96,7 +95,7 @@ def _places(node: Node, history: NodeHistory, cluster: Cluster | None) -> Iterab
     """Yields the node's pool, subnet and zone, in words."""
     if node.pool:
         yield f"pool {plain(node.pool, 63)}"
-    if pool := (cluster.pools.get(node.pool) if cluster else None):
+    if pool := pool_of(cluster, node.pool):
         # NETWORK/NAME, from an id that ends .../virtualNetworks/NETWORK/subnets/NAME
         name = "/".join(pool.subnet.lower().split("/")[8::2])
         yield f"subnet {name}" if name else "the subnet that AKS manages"

@@ -6,7 +6,7 @@ A time in which a node could not be seen, or could not report, is no evidence ag
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
-from shared.model.cluster_rows import MonitoringGap, Snapshot
+from shared.model.cluster_rows import NO_SCAN, MonitoringGap, Snapshot
 from shared.model.copying import replace
 from shared.model.models import Node
 from shared.model.node_history import Fault
@@ -23,20 +23,20 @@ def longest_gap(policy: Policy) -> timedelta:
     return max(2.5 * policy.app.scan_every, MINUTE)
 
 
-def since_last_scan(last: Snapshot | None, policy: Policy, now: datetime) -> MonitoringGap | None:
+def since_last_scan(last: Snapshot, policy: Policy, now: datetime) -> MonitoringGap | None:
     """Returns the gap since the last scan, if scans failed or are late or the cluster was off."""
-    if last and last.stopped:
+    if last.stopped:
         return MonitoringGap(last.tried, now)
-    if last and last.at and (last.error or now - last.at > longest_gap(policy)):
+    if last.at and (last.error or now - last.at > longest_gap(policy)):
         return MonitoringGap(last.at, now)
     return None
 
 
 def before_first_scan(
-    last: Snapshot | None, policy: Policy, began: datetime, now: datetime
+    last: Snapshot, policy: Policy, began: datetime, now: datetime
 ) -> MonitoringGap | None:
     """Returns the gap before the first scan that sees the nodes, if tries failed or it was slow."""
-    if last:
+    if last is not NO_SCAN:
         return MonitoringGap(last.tried, now) if last.error and not last.at else None
     return MonitoringGap(began, now) if now - began > longest_gap(policy) else None
 

@@ -13,7 +13,6 @@ from shared.model.node_history import HOST_HEALTH, HostHealth
 from shared.model.text import plain, redact
 from shared.nodes.lookup import owner
 from shared.services import Services
-from shared.table.transaction import retrying
 
 _TOPIC = "microsoft.resourcenotifications.healthresources."
 
@@ -57,12 +56,5 @@ def receive(services: Services, notification: Notification) -> None:
     report = notification.read(Report)
     if not (machine := MachineId.parse(report.target_resource_id)):
         raise NotForUs("it is not about a VM")
-    cluster = owner(services, machine)
-
-    def store() -> None:
-        tx = services.begin(cluster)
-        known = tx.get(HOST_HEALTH, machine.key) or HostHealth()
-        tx.put(HOST_HEALTH, machine.key, merge(known, report))
-        tx.commit()
-
-    retrying(store)
+    tx = services.begin(owner(services, machine))
+    tx.change(HOST_HEALTH, machine.key, lambda known: merge(known or HostHealth(), report))

@@ -1,7 +1,6 @@
 """Reads what Azure says about one machine: its VM, its host's health, its scheduled events."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import datetime, timedelta
 
 from shared.model.cluster_rows import INVENTORY, Inventory
@@ -47,13 +46,11 @@ def with_events(
     """Returns the status of a VM that has just been read, adding its stored events and health."""
     tx, now = services.begin(cluster), services.now()
     try:
-        known, host = tx.get(VM_EVENTS, machine.key), tx.get(HOST_HEALTH, machine.key)
+        known, host = tx.get_or_new(VM_EVENTS, machine.key), tx.get(HOST_HEALTH, machine.key)
     except Unreadable as error:
         return VmStatus(at=now, error=str(error))
     events = [
-        event
-        for event in (known.events if known else ())
-        if not (event.ours or _took_an_earlier_vm(event, fault))
+        event for event in known.events if not (event.ours or _took_an_earlier_vm(event, fault))
     ]
     wait = rules.guards.platform_wait
     return VmStatus(
@@ -106,10 +103,8 @@ def stand_ins(tx: Transaction) -> list[Node]:
 
     If the inventory's row cannot be read, there are none.
     """
-    with suppress(Unreadable):
-        inventory = tx.get(INVENTORY) or Inventory()
-        return [stand_in(each.vm, each.since) for each in inventory.unjoined]
-    return []
+    inventory = tx.get_if_readable(INVENTORY) or Inventory()
+    return [stand_in(each.vm, each.since) for each in inventory.unjoined]
 
 
 def stand_in(vm: Vm, since: datetime, pool: str = "") -> Node:

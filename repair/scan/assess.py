@@ -52,6 +52,10 @@ class Facts(ClusterFacts):
         """Returns the node that has this name."""
         return next(node for node in self.nodes if node.name == name)
 
+    def history(self, name: str) -> NodeHistory:
+        """Returns the node's history, which is empty for a node that has been healthy."""
+        return self.histories.get(name) or NodeHistory(name=name)
+
     def repair_of(self, node: Node) -> Repair | None:
         """Returns the node's open repair, but not one that another node has on the same VM."""
         repair = self.repairs.get(node.machine_key) if self.repairs else None
@@ -185,11 +189,14 @@ def _snapshot(facts: Facts, histories: Mapping[str, NodeHistory]) -> Snapshot:
             unhealthy.append((node, history))
 
     bad = Counter(node.pool for node, _ in unhealthy)
-    before = facts.before.breakers if facts.before else {}
 
     def update(scope: str, rules: Rules, total: int, broken: int) -> Breaker:
         return breaker.update(
-            before.get(scope), nodes=total, unhealthy=broken, rules=rules.guards, now=facts.now
+            facts.before.breakers.get(scope),
+            nodes=total,
+            unhealthy=broken,
+            rules=rules.guards,
+            now=facts.now,
         )
 
     breakers = {pool: update(pool, facts.rules(pool), nodes[pool], bad[pool]) for pool in nodes}
@@ -208,7 +215,7 @@ def _snapshot(facts: Facts, histories: Mapping[str, NodeHistory]) -> Snapshot:
         shared_faults=shared,
         left_behind=diagnosis.left_behind(names, facts.before, shared, facts.now),
         marked=_marked(facts),
-        alerted=facts.before.alerted if facts.before else {},
+        alerted=facts.before.alerted,
     )
 
 

@@ -15,7 +15,7 @@ from shared import telemetry
 from shared.alerts.error_alerts import isolated
 from shared.durable import runs
 from shared.durable.runs import Engine
-from shared.model.cluster_rows import SNAPSHOT, WHOLE_CLUSTER, Snapshot
+from shared.model.cluster_rows import NO_SCAN, SNAPSHOT, WHOLE_CLUSTER, Snapshot
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Unavailable
 from shared.model.ids import ClusterId, digest
@@ -69,8 +69,7 @@ def scan(services: Services, client: Engine, cluster: ClusterId) -> None:
 
 def _record_stop(services: Services, tx: Transaction, cluster: ClusterId, now: datetime) -> None:
     """Stores that the cluster is stopped. The first such scan ends the nodes' outages."""
-    before = tx.get(SNAPSHOT)
-    if not (before and before.stopped):
+    if not (tx.get(SNAPSHOT) or NO_SCAN).stopped:
         for key, history in tx.all(HISTORIES).items():
             if history.outage:
                 outage = outage_rules.with_its_cluster(history.outage, now)
@@ -80,8 +79,7 @@ def _record_stop(services: Services, tx: Transaction, cluster: ClusterId, now: d
         if alert := holds.for_stopped_cluster(tx.all(REPAIRS).values(), cluster, now):
             journal.send(tx, alert)
     mode = services.policy.rules(cluster).mode
-    tx.put(SNAPSHOT, "", Snapshot(tried=now, stopped=True, mode=mode))
-    tx.commit()
+    tx.write(SNAPSHOT, "", Snapshot(tried=now, stopped=True, mode=mode))
 
 
 def _record_failure(services: Services, tx: Transaction, cluster: ClusterId, error: str) -> None:
@@ -91,9 +89,8 @@ def _record_failure(services: Services, tx: Transaction, cluster: ClusterId, err
     snapshot, due_alerts = scan_alerts.for_failure(
         tx.get(SNAPSHOT), error, cluster, rules, services.now()
     )
-    tx.put(SNAPSHOT, "", snapshot)
     journal.send(tx, *due_alerts)
-    tx.commit()
+    tx.write(SNAPSHOT, "", snapshot)
 
 
 def _store(
@@ -133,8 +130,7 @@ def _store(
         tx.commit_if_full()
     _end_handovers(tx, facts, found)
     journal.send(tx, *cluster_alerts)
-    tx.put(SNAPSHOT, "", snapshot)
-    tx.commit()
+    tx.write(SNAPSHOT, "", snapshot)
     for repair in observed.values():
         journal.announce(services, None, repair)
     _announce_verdicts(services, cluster, stored, found)
@@ -186,7 +182,7 @@ def _start(
     """Opens the repair, adds it to the ledger and starts its run. Returns the new ledger."""
     repair = starts.started(services, repair, node, found.verdict(repair.node).message)
     tx = services.begin(repair.cluster_id)
-    ledger = tx.get(LEDGER) or Ledger()
+    ledger = tx.get_or_new(LEDGER)
     if not caps.still_allows(assessed, ledger, repair):
         raise Conflict("Another scan has started a repair.")
     ledger = caps.with_start(ledger, repair, services.policy)

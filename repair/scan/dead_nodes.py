@@ -16,12 +16,10 @@ def fail_over(services: Services, cluster: ClusterId, facts: Facts, found: Asses
         if not _is_cancelled(dead.node, facts):
             with isolated(services, cluster, "failover", name):
                 _free(services, cluster, dead, facts, found)
-    untainted = set()
-    for node in facts.nodes:
-        if OURS in node.annotations:
-            with isolated(services, cluster, "failover", node.name):
-                if _untaint(services, cluster, node, facts):
-                    untainted.add(node.name)
+    untainted = {}
+    for node in (node for node in facts.nodes if OURS in node.annotations):
+        with isolated(services, cluster, "failover", node.name):
+            untainted[node.name] = _untaint(services, cluster, node, facts)
     nodes = {node.name: node for node in facts.nodes if node.registered} if facts.failovers else {}
     for key, failover in facts.failovers.items():
         with isolated(services, cluster, "failover", failover.node):
@@ -33,22 +31,22 @@ def fail_over(services: Services, cluster: ClusterId, facts: Facts, found: Asses
                 key,
                 own,
                 cancelled,
-                untainted=failover.node in untainted,
-                back=own is not None and failover_rules.is_back(own, facts.histories.get(own.name)),
+                untainted=untainted.get(failover.node, False),
+                back=own is not None and failover_rules.is_back(own, facts.history(own.name)),
                 idle=own is not None and _is_idle(own, facts),
             )
 
 
 def _untaint(services: Services, cluster: ClusterId, node: Node, facts: Facts) -> bool:
     """Removes our taint if it is no longer called for, and says whether it did."""
-    history = facts.histories.get(node.name)
+    history, failover = facts.history(node.name), facts.failovers.get(node.machine_key)
     if _is_cancelled(node, facts) or failover_rules.has_outlived_its_proof(node, history):
         return taint.untaint(services, cluster, node, None)
-    if not failover_rules.is_back(node, history):
-        return False
-    if not (failover := facts.failovers.get(node.machine_key)):
-        return taint.untaint(services, cluster, node, None)  # it ended when the pods had gone
-    return taint.untaint(services, cluster, node, facts.now - (failover.back_since or facts.now))
+    # With no failover, it ended when the pods had gone.
+    back_for = facts.now - (failover.back_since or facts.now) if failover else None
+    return failover_rules.is_back(node, history) and taint.untaint(
+        services, cluster, node, back_for
+    )
 
 
 def _is_idle(node: Node, facts: Facts) -> bool:
@@ -65,17 +63,10 @@ def _is_idle(node: Node, facts: Facts) -> bool:
 
 def _is_cancelled(node: Node, facts: Facts) -> bool:
     """Says whether a person has cancelled the node's failover or its repair."""
-    failover, handover = (
-        facts.failovers.get(node.machine_key),
-        facts.handovers.get(node.machine_key),
-    )
-    history = facts.histories.get(node.name)
-    held = (
-        handover
-        and handover.cancelled
-        and checks.is_about(handover, history.vm if history else None)
-    )
-    return bool(held or (failover and failover.cancelled))
+    if (failover := facts.failovers.get(node.machine_key)) and failover.cancelled:
+        return True
+    handover, vm = facts.handovers.get(node.machine_key), facts.history(node.name).vm
+    return handover is not None and handover.cancelled and checks.is_about(handover, vm)
 
 
 def _free(

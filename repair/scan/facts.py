@@ -7,7 +7,7 @@ from repair.guards import caps, checks
 from repair.health import monitoring_gaps, node_health, vm_status
 from repair.scan.assess import Facts
 from shared.alerts.error_alerts import alert_unexpected_error, isolated
-from shared.model.cluster_rows import SNAPSHOT
+from shared.model.cluster_rows import NO_SCAN, SNAPSHOT
 from shared.model.copying import replace
 from shared.model.errors import Unavailable, Unreadable
 from shared.model.ids import ClusterId, digest
@@ -18,11 +18,10 @@ from shared.model.repair_rows import HANDOVERS, LEDGER, Ledger
 from shared.services import Services
 from shared.storage.pauses import read_pauses
 from shared.table.transaction import Transaction
-from shared.threads import Threads
+from shared.threads import in_parallel
 
 #: ARM refills 2,000 VM reads a minute for a whole subscription. The rest wait for the next scan.
 READS_PER_SCAN = 100
-PARALLEL_READS = 8
 #: The VM of a node that is long overdue is read so many times less often.
 _LONG_HELD = 5
 
@@ -35,7 +34,7 @@ def gather(
     services: Services, tx: Transaction, cluster_id: ClusterId
 ) -> tuple[Facts, dict[str, NodeHistory]]:
     """Returns the cluster's facts, and its nodes' histories as the last scan stored them."""
-    began, before = services.now(), tx.get(SNAPSHOT)
+    began, before = services.now(), tx.get(SNAPSHOT) or NO_SCAN
     cluster, unreadable = None, []
     try:
         cluster = services.cluster(cluster_id)
@@ -57,7 +56,7 @@ def gather(
     now = services.now()
 
     gaps = monitoring_gaps.merged(
-        *(before.monitoring_gaps if before else ()),
+        *before.monitoring_gaps,
         monitoring_gaps.since_last_scan(before, services.policy, now),
         monitoring_gaps.before_first_scan(before, services.policy, began, now),
         monitoring_gaps.most_cannot_report(nodes, services.policy.rules(cluster_id), now),
@@ -113,7 +112,7 @@ def _histories(
                 stored.get(node.name),
                 facts.rules(node.pool).health,
                 now=facts.now,
-                last_scan=facts.before.at if facts.before else None,
+                last_scan=facts.before.at,
                 cured=cured.get(node.machine_key) if cured else None,
                 gaps=facts.gaps,
                 confirmed=node.name in facts.bad_rows,
@@ -152,8 +151,7 @@ def _with_dead_nodes(services: Services, cluster: ClusterId, facts: Facts) -> Fa
             if found:
                 dead[node.name] = found
 
-    with Threads(PARALLEL_READS) as pool:
-        list(pool.map(read, nodes))
+    in_parallel(read, nodes)
     return replace(facts, histories=histories, dead=dict(sorted(dead.items())))
 
 
@@ -211,9 +209,8 @@ def _with_vms(services: Services, cluster_id: ClusterId, facts: Facts) -> Facts:
             return NodeHistory(name=node.name, pool=node.pool, uid=node.uid)
         return replace(history, vm_status=status)
 
-    with Threads(PARALLEL_READS) as pool:
-        found = pool.map(read, nodes) if len(nodes) > PARALLEL_READS else map(read, nodes)
-        return replace(facts, histories={**facts.histories, **{each.name: each for each in found}})
+    found = {each.name: each for each in in_parallel(read, nodes)}
+    return replace(facts, histories={**facts.histories, **found})
 
 
 def _may_have_begun_afresh(history: NodeHistory, fault: Fault, status: VmStatus) -> bool:

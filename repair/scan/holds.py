@@ -17,6 +17,7 @@ from shared.model.alert_downtime import with_workloads
 from shared.model.alert_rows import Alert, cluster_alert
 from shared.model.cluster_rows import WHOLE_CLUSTER, Snapshot
 from shared.model.copying import replace
+from shared.model.grouping import grouped
 from shared.model.ids import ClusterId
 from shared.model.incidents import Repair
 from shared.model.node_history import NodeHistory
@@ -72,7 +73,7 @@ def find(
 ) -> tuple[dict[str, CurrentProblems], list[Alert], Snapshot]:
     """Returns each held node's problems, the summaries to send, and the snapshot to store."""
     current, groups = _sort_out(histories, snapshot, facts)
-    summaries, last = [], facts.before and facts.before.problems.get(_NODES_HELD)
+    summaries, last = [], facts.before.problems.get(_NODES_HELD)
     # Nodes that follow a summary are gathered for the next one, unless a workload is down.
     gathering = last and facts.now - last < facts.rules().health.repair_after
     for group in groups:
@@ -203,9 +204,7 @@ def _summary(group: Sequence[_Held], cluster: ClusterId, now: datetime) -> Alert
     """Returns one alert for many held nodes, with an example for each reason."""
     rank = get_args(Severity).index
     worst_first = sorted(group, key=lambda held: -rank(held.severity))
-    by_reason: dict[str, list[_Held]] = defaultdict(list)
-    for held in worst_first:
-        by_reason[held.reason].append(held)
+    by_reason = grouped(worst_first, lambda held: held.reason)
     parts = [f"{len(group)} nodes are due for a repair, but their repairs are on hold."]
     for index, (reason, own) in enumerate(by_reason.items()):
         names = [held.history.name for held in own]

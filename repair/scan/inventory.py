@@ -29,14 +29,13 @@ def is_settled(vm: Vm, cluster: Cluster) -> bool:
 def take_inventory(services: Services, cluster_id: ClusterId) -> None:
     """Stores the cluster's VMs that have no Node. If a read fails, the last list is kept."""
     tx = services.begin(cluster_id)
-    before = tx.get(INVENTORY) or Inventory()
+    before = tx.get_or_new(INVENTORY)
     try:
         found = Inventory(at=services.now(), unjoined=_unjoined(services, cluster_id, before))
     except Unavailable as error:
         telemetry.log("inventory_failed", cluster_id, warning=True, error=error)
         found = replace(before, error=str(error))
-    tx.put(INVENTORY, "", found)
-    tx.commit()
+    tx.write(INVENTORY, "", found)
 
 
 def _joined(

@@ -18,7 +18,7 @@ from shared.model.reasons import Outcome, Reason
 from shared.model.repair_rows import EVIDENCE
 from shared.nodes import drain_pass, pass_notes
 from shared.services import Services
-from shared.threads import Threads
+from shared.threads import in_parallel
 
 #: A node has this problem once its repair has been recorded, so that it is recorded once.
 OBSERVED = Problem(ProblemKind.REPAIR_OBSERVED)
@@ -37,11 +37,10 @@ def would_repair(services: Services, facts: Facts, found: Assessment) -> dict[st
         if facts.rules(repair.pool).mode == "observe"
         and OBSERVED not in found.histories[repair.node].problems
     ]
-    with Threads(MOST_EVIDENCE) as pool:
-        new[:MOST_EVIDENCE] = pool.map(
-            lambda repair: _with_evidence(services, repair, found.verdict(repair.node)),
-            new[:MOST_EVIDENCE],
-        )
+    new[:MOST_EVIDENCE] = in_parallel(
+        lambda repair: _with_evidence(services, repair, found.verdict(repair.node)),
+        new[:MOST_EVIDENCE],
+    )
     return {
         repair.node: _observed(
             services, repair, facts.node(repair.node), found.verdict(repair.node)
@@ -57,9 +56,7 @@ def _with_evidence(services: Services, repair: Repair, verdict: Verdict) -> Repa
     with isolated(services, repair.cluster_id, "evidence", repair.node):
         wanted = replace(repair, evidence_for=verdict.steps[:1])
         saved = evidence.gather(services, wanted)
-        tx = services.begin(repair.cluster_id)
-        tx.put(EVIDENCE, f"{repair.id}|1", saved)
-        tx.commit()
+        services.begin(repair.cluster_id).write(EVIDENCE, f"{repair.id}|1", saved)
         noted = wanted.noted(repair.opened, Reason.EVIDENCE_SAVED, evidence.summary(saved))
         return replace(noted, clue=saved.clue)
     return repair

@@ -5,13 +5,12 @@ Every read is best effort and bounded, so that a mass failure costs little more 
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 from repair.guards import checks
 from repair.health import vm_status
 from repair.scan import outage_rules
 from repair.scan.assess import Assessment, Facts
-from repair.scan.facts import PARALLEL_READS
 from shared.alerts.error_alerts import isolated
 from shared.model.copying import replace
 from shared.model.errors import Unavailable
@@ -24,7 +23,7 @@ from shared.model.outages import Outage
 from shared.model.scheduled_events import VM_EVENTS
 from shared.nodes import downtime_reads
 from shared.services import Services
-from shared.threads import Threads, within
+from shared.threads import best_effort, in_parallel, within
 
 #: One scan reads the pods of this many nodes, and the VMs of as many Nodes that have gone.
 READS_PER_SCAN = 20
@@ -113,8 +112,8 @@ class _Scan:
         )
         if repair:
             with suppress(Unavailable):
-                known = self._services.begin(self._cluster).get(VM_EVENTS, outage.machine)
-                event_ended = vm_status.last_reboot_by_azure(known.events if known else ())
+                known = self._services.begin(self._cluster).get_or_new(VM_EVENTS, outage.machine)
+                event_ended = vm_status.last_reboot_by_azure(known.events)
         return outage_rules.recovered(
             outage, node, self._facts, repair=repair, aks_events=aks_events, event_ended=event_ended
         )
@@ -158,11 +157,8 @@ class _Scan:
 
     @cached_property
     def _aks_events(self) -> list[NodeEvent]:
-        with suppress(Unavailable):
-            return list(self._facts.aks_events) or within(
-                _SECONDS, "The API server", lambda: self._kube.events(source=checks.AKS_REPAIR)
-            )
-        return []
+        read = partial(self._kube.events, source=checks.AKS_REPAIR)
+        return list(self._facts.aks_events or best_effort(_SECONDS, "The API server", read) or ())
 
     def with_pods(self, followed: Mapping[str, Outage]) -> dict[str, Outage]:
         """Reads the pods of each new outage, once, before Kubernetes evicts them."""
@@ -183,8 +179,7 @@ class _Scan:
                 return outage_rules.with_pods(outage, self._histories[outage.node], pods)
             return outage
 
-        with Threads(PARALLEL_READS) as pool:
-            return {outage.node: outage for outage in pool.map(read, unread)}
+        return {outage.node: outage for outage in in_parallel(read, unread)}
 
     def counted(self, followed: Mapping[str, Outage]) -> dict[str, Outage]:
         """Returns the outages with their workloads' downtime brought up to date."""

@@ -10,7 +10,7 @@ from repair.scan.assess import Facts
 from repair.workflow import ladder
 from shared.model.copying import replace
 from shared.model.incidents import Attempt, Repair
-from shared.model.models import Node, NodeEvent, Pod
+from shared.model.models import Node, NodeEvent, Pod, pool_of
 from shared.model.node_history import Fault, NodeHistory
 from shared.model.outages import Downtimes, Outage
 from shared.model.reasons import Finding, Hold, Outcome
@@ -118,7 +118,7 @@ def _pods_stopped(outage: Outage, history: NodeHistory) -> datetime | None:
 def _is_planned(node: Node, history: NodeHistory, repair: Repair | None, facts: Facts) -> bool:
     """Says whether the autoscaler, an upgrade or a person took the node out on purpose."""
     status, vm = history.vm_status, history.vm
-    pool = facts.cluster.pools.get(node.pool) if facts.cluster else None
+    pool = pool_of(facts.cluster, node.pool)
     # The shutdown taint is left out: it also marks a VM that powered itself off.
     scaled_down = node.deleting or node.has_taint("ToBeDeletedByClusterAutoscaler")
     deallocated = vm and vm.power in ("deallocating", "deallocated")
@@ -190,7 +190,7 @@ def _well_since(outage: Outage, node: Node, facts: Facts) -> datetime:
     # The node's own time is believed only as far as it fits what we saw.
     # But a flapping node counts as out until it has been Ready for a while.
     flaps = facts.rules(node.pool).health.flapping.action == "repair"
-    seen_out = facts.before.at if facts.before and not flaps else None
+    seen_out = None if flaps else facts.before.at
     return min(max(claimed, seen_out or claimed, outage.began), facts.now)
 
 

@@ -22,7 +22,6 @@ def with_quiet_nodes(
 
     A Lease that is late but moves is that of a node whose clock is slow.
     """
-    was_late = facts.before.late_leases if facts.before else {}
     late: dict[str, datetime] = {}
     silent: dict[str, datetime] = {}
     not_ready: dict[str, datetime] = {}
@@ -34,7 +33,7 @@ def with_quiet_nodes(
             not_ready[node.name] = min(since, last_heartbeat(node, history.fault) or since)
         elif beat and (facts.now - beat > STALE or "silent" in symptoms):
             late[node.name] = beat
-            if was_late.get(node.name) == beat or "silent" in symptoms:
+            if facts.before.late_leases.get(node.name) == beat or "silent" in symptoms:
                 silent[node.name] = beat
     # Kubernetes marks the pods of a node that is not Ready, so those nodes matter less.
     return replace(snapshot, late_leases=_first(late), quiet=_first(silent | not_ready))

@@ -103,7 +103,7 @@ def _monitoring_gap(
     Azure can take a VM during a gap, so even a short gap gets an alert if a node went with it.
     """
     before, now = facts.before, facts.now
-    if before is None or before.stopped:
+    if before.stopped:
         return None, []
     new = monitoring_gaps.since_last_scan(before, facts.policy, now)
     gap = new or before.unreported_gap

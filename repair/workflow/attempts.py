@@ -11,7 +11,7 @@ from shared.model.cluster_rows import MonitoringGap
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Forbidden, Gone, NotSent, Refused, Throttled, Unavailable
 from shared.model.incidents import Attempt, Repair
-from shared.model.models import Node, Operation, Pool, Verdict, Vm
+from shared.model.models import Node, Operation, Pool, Verdict, Vm, pool_of
 from shared.model.reasons import Hold, Reason
 from shared.model.times import moment, span
 from shared.policy.schema import Rules
@@ -89,7 +89,7 @@ def followed(
     if attempt.operation or vm is None:
         return repair
 
-    if failure := _failed_delete(attempt, vm, seen.pool(repair.pool)):
+    if failure := _failed_delete(attempt, vm, pool_of(seen.cluster, repair.pool)):
         return _ended(repair, Operation("failed", failure), rules, now)
     return _watched_on_vm(repair, attempt, vm, seen, rules)
 

@@ -148,10 +148,9 @@ def after_detaching(
     A disk that is still on a VM when it restarts or goes keeps its pod from starting elsewhere.
     Once the wait has run out, no later step waits again.
     """
-    assert repair.evictions
     if not disks or Reason.DISKS_STILL_ATTACHED in repair.reported:
         return repair, wanted
-    emptied = repair.evictions.emptied or repair.evictions.began + rules.repair.drain_timeout
+    emptied = repair.progress.emptied or repair.progress.began + rules.repair.drain_timeout
     if now < emptied + rules.repair.detach_timeout:
         return repair, CheckAgain(
             f"Waiting for {counted(disks, 'disk')} to detach.",
@@ -167,9 +166,8 @@ def after_evicting(
     before: Repair, repair: Repair, wanted: Try, rules: Rules, now: datetime
 ) -> Try | CheckAgain | End:
     """Returns the move after a pass of evictions: the step, another pass, or a hand-over."""
-    assert repair.evictions
-    left = [pod for pod in repair.evictions.left if pod.reason != "spared"]
-    stuck_at = (repair.evictions.advanced or repair.evictions.began) + rules.repair.drain_timeout
+    left = [pod for pod in repair.progress.left if pod.reason != "spared"]
+    stuck_at = (repair.progress.advanced or repair.progress.began) + rules.repair.drain_timeout
     # Give up one check before the repair's own limit, so that the card can still name the pods.
     last_check = deadline(repair, rules, now) - 2 * drain_pace(rules)
     in_time = now < min(stuck_at, last_check)
@@ -177,7 +175,7 @@ def after_evicting(
         limit = f"has made no progress in {span(rules.repair.drain_timeout)} (repair.drain_timeout)"
         if now < stuck_at:
             limit = f"is not done after {span(rules.repair.time_limit)} (repair.time_limit)"
-        nothing = "" if repair.evictions.committed else " No pod was evicted."
+        nothing = "" if repair.progress.committed else " No pod was evicted."
         message = f"The node's drain {limit}. Still on it: {listing(blocked)}.{nothing}"
         return End(Outcome.HANDED_OVER, message, advice=_UNBLOCK)
     if (left and in_time) or before.evictions is None:

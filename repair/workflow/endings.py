@@ -13,7 +13,7 @@ from shared.model.copying import replace
 from shared.model.errors import Unreadable
 from shared.model.incidents import Repair
 from shared.model.reasons import Outcome, Reason
-from shared.model.repair_rows import HANDOVERS, LEDGER, Handover, Ledger
+from shared.model.repair_rows import HANDOVERS, LEDGER, Handover
 from shared.nodes import cleanup, marks
 from shared.services import Services
 from shared.table.transaction import Transaction
@@ -66,5 +66,5 @@ def close(
     repair = repair.noted(now, reason, end.message, "critical" if handed_over else "info", advice)
     repair = replace(repair, outcome=end.outcome, cured_by=end.cured_by, closed=now)
     with suppress(Unreadable):
-        tx.put(LEDGER, "", caps.with_end(tx.get(LEDGER) or Ledger(), repair))
+        tx.put(LEDGER, "", caps.with_end(tx.get_or_new(LEDGER), repair))
     return repair

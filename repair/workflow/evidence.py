@@ -6,6 +6,7 @@ The reads are limited in size and in time, so that they never hold up the repair
 import re
 from collections.abc import Callable
 from concurrent.futures import wait
+from functools import partial
 from typing import Any
 
 from repair.health import likely_cause
@@ -14,7 +15,7 @@ from shared.durable.messages import Progress, Ticket
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Refused, Unavailable
 from shared.model.incidents import REPAIRS, Repair
-from shared.model.node_history import HOST_HEALTH, HostHealth
+from shared.model.node_history import HOST_HEALTH
 from shared.model.reasons import Reason
 from shared.model.repair_rows import EVIDENCE, Evidence
 from shared.model.text import plain, redact
@@ -45,9 +46,9 @@ def save(services: Services, ticket: Ticket) -> Progress:
     if repair is None or repair.run != ticket.run or not repair.evidence_for:
         return Progress()
     key = f"{repair.id}|{len(repair.evidence_for)}"
-    evidence = tx.get(EVIDENCE, key) or gather(services, repair)
-    if tx.get(EVIDENCE, key) is None:
-        retrying(lambda: _store(services, ticket, key, evidence))
+    if not (evidence := tx.get(EVIDENCE, key)):
+        evidence = gather(services, repair)
+        retrying(partial(_store, services, ticket, key, evidence))
     step = repair.evidence_for[-1]
     asking = repair.approval and repair.approval.step == step and not repair.approval.answer
     stage = RepairStage.APPROVAL if asking else stage_of(step)
@@ -146,8 +147,7 @@ def _readers(services: Services, repair: Repair) -> dict[str, Callable[[], _Read
         return [*vm.statuses, f"VM agent: {agent[vm.agent_ready]}"] if vm else [], {"vm": vm}
 
     def resource_health() -> _Read:
-        host = services.begin(repair.cluster_id).get(HOST_HEALTH, repair.machine.key)
-        host = host or HostHealth()
+        host = services.begin(repair.cluster_id).get_or_new(HOST_HEALTH, repair.machine.key)
         reports = (
             (host.state_at, host.state),
             (host.annotation_at, likely_cause.annotation_line(host)),

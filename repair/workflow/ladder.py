@@ -20,7 +20,7 @@ from repair.repair_moves import (
 from shared.model import irreversible, pools
 from shared.model.cluster_rows import MonitoringGap
 from shared.model.incidents import Attempt, Repair
-from shared.model.models import Cluster, Node, Pool
+from shared.model.models import Cluster, Node, Pool, pool_of
 from shared.model.node_history import VmStatus
 from shared.model.reasons import Hold, Outcome
 from shared.model.steps import STEPS, Step
@@ -48,10 +48,6 @@ class RepairObservation:
     gaps: tuple[MonitoringGap, ...] = ()
     #: When ARM allows the next poll of the operation, if it said.
     poll_at: datetime | None = None
-
-    def pool(self, name: str) -> Pool | None:
-        """Returns the pool of this name, if the cluster was read and has it."""
-        return self.cluster.pools.get(name) if self.cluster else None
 
     def is_fresh(self, now: datetime) -> bool:
         """Says whether the read is still recent enough to act on."""
@@ -125,7 +121,7 @@ def _after_operation(
             )
         return CheckAgain(f"Waiting for the {last.step} to end.")
     if last and last.deleted_vm:
-        return _await_capacity(last, seen.pool(repair.pool), seen, rules)
+        return _await_capacity(last, pool_of(seen.cluster, repair.pool), seen, rules)
     return None
 
 

@@ -4,13 +4,13 @@ The intent is stored before each attempt, so that no crash or rerun sends an att
 """
 
 import uuid
-from contextlib import suppress
 
 from repair.workflow import attempts
 from repair.workflow.ladder import RepairObservation
 from shared.model.copying import replace
-from shared.model.errors import NotSent, Unavailable, Unreadable
+from shared.model.errors import NotSent, Unavailable
 from shared.model.incidents import REPAIRS, Attempt, Repair
+from shared.model.models import pool_of
 from shared.model.reasons import Reason
 from shared.model.scheduled_events import VM_EVENTS, OwnCall, VmEvents
 from shared.model.steps import Step
@@ -34,7 +34,7 @@ def send(
     """Stores the intent to make an attempt, sends it to ARM, and stores the answer."""
     assert seen.node
     assert seen.vm_status.vm
-    pool, vm_size = seen.pool(repair.pool), seen.vm_status.vm.size
+    pool, vm_size = pool_of(seen.cluster, repair.pool), seen.vm_status.vm.size
     scale = pool.scale(vm_size) if pool else None
     attempt = Attempt(
         step=step,
@@ -49,11 +49,10 @@ def send(
     running = downtime.seen_up(repair.downtimes, attempt.at)
     intent = replace(repair, attempts=(*repair.attempts, attempt), downtimes=running)
     # Conditional on the row as this activity read it: of two that get here, one goes on.
-    known = tx.get(VM_EVENTS, repair.machine.key) or VmEvents()
+    known = tx.get_or_new(VM_EVENTS, repair.machine.key)
     calls = (*known.calls[-9:], OwnCall(attempt.spec.raises, attempt.at))
     tx.put(VM_EVENTS, repair.machine.key, replace(known, calls=calls))
-    tx.put(REPAIRS, repair.key, intent)
-    tx.commit()
+    tx.write(REPAIRS, repair.key, intent)
 
     answer: str | Unavailable | None
     try:
@@ -100,10 +99,7 @@ def close_call(tx: Transaction, before: Repair, after: Repair) -> None:
     last = after.last
     if not (last and before.last and before.last.in_progress) or last.in_progress:
         return
-    known = None
-    with suppress(Unreadable):
-        known = tx.get(VM_EVENTS, after.machine.key)
-    if known:
+    if known := tx.get_if_readable(VM_EVENTS, after.machine.key):
         calls = (replace(c, ended=last.finished) if c.at == last.at else c for c in known.calls)
         events = (
             replace(event, ended=last.finished) if event.ours and not event.ended else event

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 
 from repair.guards import approval, caps, checks
 from repair.guards.replacing import Replacement
@@ -9,11 +10,11 @@ from repair.guards.situation import ClusterFacts
 from repair.health import monitoring_gaps, vm_status
 from repair.workflow.clearance import GuardFacts
 from repair.workflow.ladder import RepairObservation
-from shared.model.cluster_rows import SNAPSHOT, MonitoringGap
+from shared.model.cluster_rows import NO_SCAN, SNAPSHOT, MonitoringGap
 from shared.model.copying import replace
 from shared.model.errors import Refused, Throttled, Unavailable, Unreadable
 from shared.model.incidents import REPAIRS, Attempt, Repair
-from shared.model.models import Cluster, Node, Operation
+from shared.model.models import Cluster, Node, Operation, pool_of
 from shared.model.node_history import VmStatus
 from shared.model.reasons import Reason
 from shared.model.repair_rows import LEDGER
@@ -57,41 +58,28 @@ def observe(
 
     The Node is read last, so that it is the freshest thing that an attempt goes by.
     """
-    asked = services.now()
+    asked, kube, last = services.now(), services.kube(repair.cluster_id), repair.last
     status = VmStatus(at=asked, error="The VM was not read.")
     if vm:
         status = vm_status.read(services, repair.cluster_id, repair.machine, rules, repair.fault)
     gaps = _monitoring_gaps(services, repair, rules)
-    kube, last = services.kube(repair.cluster_id), repair.last
     if last and cluster is None and _needs_pool_state(last):
         with suppress(Unavailable):
             cluster = services.cluster(repair.cluster_id)
+    seen = partial(RepairObservation, vm_status=status, node=None)
     try:
         if last and last.deleted_vm:
-            new = (
-                node.name
-                for node in kube.nodes(pool=repair.pool)
-                if node.ready and node.created and node.created >= last.at.replace(microsecond=0)
-            )
-            return RepairObservation(
-                now=services.now(),
-                vm_status=status,
-                node=None,
-                cluster=cluster,
-                new_nodes=tuple(new),
-            )
+            nodes, since = kube.nodes(pool=repair.pool), last.at.replace(microsecond=0)
+            new = (n.name for n in nodes if n.ready and n.created and n.created >= since)
+            return seen(now=services.now(), cluster=cluster, new_nodes=tuple(new))
         node = find_node(kube, repair.machine, repair.node, lease=True, sure=True)
         if node and node.problem:
             raise Unavailable(node.problem)
     except Unavailable as error:
-        return RepairObservation(
-            now=services.now(), vm_status=status, node=None, node_error=str(error)
-        )
+        return seen(now=services.now(), node_error=str(error))
     if node is None and status.vm and repair.fault.kind == "never_joined":
         node = vm_status.stand_in(status.vm, repair.fault.since, repair.pool)
-    return RepairObservation(
-        now=services.now(), vm_status=status, node=node, asked=asked, cluster=cluster, gaps=gaps
-    )
+    return seen(now=services.now(), node=node, asked=asked, cluster=cluster, gaps=gaps)
 
 
 def _needs_pool_state(attempt: Attempt) -> bool:
@@ -106,16 +94,14 @@ def _monitoring_gaps(services: Services, repair: Repair, rules: Rules) -> tuple[
     The scan may have seen a gap that fell between two of the repair's checks.
     """
     try:
-        snapshot = services.begin(repair.cluster_id).get(SNAPSHOT)
+        snapshot = services.begin(repair.cluster_id).get(SNAPSHOT) or NO_SCAN
     except Unreadable:
         return repair.monitoring_gaps  # the guards hold every attempt
     now = services.now()
     lasting = monitoring_gaps.since_last_scan(snapshot, services.policy, now)
     if lasting and now - lasting.start > rules.guards.max_scan_age:
         lasting = None  # the guards hold every attempt for so old a scan, and alert
-    return monitoring_gaps.merged(
-        *repair.monitoring_gaps, *(snapshot.monitoring_gaps if snapshot else ()), lasting
-    )
+    return monitoring_gaps.merged(*repair.monitoring_gaps, *snapshot.monitoring_gaps, lasting)
 
 
 def disks_of_evicted_pods(services: Services, repair: Repair, node: Node) -> int:
@@ -163,7 +149,7 @@ def cluster_facts(
         cluster=cluster or services.cluster(cluster_id),
         repairs={key: other for key, other in repairs.items() if other.id != repair.id},
         unread_repairs=caps.open_among(ledger, unread) if ledger else {},
-        before=tx.get(SNAPSHOT),
+        before=tx.get(SNAPSHOT) or NO_SCAN,
         pauses=read_pauses(services),
         # No hand-over holds a repair that is running, or one that a person has asked for.
         handovers={},
@@ -173,7 +159,7 @@ def cluster_facts(
 
 def _replacement(services: Services, repair: Repair, cluster: Cluster | None) -> Replacement | None:
     """Reads what a replace needs to know, or returns None if the pool is not Succeeded."""
-    pool = cluster.pools.get(repair.pool) if cluster else None
+    pool = pool_of(cluster, repair.pool)
     if pool is None or pool.state != "succeeded":
         return None
     aks = services.aks

@@ -31,7 +31,7 @@ from shared.table.transaction import Transaction
 def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Request) -> Proposal:
     """Returns what the request would do now, with a new repair if it is confirmed and not held."""
     # The ledger is read first: whatever changes the rows read after it also changes it.
-    ledger = tx.get(LEDGER) or Ledger()
+    ledger = tx.get_or_new(LEDGER)
     target = read_target(services, tx, cluster, _node(services, tx, cluster, request.node))
     if isinstance(target, Preview):
         return Proposal(target)
@@ -105,7 +105,7 @@ def _new_repair(
 
     A node that is down keeps its own fault, so that it is left alone if it recovers first.
     """
-    node, last_scan = target.node, target.snapshot.at if target.snapshot else None
+    node, last_scan = target.node, target.snapshot.at
     history = node_health.observe(
         node, stored, target.rules.health, now=now, last_scan=last_scan, confirmed=True
     )

@@ -37,13 +37,13 @@ def trigger(services: Services, channel: str, alert: Alert) -> None:
         return
     if before and _covers(services, tx, before, alert):
         if alert.severity == before.alert.severity and alert.problem.kind not in ONE_OFF:
-            _store(tx, key, replace(before, alert=alert, well_since=None))
+            tx.write(PAGES, key, replace(before, alert=alert, well_since=None))
         return
     page = replace(page, dedup_key=(before or page).dedup_key)
-    _store(tx, key, page)
+    tx.write(PAGES, key, page)
     _post_trigger(services, page)
     with isolated(services, cluster, "alert"):
-        _store(tx, key, replace(page, triggered=services.now()))
+        tx.write(PAGES, key, replace(page, triggered=services.now()))
 
 
 def resolve_ended(services: Services, pacing: Pacing, cluster: ClusterId) -> None:
@@ -100,7 +100,7 @@ def _rekeyed(tx: Transaction, key: str, page: OpenPage) -> str:
     if wanted == key or tx.all(PAGES, wanted):
         return key
     tx.put(PAGES, key, None)
-    _store(tx, wanted, page)
+    tx.write(PAGES, wanted, page)
     return wanted
 
 
@@ -112,7 +112,7 @@ def _has_ended(
     if state is State.ENDED:
         return True
     since = (page.well_since or now) if state is State.LOOKS_WELL else None
-    _store(tx, key, replace(page, well_since=since))
+    tx.write(PAGES, key, replace(page, well_since=since))
     ready_for = services.policy.rules(cluster, page.alert.pool).repair.ready_for
     return since is not None and now - since >= ready_for
 
@@ -130,7 +130,7 @@ def _resolve(services: Services, pacing: Pacing, tx: Transaction, key: str, page
     else:
         log("page_resolved", dedup_key=page.dedup_key, node=page.alert.node)
         pacing.succeeded(name)
-    _store(tx, key, None)
+    tx.write(PAGES, key, None)
 
 
 def _post_trigger(services: Services, page: OpenPage) -> None:
@@ -144,8 +144,3 @@ def _post_trigger(services: Services, page: OpenPage) -> None:
         dedup_key=page.dedup_key,
         node=alert.node,
     )
-
-
-def _store(tx: Transaction, key: str, page: OpenPage | None) -> None:
-    tx.put(PAGES, key, page)
-    tx.commit()

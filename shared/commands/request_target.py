@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from shared.model.cluster_rows import SNAPSHOT, Snapshot
+from shared.model.cluster_rows import NO_SCAN, SNAPSHOT, Snapshot
 from shared.model.copying import replace
 from shared.model.ids import ClusterId
 from shared.model.models import Cluster, Node, Vm
@@ -22,7 +22,7 @@ class Target:
     node: Node
     vm: Vm
     cluster: Cluster
-    snapshot: Snapshot | None
+    snapshot: Snapshot
     rules: Rules
     #: Holds what is known so far. The caller adds the plan.
     preview: Preview
@@ -35,7 +35,7 @@ def read_target(
     if node is None:
         return Preview(at=services.now(), found=False)
     preview = Preview(at=services.now(), pool=node.pool, boot_id=node.boot_id, ready=node.ready)
-    cluster, snapshot = services.cluster(cluster_id), tx.get(SNAPSHOT)
+    cluster, snapshot = services.cluster(cluster_id), tx.get(SNAPSHOT) or NO_SCAN
     if doubt := identity.doubt(node, cluster, snapshot):
         return replace(preview, refusal=doubt.message)
     assert node.machine

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from itertools import chain
 from typing import Any, Literal
 
 from shared.adapters.protocols import Kube
@@ -23,7 +24,7 @@ from shared.model.text import counted, listing
 from shared.policy.loader import read_layers
 from shared.policy.schema import Mode, Policy, RouteKind, Rules
 from shared.services import Services
-from shared.threads import Threads
+from shared.threads import in_parallel
 
 PROVISION = "Run `azd provision`. Roles take some minutes to apply."
 _REPLACE = "Run `azd env set NODEMEND_ALLOW_REPLACE true`, then `azd provision`."
@@ -122,13 +123,11 @@ def _isolated(services: Services) -> AbstractContextManager[None]:
 
 def _store_policy(services: Services) -> None:
     """Stores the policy once for each process, since it cannot change while the process runs."""
-    if services.caches.policy_stored:
-        return
-    settings, tx = services.settings, services.begin(APP)
-    tx.get(DEPLOYED)
-    tx.put(DEPLOYED, "", Deployed(policy=read_layers(settings.policy_file), mode=settings.mode))
-    tx.commit()
-    services.caches.policy_stored = True
+    if not services.caches.policy_stored:
+        policy = read_layers(services.settings.policy_file)
+        deployed = Deployed(policy=policy, mode=services.settings.mode)
+        services.begin(APP).change(DEPLOYED, "", lambda _: deployed)
+        services.caches.policy_stored = True
 
 
 def _answer(services: Services, request: CheckRequest) -> CheckAnswer:
@@ -147,8 +146,7 @@ def _answer(services: Services, request: CheckRequest) -> CheckAnswer:
             found.append(Check("cluster", "fail", detail, fix))
         return [replace(check, cluster=str(cluster)) for check in found]
 
-    with Threads(16, thread_name_prefix="doctor") as pool:  # one that hangs holds up no other
-        checks = [each for found in pool.map(check, clusters) for each in found]
+    checks = chain(*in_parallel(check, clusters, 16))  # one that hangs holds up no other
     return CheckAnswer(
         checks=(*checks, *_check_overrides(services), *_check_channels(services)),
         clusters=tuple(map(str, clusters)),

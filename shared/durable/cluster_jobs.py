@@ -15,7 +15,7 @@ from shared.durable.messages import VERSION
 from shared.durable.runs import ENDED, Engine
 from shared.model.ids import ClusterId
 from shared.services import Services
-from shared.threads import Threads
+from shared.threads import in_parallel
 
 #: A job that runs for longer is terminated, or its cluster would never get another.
 _LONGEST = timedelta(minutes=5)
@@ -33,8 +33,7 @@ def for_each_cluster(services: Services, work: str, call: Callable[[ClusterId], 
         with isolated(services, cluster, work):
             call(cluster)
 
-    with Threads(16, thread_name_prefix=work) as pool:
-        list(pool.map(run, services.settings.clusters))
+    in_parallel(run, services.settings.clusters, 16)
 
 
 def start(services: Services, client: Engine, activity: str, cluster: ClusterId) -> None:

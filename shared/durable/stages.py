@@ -5,6 +5,7 @@ dashboard shows it, and the parent passes a wake event down.
 """
 
 import json
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,26 +50,36 @@ class Run:
         self._events = 0
         self._waits: dict[str, task.Task[Any]] = {}
         #: Holds where the run had got to, if it has continued as new.
-        self.resumed = Progress.load(payload["next"]) if "next" in payload else None
+        self._resumed = Progress.load(payload["next"]) if "next" in payload else None
 
-    @property
-    def is_long(self) -> bool:
-        """Says whether the history has grown enough for the run to continue as new."""
-        return self._events >= _MOST_EVENTS
+    def follow(
+        self, first: str, idle: str, stages: Container[str], no_retry: Container[str] = ()
+    ) -> Steps[Payload | None]:
+        """Runs the stage that the last activity named, until an activity gives the result.
 
-    def continue_as_new(self, progress: Progress) -> None:
-        """Restarts the run with an empty history, to go on from `progress`."""
-        carried = {"children": self._children, "next": replace(progress, status={}).dump()}
-        self._ctx.continue_as_new(self._ticket | {"version": VERSION} | carried)
+        `idle` is the stage for when none is named. A name that is not in `stages` is an activity's.
+        """
+        progress = self._resumed or Progress(stage=first)
+        while not progress.result:
+            if self._events >= _MOST_EVENTS:
+                carried = {"children": self._children, "next": replace(progress, status={}).dump()}
+                self._ctx.continue_as_new(self._ticket | {"version": VERSION} | carried)
+                return None
+            if (stage := progress.stage or idle) in stages:
+                progress = yield from self._child(stage, progress)
+            else:
+                retry = None if stage in no_retry else calls.SAFE_TO_REPEAT
+                progress = yield from self._activity(stage, progress, retry)
+        return progress.result
 
-    def activity(
+    def _activity(
         self, name: str, before: Progress, retry: task.RetryPolicy | None
     ) -> Steps[Progress]:
         """Calls an activity from the parent, and returns its answer."""
         self._events += 1
         return (yield from calls.call(self._ctx, name, before.about | self._ticket, retry))
 
-    def child(self, name: str, before: Progress) -> Steps[Progress]:
+    def _child(self, name: str, before: Progress) -> Steps[Progress]:
         """Runs a stage until an activity names another."""
         self._children += 1
         instance = _child_id(
@@ -104,7 +115,7 @@ class Run:
         except (task.TaskFailedError, msgspec.ValidationError):
             # A child outlasts every failed activity, so a person has terminated it.
             while (
-                progress := (yield from self.activity(STOP, Progress(), calls.SAFE_TO_REPEAT))
+                progress := (yield from self._activity(STOP, Progress(), calls.SAFE_TO_REPEAT))
             ).at:
                 yield calls.timer(self._ctx, progress.at)
         if progress.status:

@@ -1,7 +1,7 @@
 """Holds the rows that are about a whole cluster: its last scan, inventory, address and pauses."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 from msgspec import Struct, field
 
@@ -68,6 +68,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
         return {Problem.parse(key): since for key, since in self.alerted.items()}
 
 
+#: Stands in for the snapshot of a cluster that has had no scan.
+NO_SCAN = Snapshot(tried=datetime.min.replace(tzinfo=UTC))
 WHOLE_CLUSTER = "*"
 
 

@@ -20,7 +20,7 @@ from shared.model.kinds import Kind, newest_first
 from shared.model.models import Time
 from shared.model.node_history import Fault, Heartbeat
 from shared.model.outages import Downtime
-from shared.model.reasons import Hold, Outcome, Severity
+from shared.model.reasons import Hold, Outcome, Reason, Severity
 from shared.model.scheduled_events import VmEvent
 from shared.model.steps import STEPS, Step, StepSpec
 
@@ -46,6 +46,10 @@ _RESULTS = {
     "lost": "never confirmed",
     "put_off": "put off",
 }
+
+
+#: These answers to an eviction come from a PodDisruptionBudget.
+BUDGET_REFUSALS = ("budget", "several_budgets")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -121,8 +125,6 @@ class EvictionProgress:
     moved: tuple[str, ...] = ()
     #: The UIDs of the pods for which the timeline says why they were not surged.
     not_surged: tuple[str, ...] = ()
-    #: Whether an alert has said that surge lacks a permission.
-    surge_refused: bool = False
 
     @property
     def is_empty(self) -> bool:
@@ -195,6 +197,12 @@ class Incident(Struct, frozen=True, kw_only=True):
     def cluster_id(self) -> ClusterId:
         """Returns the cluster's id, parsed."""
         return ClusterId.parse(self.cluster)
+
+    @property
+    def progress(self) -> EvictionProgress:
+        """Returns the evictions of an incident whose drain is known to have begun."""
+        assert self.evictions
+        return self.evictions
 
     @property
     def key(self) -> str:
@@ -421,8 +429,6 @@ class Failover(Incident, frozen=True, kw_only=True):
     #: Whether an alert has said that the taint, or the read of a controller, was refused.
     taint_refused: bool = False
     read_refused: bool = False
-    #: Whether observe mode has said what would be done.
-    observed: bool = False
     #: Since when, by our clock, the node has reported again.
     back_since: datetime | None = None
     #: Since when its VM has been off, with no pod left to free.
@@ -432,6 +438,11 @@ class Failover(Incident, frozen=True, kw_only=True):
     def has_run(self) -> bool:
         """Returns False, since a failover has no orchestration."""
         return False
+
+    @property
+    def observed(self) -> bool:
+        """Says whether observe mode has said what would be done."""
+        return Reason.FAILOVER_OBSERVED in self.reported
 
 
 def incident_id(kind: str, cluster: ClusterId, node: str, now: datetime, salt: str = "") -> str:

@@ -431,3 +431,8 @@ class Cluster:
         """Says whether the machine is in the cluster's node resource group."""
         own = (self.subscription.lower(), self.node_group.lower())
         return (machine.subscription, machine.group) == own
+
+
+def pool_of(cluster: Cluster | None, name: str) -> Pool | None:
+    """Returns the pool of this name, if the cluster was read and has it."""
+    return cluster.pools.get(name) if cluster else None

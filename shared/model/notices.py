@@ -16,6 +16,9 @@ EVENT_TYPES = ("Freeze", "Reboot", "Redeploy", "Preempt", "Terminate")
 #: After these the VM is not there any more.
 REMOVALS = ("Preempt", "Terminate")
 
+#: For these the VM goes whatever we do, so their drains are forced.
+FORCED_EVENTS = ("Redeploy", *REMOVALS)
+
 _DATE = re.compile(r"\w{3},\s\d{1,2}\s\w{3}\s\d{4}\s[\d:]{8}\s\w{3}")
 _MESSAGE = re.compile(rf"\s*(\w+)\s(\w+)(?:\s*:\s*({_DATE.pattern}))?")
 #: Kubernetes lets a source that keeps repeating an Event renew it every 5 min.

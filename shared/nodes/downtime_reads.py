@@ -6,18 +6,16 @@ a workload that seems to be down or short are its controller and its budget's ot
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from datetime import datetime
 from functools import cache, partial
 
 from shared.adapters.protocols import Kube
 from shared.model.copying import replace
-from shared.model.errors import Unavailable
 from shared.model.models import Pod
 from shared.model.outages import Downtime, Downtimes
 from shared.nodes import downtime, workload_reads
 from shared.nodes.downtime import WorkloadsRead
-from shared.threads import within
+from shared.threads import best_effort, within
 from shared.workloads import gaps, names
 from shared.workloads.budgets import Budget
 from shared.workloads.controllers import READABLE
@@ -76,9 +74,8 @@ def count(
         )
 
     pods = within(_SECONDS_FOR_PODS, "The API server", lambda: _listed(kube, labels))
-    with suppress(Unavailable):
-        return counted(within(_SECONDS_FOR_THE_REST, "The API server", thorough))
-    return counted(_reading(labels, pods.values(), {}))
+    reading = best_effort(_SECONDS_FOR_THE_REST, "The API server", thorough)
+    return counted(reading or _reading(labels, pods.values(), {}))
 
 
 def _read_further(

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from shared.adapters.protocols import Kube
 from shared.model.copying import replace
 from shared.model.errors import Unavailable
-from shared.model.incidents import Incident, PodLeft, Repair
+from shared.model.incidents import BUDGET_REFUSALS, Incident, PodLeft, Repair
 from shared.model.models import Eviction, Node, Pod
 from shared.model.text import listing
 from shared.nodes import (
@@ -216,7 +216,7 @@ class _Pass:
 
         The evictions are out by now, so the read can be given more time.
         """
-        refused = [p for p in self.pods if left[p.uid].reason in ("budget", "several_budgets")]
+        refused = [p for p in self.pods if left[p.uid].reason in BUDGET_REFUSALS]
         if not (refused and pass_reads.warns(self.planner)):
             return False
         known = pass_reads.workloads_afterwards(self.kube, refused)

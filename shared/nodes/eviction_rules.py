@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from shared.model.grouping import grouped
 from shared.model.ids import digest
-from shared.model.incidents import EvictionProgress, Incident, PodLeft
+from shared.model.incidents import BUDGET_REFUSALS, EvictionProgress, Incident, PodLeft
 from shared.model.models import MarkedEvent, Node, Pod
 from shared.model.steps import STEPS, Step
 from shared.model.text import listing
@@ -121,7 +122,7 @@ def is_last_moment(pod: Pod, left: PodLeft, options: EvictionOptions, now: datet
     if options.delete_margin is None or options.deadline is None:
         return False
     last = options.deadline - timedelta(seconds=pod.grace) - options.delete_margin
-    return options.forced and left.reason in ("budget", "several_budgets") and now >= last
+    return options.forced and left.reason in BUDGET_REFUSALS and now >= last
 
 
 def was_uncordoned(incident: Incident, node: Node) -> bool:
@@ -135,10 +136,8 @@ def was_uncordoned(incident: Incident, node: Node) -> bool:
 
 def name_left(left: Iterable[PodLeft]) -> str:
     """Lists the pods, and gives each reason once for all the pods that share it."""
-    by_reason: dict[str, list[str]] = {}
-    for pod in left:
-        by_reason.setdefault(pod.detail or pod.reason, []).append(pod.pod)
-    return listing([f"{listing(pods)} ({why})" for why, pods in by_reason.items()])
+    by_reason = grouped(left, lambda pod: pod.detail or pod.reason).items()
+    return listing([f"{listing([each.pod for each in own])} ({why})" for why, own in by_reason])
 
 
 def workloads(pods: Sequence[Pod]) -> tuple[str, ...]:

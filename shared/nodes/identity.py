@@ -7,7 +7,7 @@ from shared.model.reasons import Hold
 from shared.model.text import plain
 
 
-def doubt(node: Node, cluster: Cluster | None, snapshot: Snapshot | None) -> Verdict | None:
+def doubt(node: Node, cluster: Cluster | None, snapshot: Snapshot) -> Verdict | None:
     """Returns a hold if the node names no VM, a VM outside its cluster, or another node's VM."""
     machine = node.machine
     if machine is None:
@@ -19,7 +19,7 @@ def doubt(node: Node, cluster: Cluster | None, snapshot: Snapshot | None) -> Ver
             "resource group. nodemend never touches such a VM. Find out who wrote the providerID."
         )
         return Verdict("hold", Hold.FOREIGN_VM, message)
-    if snapshot and machine.key in snapshot.duplicates:
+    if machine.key in snapshot.duplicates:
         message = f"Another node also claims VM {machine.label}. Delete the Node that is wrong."
         return Verdict("hold", Hold.DUPLICATE_VM, message)
     return None

@@ -3,11 +3,11 @@
 from itertools import compress
 
 from shared.adapters.protocols import Kube
-from shared.model.errors import Forbidden, Gone, NotForUs, TimedOut, Unavailable
+from shared.model.errors import Forbidden, Gone, NotForUs, Unavailable
 from shared.model.ids import ClusterId, MachineId
 from shared.model.models import Node
-from shared.services import ARM_PATIENCE, Services
-from shared.threads import in_parallel, within
+from shared.services import Services, from_arm_or
+from shared.threads import in_parallel
 
 
 def find_node(
@@ -45,20 +45,13 @@ def _owns(services: Services, cluster: ClusterId, machine: MachineId, *, likely:
     def by_arm() -> bool:
         return services.cluster(cluster, cached=True).owns(machine)
 
-    if cluster in services.caches.clusters:
-        return by_arm()
-    try:
-        return within(ARM_PATIENCE, "ARM", by_arm)
-    except (Gone, Forbidden):
-        raise
-    except Unavailable as error:
+    def without_arm() -> bool | None:
         if likely:  # a Node is drained only if its providerID names the VM
             return True
-        if address := services.stored_address(cluster):
-            return address.node_group.lower() == machine.group
-        if isinstance(error, TimedOut):
-            return by_arm()
-        raise
+        address = services.stored_address(cluster)
+        return address.node_group.lower() == machine.group if address else None
+
+    return by_arm() if cluster in services.caches.clusters else from_arm_or(by_arm, without_arm)
 
 
 def owner(services: Services, machine: MachineId) -> ClusterId:
@@ -79,11 +72,9 @@ def owner(services: Services, machine: MachineId) -> ClusterId:
             errors.append(error)
             return False
 
-    if found := next(filter(owns, likely), None):
-        return found
-    rest = [cluster for cluster in clusters if cluster not in likely]
-    if found := next(compress(rest, in_parallel(owns, rest)), None):
-        return found
+    for group in (likely, [cluster for cluster in clusters if cluster not in likely]):
+        if found := next(compress(group, in_parallel(owns, group)), None):
+            return found
     if errors:
         raise errors[0]
     raise NotForUs(f"VM {machine.label} is in no configured cluster's node resource group")

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
-from shared.model.cluster_rows import SNAPSHOT
+from shared.model.cluster_rows import NO_SCAN, SNAPSHOT
 from shared.model.ids import ClusterId
 from shared.model.incidents import DRAINS, REPAIRS, Incident, Repair
-from shared.model.notices import REMOVALS
+from shared.model.notices import FORCED_EVENTS
 from shared.model.scheduled_events import VM_EVENTS, VmEvent
 from shared.nodes.eviction_rules import EvictionOptions
 from shared.nodes.optional_drains import OtherNodes
@@ -15,7 +15,6 @@ from shared.table.transaction import Transaction
 from shared.threads import within
 from shared.workloads.known import Workloads
 
-_FORCED = ("Redeploy", *REMOVALS)
 #: Azure announces a Reboot this far ahead. A pod that we move now may not be back before then.
 _SOON = timedelta(minutes=15)
 #: Not every event's end is reported, so one that was due longer ago than this is taken to be over.
@@ -34,12 +33,11 @@ def read(
     repairs = [each for each in tx.all(REPAIRS).values() if each.node != incident.node]
     cordoned = set(known.cordoned) - own
     drains = [each for each in tx.all(DRAINS).values() if each.node in cordoned] if cordoned else []
-    snapshot = tx.get(SNAPSHOT)
     return OtherNodes(
-        quiet=snapshot.quiet.keys() - own if snapshot else (),
+        quiet=(tx.get(SNAPSHOT) or NO_SCAN).quiet.keys() - own,
         going={
             *(each.node for each in repairs if _is_rebooting(each)),
-            *(each.node for each in drains if each.event_type in _FORCED and each.evictions),
+            *(each.node for each in drains if each.event_type in FORCED_EVENTS and each.evictions),
             *(_taken_by_azure(services, tx, incident, options) - own),
         },
         ahead={
@@ -57,8 +55,9 @@ def read(
 
 def quiet(services: Services, cluster: ClusterId) -> Mapping[str, datetime]:
     """Returns the nodes that the last scan found to be down or silent, and since when."""
-    snapshot = within(1, "Table Storage", lambda: services.begin(cluster).get(SNAPSHOT))
-    return snapshot.quiet if snapshot else {}
+    return (
+        within(1, "Table Storage", lambda: services.begin(cluster).get(SNAPSHOT)) or NO_SCAN
+    ).quiet
 
 
 def _taken_by_azure(
@@ -71,16 +70,20 @@ def _taken_by_azure(
     """
     now = services.now()
     until = now if options.deadline else now + _SOON
-    lately = tx.each(VM_EVENTS, written_after=now - _SOON - _LONGEST_EVENT)
+    lately = tx.all(VM_EVENTS, written_after=now - _SOON - _LONGEST_EVENT).items()
     machines = {key for key, known in lately if _takes_vm_down(known.events, now, until)}
     nodes = services.kube(incident.cluster_id).nodes() if machines - {incident.machine.key} else ()
-    return {node.name for node in nodes if node.machine and node.machine.key in machines}
+    return {node.name for node in nodes if node.machine_key in machines}
 
 
 def _takes_vm_down(events: Iterable[VmEvent], now: datetime, until: datetime) -> bool:
     """Says whether one of the events has the VM down now, or will by `until`."""
     for event in events:
-        if event.type in ("Reboot", *_FORCED) and not event.ours and event.ending != "canceled":
+        if (
+            event.type in ("Reboot", *FORCED_EVENTS)
+            and not event.ours
+            and event.ending != "canceled"
+        ):
             start = event.started or event.not_before or event.announced
             over = event.ending in ("completed", "gone")
             if now - (_UNNOTICED if over else _LONGEST_EVENT) < start <= (now if over else until):

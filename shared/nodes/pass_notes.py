@@ -8,7 +8,14 @@ from shared.model.advice import NothingToDo
 from shared.model.copying import replace
 from shared.model.errors import Denied, Unavailable
 from shared.model.ids import digest
-from shared.model.incidents import MAX_PODS, EvictionProgress, Incident, PodLeft, PodLoss
+from shared.model.incidents import (
+    BUDGET_REFUSALS,
+    MAX_PODS,
+    EvictionProgress,
+    Incident,
+    PodLeft,
+    PodLoss,
+)
 from shared.model.models import Node, Pod
 from shared.model.reasons import Reason, Severity
 from shared.model.text import counted, listing
@@ -73,11 +80,10 @@ def losing[I: Incident](
     incident: I, losses: Sequence[PodLoss], options: EvictionOptions, now: datetime
 ) -> I:
     """Records once each pod that loses something. A repair alerts now, and a drain at its end."""
-    assert incident.evictions
-    known = incident.evictions.losses
+    known = incident.progress.losses
     if not (new := [each for each in losses if each not in known][: MAX_PODS - len(known)]):
         return incident
-    incident = replace(incident, evictions=replace(incident.evictions, losses=(*known, *new)))
+    incident = replace(incident, evictions=replace(incident.progress, losses=(*known, *new)))
     if incident.kind != "repair":
         return incident
     message = (
@@ -121,26 +127,25 @@ def passed[I: Incident](
     `warn` says that the budgets could not be read at the start, so that a refusal is the first sign
     of them and needs an alert.
     """
-    assert incident.evictions
     still = tuple(_explained(left[uid], node) for uid in plan)[:MAX_PODS]
     empty = all(each.reason == "spared" for each in left.values())
-    emptied = (incident.evictions.emptied or now) if empty else None
+    emptied = (incident.progress.emptied or now) if empty else None
     known = {each.uid: each.reason for each in before.left} if before else {}
     # An operator may move a pod whose every eviction was refused.
     gone = known.keys() - left.keys()
     moving = gone or any(_is_on_its_way(each, left[uid], now) for uid, each in plan.items())
     progress = replace(
-        incident.evictions,
+        incident.progress,
         left=still,
         emptied=emptied,
-        advanced=now if moving else incident.evictions.advanced,
-        committed=incident.evictions.committed or any(known[uid] in _ASKED for uid in gone),
+        advanced=now if moving else incident.progress.advanced,
+        committed=incident.progress.committed or any(known[uid] in _ASKED for uid in gone),
     )
     incident = replace(incident, evictions=progress)
     new = [each for each in still if known.get(each.uid) != each.reason]
     for reason, (heading, reasons) in _NEWS.items():
         if named := [each for each in new if each.reason in reasons]:
-            loud = warn and any(each.reason in ("budget", "several_budgets") for each in named)
+            loud = warn and any(each.reason in BUDGET_REFUSALS for each in named)
             alert: tuple[Severity | None, str] = ("warning", _EASE) if loud else (None, "")
             incident = incident.noted(now, reason, f"{heading}: {name_left(named)}.", *alert)
     return incident
@@ -154,24 +159,20 @@ def surged[I: Incident](
     now: datetime,
 ) -> I:
     """Records which pods were surged, and alerts once if the API server refused surge."""
-    assert incident.evictions
-    progress = incident.evictions
     if released := [pod.label for pod in pods_to(Do.RELEASE, plan) if pod.uid not in failed]:
         message = f"Starting replacements first for {listing(released, 15)}."
         incident = incident.noted(now, Reason.REPLACEMENTS_STARTED, message)
-    if refusal and not progress.surge_refused:
+    if refusal:
         message = f"Pods are evicted without waiting for a replacement. {refusal}"
         advice = _ADMIT if isinstance(refusal, Denied) else _ALLOW
-        incident = incident.noted(now, Reason.REPLACEMENT_REFUSED, message, "warning", advice)
-        incident = replace(incident, evictions=replace(progress, surge_refused=True))
+        incident = incident.noted_once(now, Reason.REPLACEMENT_REFUSED, message, "warning", advice)
     # The pass noted `not_surged` before it acted. Since then only a failed patch changes the plan.
     return not_surged(incident, plan, now) if failed else incident
 
 
 def not_surged[I: Incident](incident: I, plan: Plan, now: datetime) -> I:
     """Records, once for each pod, why it is evicted with no replacement started first."""
-    assert incident.evictions
-    progress = incident.evictions
+    progress = incident.progress
     # A pod that was surged after all, and then given up on, is noted again.
     noted = [uid for uid in progress.not_surged if uid in plan and plan[uid].do is not Do.RELEASE]
     new = [each for uid, each in plan.items() if each.not_surged and uid not in noted]
@@ -186,13 +187,10 @@ def not_surged[I: Incident](incident: I, plan: Plan, now: datetime) -> I:
 
 def deleting[I: Incident](incident: I, doomed: Sequence[Pod], now: datetime) -> I:
     """Records the pods that are about to be deleted in spite of their budgets."""
-    assert incident.evictions
-    names = [pod.label for pod in doomed if pod.label not in incident.evictions.deleted]
+    names = [pod.label for pod in doomed if pod.label not in incident.progress.deleted]
     if not names:
         return incident
-    progress = replace(
-        incident.evictions, deleted=(*incident.evictions.deleted, *names)[-MAX_PODS:]
-    )
+    progress = replace(incident.progress, deleted=(*incident.progress.deleted, *names)[-MAX_PODS:])
     message = (
         f"Deleting {listing(names, 20)} in spite of a PodDisruptionBudget, because the VM is "
         "about to go and drain.delete_blocked_pods is on."

@@ -1,12 +1,11 @@
 """Makes the reads that one pass of a drain needs, so that no read delays another pod's eviction."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 
 from shared.adapters.protocols import Kube
 from shared.model.copying import replace
-from shared.model.errors import Unavailable
 from shared.model.incidents import EvictionProgress, Incident
 from shared.model.models import Node, Pod
 from shared.nodes import workload_reads
@@ -14,7 +13,7 @@ from shared.nodes.actions import Do, pods_to
 from shared.nodes.drain_plan import Planner
 from shared.nodes.eviction_rules import EvictionOptions, to_evict
 from shared.services import ARM_PATIENCE, Services
-from shared.threads import within
+from shared.threads import best_effort
 from shared.workloads import surge
 from shared.workloads.known import Workloads
 
@@ -67,14 +66,9 @@ def workloads_in_time(
         about = [pod for pod in on_node if not pod.finished]
     if not about:
         return None if planner.options.forced else Workloads()
-    if seconds := _seconds_to_read(pods, needed, planner):
-        with suppress(Unavailable):
-            return within(
-                seconds,
-                "The API server",
-                lambda: workloads(services, incident, about, pods, planner),
-            )
-    return None
+    read = partial(workloads, services, incident, about, pods, planner)
+    seconds = _seconds_to_read(pods, needed, planner)
+    return best_effort(seconds, "The API server", read) if seconds else None
 
 
 def workloads(
@@ -99,9 +93,7 @@ def workloads(
 
 def workloads_afterwards(kube: Kube, pods: Sequence[Pod]) -> Workloads | None:
     """Reads these pods' workloads once no eviction is waiting. Returns None if that fails."""
-    with suppress(Unavailable):
-        return within(_AT_MOST / 2, "The API server", lambda: workload_reads.read(kube, pods))
-    return None
+    return best_effort(_AT_MOST / 2, "The API server", lambda: workload_reads.read(kube, pods))
 
 
 def _seconds_to_read(pods: Sequence[Pod], needed: Sequence[Pod], planner: Planner) -> float:
@@ -119,10 +111,12 @@ def _seconds_to_read(pods: Sequence[Pod], needed: Sequence[Pod], planner: Planne
 
 def _may_be_autoscaled(services: Services, incident: Incident) -> bool:
     """Says whether the cluster has an autoscaler, and assumes so if ARM does not answer."""
-    with suppress(Unavailable):
-        cluster = within(ARM_PATIENCE, "ARM", lambda: services.cluster(incident.cluster_id))
-        return cluster.auto_provisioning or any(
+    cluster = best_effort(ARM_PATIENCE, "ARM", lambda: services.cluster(incident.cluster_id))
+    return (
+        cluster is None
+        or cluster.auto_provisioning
+        or any(
             pool.autoscaled or any(size.autoscaled for size in (pool.sizes or {}).values())
             for pool in cluster.pools.values()
         )
-    return True
+    )

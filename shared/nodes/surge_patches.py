@@ -11,7 +11,7 @@ import msgspec
 from shared.adapters.protocols import Kube
 from shared.model.errors import Conflict, Gone, NotSent, Refused, Throttled, Unavailable
 from shared.model.ids import ClusterId
-from shared.model.incidents import Incident
+from shared.model.incidents import BUDGET_REFUSALS, Incident
 from shared.model.models import ARGO_CD_OPTIONS, RELEASED, Eviction, Pod, Released
 from shared.model.text import listing
 from shared.nodes import other_nodes, workload_reads
@@ -95,7 +95,7 @@ def _settle(
     answer = _evict(kube, pod)
     if answer.outcome in _EVICTED:
         return "evicted"
-    if not unwanted or answer.outcome not in ("budget", "several_budgets"):
+    if not unwanted or answer.outcome not in BUDGET_REFUSALS:
         raise Refused(f"{pod.label} could not be evicted: {answer.detail or answer.outcome}")
     kube.delete_pod(pod, max(1, pod.grace))  # a budget has outlived the workload that it guarded
     return "deleted"

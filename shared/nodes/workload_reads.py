@@ -8,6 +8,7 @@ from itertools import batched, chain
 from shared.adapters.protocols import Kube
 from shared.model.copying import replace
 from shared.model.errors import Forbidden, Refused
+from shared.model.grouping import grouped
 from shared.model.models import Pod
 from shared.threads import in_parallel
 from shared.workloads import names, surge
@@ -32,9 +33,10 @@ def read(kube: Kube, pods: Sequence[Pod]) -> Workloads:
     listed = pods_selected(kube, [*wanted, *((each.namespace, each.selector) for each in budgets)])
     # The listing is from the server's cache, which may know less of these pods than we do.
     listed |= {pod.uid: pod for pod in pods}
+    by_workload = grouped(listed.values(), lambda pod: pod.workload)
     return replace(
         known,
-        pods=_by_workload(selected, listed.values()),
+        pods={name: by_workload[name] for name in selected},
         budgets=_budgets_by_pod(budgets, listed.values(), known),
         cordoned=kube.cordoned_nodes() if pods else frozenset(),
     )
@@ -143,14 +145,6 @@ def pods_selected(kube: Kube, wanted: Sequence[tuple[str, Selector | None]]) -> 
 def _is_plain(*words: str) -> bool:
     """Says whether a label may go into a query. Nothing checks what a Rollout's selector holds."""
     return all(re.fullmatch(r"[A-Za-z0-9]([-A-Za-z0-9_./]*[A-Za-z0-9])?", word) for word in words)
-
-
-def _by_workload(workloads: Iterable[str], pods: Iterable[Pod]) -> dict[str, list[Pod]]:
-    found: dict[str, list[Pod]] = {workload: [] for workload in workloads}
-    for pod in pods:
-        if pod.workload in found:
-            found[pod.workload].append(pod)
-    return found
 
 
 def _budgets_by_pod(

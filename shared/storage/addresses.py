@@ -19,6 +19,5 @@ def remember_address(services: Services, cluster: ClusterId) -> None:
     stored = tx.get(ADDRESS)
     # This instance may itself be going by the stored address.
     address = stored if stored and known.entra and not server else address
-    tx.put(ADDRESS, "", address)
-    tx.commit()
+    tx.write(ADDRESS, "", address)
     caches.addresses[cluster] = address

@@ -1,8 +1,10 @@
 """Reads and writes typed rows in one partition. Every write is conditional on what was read."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import batched
 from typing import Any, Protocol
 
 import msgspec
@@ -100,6 +102,10 @@ class Transaction:
             raise value
         return value
 
+    def get_or_new[T](self, kind: Kind[T], key: str = "") -> T:
+        """Returns the row, or an empty one of its kind if there is none."""
+        return self.get(kind, key) or kind.type()
+
     def get_if_readable[T](self, kind: Kind[T], key: str = "") -> T | None:
         """Returns the row, or None if it is missing or cannot be read."""
         try:
@@ -122,21 +128,6 @@ class Transaction:
             value = self._decode(kind, row)
             self._read[row.key] = (value, row.etag)
             yield row.key.removeprefix(kind.row("")), value
-
-    def each[T](
-        self,
-        kind: Kind[T],
-        prefix: str = "",
-        *,
-        written_before: datetime | None = None,
-        written_after: datetime | None = None,
-    ) -> Iterator[tuple[str, T]]:
-        """Yields the stored rows that can be read."""
-        for key, value in self.rows(
-            kind, prefix, written_before=written_before, written_after=written_after
-        ):
-            if not isinstance(value, Unreadable):
-                yield key, value
 
     def newest[T](
         self,
@@ -172,9 +163,10 @@ class Transaction:
             if isinstance(value, Unreadable) and name.startswith(start)
         }
 
-    def all[T](self, kind: Kind[T], prefix: str = "") -> dict[str, T]:
-        """Returns, by key, the stored rows that can be read."""
-        return dict(self.each(kind, prefix))
+    def all[T](self, kind: Kind[T], prefix: str = "", **written: datetime) -> dict[str, T]:
+        """Returns, by key, the stored rows that can be read. `written` is as in `rows`."""
+        found = self.rows(kind, prefix, **written)
+        return {key: value for key, value in found if not isinstance(value, Unreadable)}
 
     def put[T](self, kind: Kind[T], key: str, value: T | None) -> None:
         """Stages a write, or a deletion for None. A value equal to the stored one costs nothing."""
@@ -186,6 +178,26 @@ class Transaction:
             self._pending.pop(name, None)
         else:
             self._pending[name] = value
+
+    def write[T](self, kind: Kind[T], key: str, value: T | None) -> None:
+        """Commits a write or a deletion, together with the changes that are staged."""
+        self.put(kind, key, value)
+        self.commit()
+
+    def change[T](self, kind: Kind[T], key: str, changed: Callable[[T | None], T]) -> None:
+        """Commits what `changed` makes of a row, and does so again if another writer came first."""
+
+        def once() -> None:
+            self.forget(kind, key)
+            self.write(kind, key, changed(self.get(kind, key)))
+
+        retrying(once)
+
+    def delete(self, kind: Kind[Any], keys: Iterable[str]) -> None:
+        """Deletes rows that have been read, in as many commits as that takes."""
+        for some in batched(sorted(keys), BATCH, strict=False):
+            self._pending |= dict.fromkeys(map(kind.row, some))
+            self.commit()
 
     def forget(self, kind: Kind[Any], key: str = "") -> None:
         """Forgets what was read of a row, so that the next `get` reads it again."""
@@ -233,8 +245,6 @@ class Transaction:
 def retrying[T](work: Callable[[], T], times: int = 10) -> T:
     """Runs a read, a change and a commit again when another writer came between them."""
     for _ in range(times - 1):
-        try:
+        with suppress(Conflict):
             return work()
-        except Conflict:
-            continue
     return work()

@@ -7,7 +7,7 @@ import pytest
 from repair.guards import checks
 from repair.guards.situation import Situation
 from repair.scan.assess import assess_file
-from shared.model.cluster_rows import Breaker, Pause, Snapshot
+from shared.model.cluster_rows import NO_SCAN, Breaker, Pause, Snapshot
 from shared.model.models import NodeEvent, Pool
 from shared.model.node_history import Fault, VmStatus
 from shared.model.reasons import Hold
@@ -107,7 +107,7 @@ HOLDS = [
     ("unreadable", azure(vm=None, error="ARM did not answer.")),
     ("unreadable", {"unreadable": ["The pauses cannot be read."]}),
     ("unreadable", scanned(at=ago(2.1))),
-    ("unreadable", {"snapshot": None}),
+    ("unreadable", {"snapshot": NO_SCAN}),
     ("outside_window", window("start: '09:00', end: '10:00', time_zone: Europe/Amsterdam")),
     ("aks_repairing", aks("NodeRebootStart", 1)),
     ("aks_repairing", aks("NodeRebootEnd", 14)),

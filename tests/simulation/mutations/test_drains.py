@@ -1,6 +1,6 @@
 """The guards of a drain, and of its cordon."""
 
-from drain import claims, decide, drain_rules
+from drain import claims, decide
 from drain.controller import DrainController
 from shared import sweep
 from shared.nodes import marks
@@ -13,7 +13,7 @@ def uncordon_whoever_cordoned(real, *arguments):
     return patch and (patch[0], {**patch[1], "unschedulable": None}, *patch[2:])
 
 
-@mutation(must.CAPS, remove(drain_rules, "is_full"), policy="drain: {events: {reboot: drain}}")
+@mutation(must.CAPS, remove(decide, "capped"), policy="drain: {events: {reboot: drain}}")
 def test_two_reboots_where_one_optional_drain_may_run(s):
     for machine in (s.vm, s.other):
         machine.add_pod()
