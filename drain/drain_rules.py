@@ -2,15 +2,14 @@
 
 from datetime import datetime, timedelta
 
-from drain import event_matching
 from drain.moves import DrainObservation
 from shared.model.copying import replace
 from shared.model.incidents import Drain, EvictionProgress
 from shared.model.models import MarkedEvent, Node, Verdict
-from shared.model.notices import CONDITIONS, FORCED_EVENTS, REMOVALS, Notice, condition_notices
+from shared.model.notices import FORCED_EVENTS, REMOVALS, Notice, condition_notices
 from shared.model.reasons import Finding
-from shared.model.scheduled_events import Ending, VmEvent, VmEvents
-from shared.model.text import counted, listing, plain
+from shared.model.scheduled_events import Ending, VmEvent
+from shared.model.text import counted, listing
 from shared.model.times import moment
 from shared.nodes.eviction_rules import EvictionOptions, options_for
 from shared.policy.schema import SECOND, Rules
@@ -66,21 +65,6 @@ def judge(event: VmEvent, rules: Rules, now: datetime) -> Verdict:
     return Verdict(
         "drain", Finding(event.type.lower()), f"{text} That calls for a cordon and a drain."
     )
-
-
-def judge_conditions(node: Node, rules: Rules, now: datetime) -> Verdict | None:
-    """Returns the most pressing verdict on the events in the node's conditions, if any."""
-    known = VmEvents()
-    for notice in condition_notices(node, now):
-        known, _ = event_matching.absorb(known, notice, rules.drain.own_event_within, now)
-    verdicts = [judge(event, rules, now) for event in known.events if not event.ending]
-    if verdicts:
-        return min(verdicts, key=lambda verdict: ("drain", "wait", "none").index(verdict.action))
-    for name in CONDITIONS:
-        if node.status(name) in ("True", "Unknown"):
-            says = f"{name} is {node.status(name)} ({plain(node.conditions[name].message, 100)})"
-            return Verdict("none", Finding.NO_DRAIN_EVENT, f"{says}, which calls for no drain.")
-    return None
 
 
 def pace(event: VmEvent, rules: Rules, now: datetime, *, slower: int = 1) -> timedelta:

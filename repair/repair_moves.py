@@ -8,11 +8,11 @@ This module is pure.
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from shared.model import pools
 from shared.model.models import Node, Verdict, Vm
 from shared.model.node_history import Fault
+from shared.model.pools import VmType
 from shared.model.reasons import Outcome
-from shared.model.steps import STEPS, Step
+from shared.model.steps import Step
 from shared.policy.schema import Rules
 
 #: A read that is older than this, as after slow storage, is not acted on.
@@ -68,8 +68,6 @@ def hand_over(message: str) -> End:
 
 def steps_for(rules: Rules, fault: Fault, node: Node | None, vm: Vm | None) -> tuple[Step, ...]:
     """Returns repair.ladder from the fault's first step on, without steps this VM cannot get."""
-    kind, windows = pools.kind_of(node, vm), pools.is_windows(node, vm)
     ladder = rules.repair.ladder
-    if fault.first_step in ladder:
-        ladder = ladder[ladder.index(fault.first_step) :]
-    return tuple(step for step in ladder if STEPS[step].works_on(kind, windows=windows))
+    first = ladder.index(fault.first_step) if fault.first_step in ladder else 0
+    return VmType.of(node, vm).steps(ladder[first:])

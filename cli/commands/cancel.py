@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from cli import incident_lookup
+from cli import cancelling, incident_lookup
 from cli.commands import repair_and_drain
 from cli.deployment import Deployment, for_each
 from cli.output import CommandResult, Line
 from cli.unusable import Unusable
-from shared.commands import cancelling
 from shared.model import irreversible
 from shared.model.ids import ClusterId
 from shared.model.incidents import DRAINS, FAILOVERS, REPAIRS, Asked, Drain, Incident, Repair

@@ -9,10 +9,9 @@ from cli.arguments import policy_of, time_of
 from cli.dumps import documents
 from cli.dumps.node_list import newest_heartbeat, nodes_in
 from cli.dumps.scope import scope_of
+from cli.node_judging import assess_file, judge_conditions
 from cli.output import CommandResult, Line
 from cli.unusable import Unusable
-from drain.drain_rules import judge_conditions
-from repair.scan.assess import assess_file
 from shared.model.models import Node, Verdict
 from shared.model.pools import steps_by_pool
 from shared.model.text import listing

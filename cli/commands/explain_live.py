@@ -6,6 +6,7 @@ from datetime import datetime
 
 from cli import incident_lookup, node_verdicts
 from cli.deployment import Deployment, for_each
+from cli.node_judging import judge_conditions
 from cli.output import CommandResult, Line
 from drain import drain_rules, event_matching
 from repair.scan.assess import HEALTHY, Facts, assess, in_mode
@@ -23,6 +24,7 @@ from shared.model.pools import PoolSteps, steps_by_pool
 from shared.model.reasons import Finding
 from shared.model.scheduled_events import VM_EVENTS, VmEvents
 from shared.model.times import moment
+from shared.policy.layers import Layers
 from shared.policy.schema import Policy, Rules
 from shared.services import Services
 from shared.table.transaction import Transaction
@@ -48,7 +50,7 @@ def explain(deployment: Deployment, cluster: str | None, policy: Policy | None) 
         notes.append("The app has not stored its policy yet, so the defaults apply.")
     real, services = deployment.policy, deployment.services
     # In observe mode one repair would take no place under a cap, and all would seem allowed.
-    services.policy = real.enforcing()
+    services.policy = _enforcing(real)
 
     clusters = deployment.clusters(cluster)
     views = for_each(clusters, lambda each: _view(services, each, real))
@@ -144,7 +146,7 @@ def _of_conditions(tx: Transaction, node: Node, facts: Facts, rules: Rules) -> V
 
     It reads the stored events too, since only they show that an event is our own or was dismissed.
     """
-    verdict = drain_rules.judge_conditions(node, rules, facts.now)
+    verdict = judge_conditions(node, rules, facts.now)
     if not (verdict and verdict.action != "none" and node.machine) or rules.mode == "observe":
         return verdict
     known, found = tx.get_if_readable(VM_EVENTS, node.machine.key) or VmEvents(), []
@@ -183,3 +185,11 @@ def _of_drain(services: Services, tx: Transaction, drain: Drain) -> Verdict:
 
 def _most_pressing(found: Iterable[Verdict]) -> Verdict | None:
     return min(found, key=lambda verdict: node_verdicts.ACTIONS.index(verdict.action), default=None)
+
+
+def _enforcing(policy: Policy) -> Policy:
+    """Returns the same policy, but in enforce mode everywhere."""
+    mode = {"mode": "enforce"}
+    overrides = {scope: each | mode for scope, each in policy.layers.overrides.items()}
+    scopes = {scope: each.model_copy(update=mode) for scope, each in policy.scopes.items()}
+    return replace(policy, layers=Layers(policy.layers.base | mode, overrides), scopes=scopes)

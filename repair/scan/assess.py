@@ -24,7 +24,7 @@ from shared.model.reasons import Finding, Hold
 from shared.model.repair_rows import Ledger
 from shared.model.steps import VmKind
 from shared.model.times import moment
-from shared.policy.schema import Policy, Rules
+from shared.policy.schema import Rules
 
 HEALTHY = Verdict("none", Finding.HEALTHY, "The node is healthy.")
 _MOST_MARKED = 1000
@@ -79,23 +79,6 @@ class Assessment:
         """Returns the verdict on a node."""
         history = self.histories.get(node)
         return (history and history.verdict) or self.left_alone.get(node, HEALTHY)
-
-
-def assess_file(
-    nodes: Sequence[Node], policy: Policy, now: datetime, cluster: str | None = None
-) -> Assessment:
-    """Assesses the nodes of a dump.
-
-    There is no history, so the one check counts as confirmed and the nodes' own times are believed.
-    """
-    histories = {}
-    for node in nodes:
-        rules = policy.rules(cluster, node.pool).health
-        if history := node_health.observe(
-            node, None, rules, now=now, last_scan=None, confirmed=True
-        ):
-            histories[node.name] = history
-    return assess(Facts.empty(policy, cluster, now=now, nodes=nodes, histories=histories))
 
 
 def assess(facts: Facts) -> Assessment:

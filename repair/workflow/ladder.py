@@ -22,6 +22,7 @@ from shared.model.cluster_rows import MonitoringGap
 from shared.model.incidents import Attempt, Repair
 from shared.model.models import Cluster, Node, Pool, pool_of
 from shared.model.node_history import VmStatus
+from shared.model.pools import VmType
 from shared.model.reasons import Hold, Outcome
 from shared.model.steps import STEPS, Step
 from shared.model.text import listing, plain
@@ -238,13 +239,10 @@ def _next_attempt(repair: Repair, seen: RepairObservation, rules: Rules) -> Repa
         return hand_over("Its Node was deleted, and the VM has not registered a new one.")
     if was_uncordoned(repair, seen.node):
         return hand_over("Somebody uncordoned the node, which was drained for this repair.")
-    assert seen.vm_status.vm
     move = _next_step(repair, steps_for(rules, repair.fault, seen.node, seen.vm_status.vm), rules)
-    kind = pools.kind_of(seen.node, seen.vm_status.vm)
+    vm_type = VmType.of(seen.node, seen.vm_status.vm)
     if isinstance(move, End):
-        windows = pools.is_windows(seen.node, seen.vm_status.vm)
-        left_out = pools.why_left_out(rules.repair.ladder, kind, windows=windows)
-        return hand_over(" ".join((move.message, *left_out)))
+        return hand_over(" ".join((move.message, *vm_type.why_left_out(rules.repair.ladder))))
     if STEPS[move.step].wipes_disk and repair.fault.wipe_due and seen.now < repair.fault.wipe_due:
         return CheckAgain(
             f"The restart came early, for failover. The {move.step} waits for health.repair_after."
@@ -258,7 +256,7 @@ def _next_attempt(repair: Repair, seen: RepairObservation, rules: Rules) -> Repa
             "(repair.time_limit)."
         )
     if not pools.under_lockdown([move.step], seen.cluster):
-        return hand_over(f"{pools.LOCKED} {pools.lockdown_fix(kind)}")
+        return hand_over(vm_type.why_locked())
     return move
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
+from shared.adapters.azure_common import field_at
 from shared.model.models import Pool, Scale
 from shared.model.steps import VmKind
 from shared.model.text import plain, redact
@@ -13,7 +14,7 @@ _KARPENTER_POOL = "aksmanagedap"
 
 def is_stopped(properties: Mapping[str, Any]) -> bool:
     """Says whether the pool or the cluster with these properties is stopped."""
-    return (properties.get("powerState") or {}).get("code") == "Stopped"
+    return bool(field_at(properties, "powerState", "code") == "Stopped")
 
 
 def read(properties: Mapping[str, Any]) -> Pool:
@@ -23,7 +24,7 @@ def read(properties: Mapping[str, Any]) -> Pool:
     if sizes:
         count = sum(scale.present for scale in sizes.values())
         autoscaled = all(scale.autoscaled for scale in sizes.values())
-    error = (properties.get("status") or {}).get("provisioningError")
+    error = field_at(properties, "status", "provisioningError")
     return Pool(
         count=count,
         state=properties.get("provisioningState", "").lower(),
@@ -58,8 +59,8 @@ def _kind(properties: Mapping[str, Any]) -> VmKind:
 
 def _profiles(properties: Mapping[str, Any], how: str) -> list[Any]:
     """Returns a VirtualMachines pool's scale profiles of one type, `manual` or `autoscale`."""
-    scale = (properties.get("virtualMachinesProfile") or {}).get("scale") or {}
-    return [profile for profile in scale.get(how) or () if profile.get("size")]
+    profiles = field_at(properties, "virtualMachinesProfile", "scale", how) or ()
+    return [profile for profile in profiles if profile.get("size")]
 
 
 def _sizes(properties: Mapping[str, Any]) -> dict[str, Scale]:

@@ -15,7 +15,7 @@ from azure.mgmt.containerservice.models import AgentPoolDeleteMachinesParameter
 from cachetools import TLRUCache
 
 from shared.adapters import agent_pools
-from shared.adapters.azure_common import arm_options, calling_arm, send_once
+from shared.adapters.azure_common import arm_options, calling_arm, field_at, send_once
 from shared.adapters.kube.access import Access, with_entra
 from shared.adapters.permissions import Arm
 from shared.model.copying import replace
@@ -76,18 +76,17 @@ class AksAdapter:
         with calling_arm(f"read cluster {cluster.name}"):
             client = self._client(cluster.subscription)
             properties = client.managed_clusters.get(cluster.group, cluster.name)["properties"]
-        lockdown = (properties.get("nodeResourceGroupProfile") or {}).get("restrictionLevel")
-        provisioning = (properties.get("nodeProvisioningProfile") or {}).get("mode")
         profiles = properties.get("agentPoolProfiles") or ()
         return Cluster(
             subscription=cluster.subscription,
             node_group=properties["nodeResourceGroup"],
             state=properties.get("provisioningState", "").lower(),
             stopped=agent_pools.is_stopped(properties),
-            locked=lockdown == "ReadOnly",
+            locked=field_at(properties, "nodeResourceGroupProfile", "restrictionLevel")
+            == "ReadOnly",
             entra=bool(properties.get("aadProfile")),
             pools={pool["name"]: agent_pools.read(pool) for pool in profiles},
-            auto_provisioning=provisioning == "Auto",
+            auto_provisioning=field_at(properties, "nodeProvisioningProfile", "mode") == "Auto",
         )
 
     def access(self, cluster: ClusterId) -> Access:
@@ -118,7 +117,7 @@ class AksAdapter:
         with calling_arm(f"list the machines of pool {pool}"):
             machines = self._client(cluster.subscription).machines
             for found in machines.list(cluster.group, cluster.name, pool):
-                vm = (found.get("properties") or {}).get("resourceId") or ""
+                vm = field_at(found, "properties", "resourceId") or ""
                 if MachineId.parse(vm) == machine:
                     return str(found["name"])
         return None

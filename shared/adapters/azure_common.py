@@ -1,6 +1,6 @@
 """Holds what the Azure SDK clients have in common: tokens, timeouts and errors."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
@@ -51,6 +51,14 @@ def client_options(settings: Settings, *, retries: int = 0) -> dict[str, Any]:
 def arm_options(settings: Settings) -> dict[str, Any]:
     """Returns the options for an SDK client that talks to ARM."""
     return {"base_url": settings.arm_endpoint.rstrip("/"), **client_options(settings)}
+
+
+def field_at(document: Mapping[str, Any], *path: str) -> Any:
+    """Returns the value at this path in ARM's JSON, or None if a part of it is absent or null."""
+    found: Any = document
+    for key in path:
+        found = (found or {}).get(key)
+    return found
 
 
 def send_once(begin: Callable[..., Any], *arguments: object, request_id: str) -> str | None:

@@ -13,7 +13,13 @@ from azure.core.exceptions import AzureError
 from azure.core.rest import HttpRequest
 from azure.mgmt.compute import ComputeManagementClient
 
-from shared.adapters.azure_common import arm_options, calling_arm, client_options, send_once
+from shared.adapters.azure_common import (
+    arm_options,
+    calling_arm,
+    client_options,
+    field_at,
+    send_once,
+)
 from shared.model.errors import Gone, Refused, Unavailable
 from shared.model.ids import MachineId
 from shared.model.models import Cluster, Operation, Vm
@@ -139,8 +145,8 @@ def _vm(machine: MachineId, found: Mapping[str, Any], pool: str = "") -> Vm:
     statuses = view.get("statuses") or []
     by_kind = {status.get("code", "").partition("/")[0]: status for status in statuses}
     provisioning = by_kind.get("ProvisioningState", {})
-    agent = [s.get("displayStatus") for s in (view.get("vmAgent") or {}).get("statuses") or []]
-    disk = (properties.get("storageProfile") or {}).get("osDisk") or {}
+    agent = [s.get("displayStatus") for s in field_at(view, "vmAgent", "statuses") or []]
+    disk = field_at(properties, "storageProfile", "osDisk") or {}
     changed = provisioning.get("time")
 
     def state(status: Mapping[str, Any]) -> str | None:
@@ -149,7 +155,7 @@ def _vm(machine: MachineId, found: Mapping[str, Any], pool: str = "") -> Vm:
     return Vm(
         machine=machine,
         vm_id=properties.get("vmId") or "",
-        computer_name=(properties.get("osProfile") or {}).get("computerName") or "",
+        computer_name=field_at(properties, "osProfile", "computerName") or "",
         pool=pool or (found.get("tags") or {}).get(POOL_TAG, ""),
         zone=next(iter(found.get("zones") or ()), ""),
         windows=disk.get("osType") == "Windows",
@@ -161,6 +167,6 @@ def _vm(machine: MachineId, found: Mapping[str, Any], pool: str = "") -> Vm:
             plain(redact(f"{status.get('code')} {status.get('message') or ''}"))
             for status in statuses[:10]
         ),
-        size=((properties.get("hardwareProfile") or {}).get("vmSize") or "").lower(),
+        size=(field_at(properties, "hardwareProfile", "vmSize") or "").lower(),
         managed_disk=not disk.get("diffDiskSettings"),
     )

@@ -4,22 +4,21 @@ import json
 import re
 
 from shared.adapters.posting import Poster
-from shared.settings import Settings, setting_of
+from shared.settings import setting_of
 
 # A key that is wrong or was deleted gets a 400, just as a bad event does.
 _BAD_KEY = re.compile(rb"routing[ _]key", re.I)
 
 
-class PagerDuty:
+class PagerDuty(Poster):
     """A PagerDuty adapter posts events to the channels that have an integration key."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self._poster = settings, Poster(settings, "PagerDuty")
+    receiver = "PagerDuty"
 
     def post(self, channel: str, message: bytes) -> None:
         """Posts one event with the channel's key. Raises Forbidden if PagerDuty refuses the key."""
         event = json.loads(message) | {"routing_key": self._settings.secret("pagerduty", channel)}
-        response = self._poster.post(self._settings.pagerduty_endpoint, json.dumps(event).encode())
+        response = self._send(self._settings.pagerduty_endpoint, json.dumps(event).encode())
         bad_key = response.status in (401, 403, 404) or (
             response.status == 400 and _BAD_KEY.search(response.data)
         )
@@ -27,4 +26,4 @@ class PagerDuty:
             f"Check the integration key in {setting_of('pagerduty', channel)}, "
             "and NODEMEND_PAGERDUTY_REGION."
         )
-        self._poster.check(response, fix if bad_key else None)
+        self._check(response, fix if bad_key else None)

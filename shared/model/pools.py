@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
+from typing import NamedTuple, Self
 
 from shared.model.models import Cluster, Node, Vm
 from shared.model.steps import STEPS, Step, VmKind
@@ -20,35 +21,46 @@ LEFT_ALONE = {
     VmKind.HOSTED: "Microsoft runs and repairs hosted system nodes, so they are left alone.",
     VmKind.VIRTUAL: "Virtual nodes have no VM to repair, so they are left alone.",
 }
-LOCKED = "The node resource group is locked down (ReadOnly)."
+_LOCKED = "The node resource group is locked down (ReadOnly)."
 _NOT_ON_WINDOWS = "A Windows node is never redeployed."
 _DISK_UNKNOWN = "A VM with a managed OS disk is not reimaged."
 
 
-def kind_of(node: Node | None, vm: Vm | None) -> VmKind:
-    """Returns the kind of VM. ARM knows its type and disk, and the Node shows who manages it."""
-    kind = node.vm_kind if node else VmKind.SCALE_SET
-    if vm is None or kind.left_alone:
-        return kind
-    if vm.machine.scale_set or not kind.auto_provisioned:
-        kind = VmKind.of(vm.machine)
-    return kind.with_disk(managed=vm.managed_disk)
+class VmType(NamedTuple):
+    """Holds what decides the steps that can work on a VM."""
 
+    kind: VmKind
+    windows: bool
 
-def is_windows(node: Node | None, vm: Vm | None) -> bool:
-    """Says whether the Node or its VM is known to run Windows."""
-    return bool((node and node.windows) or (vm and vm.windows))
+    @classmethod
+    def of(cls, node: Node | None, vm: Vm | None) -> Self:
+        """Returns a VM's type. ARM knows its kind and disk, and the Node shows who manages it."""
+        kind = node.vm_kind if node else VmKind.SCALE_SET
+        if vm and not kind.left_alone:
+            if vm.machine.scale_set or not kind.auto_provisioned:
+                kind = VmKind.of(vm.machine)
+            kind = kind.with_disk(managed=vm.managed_disk)
+        return cls(kind, any(each and each.windows for each in (node, vm)))
 
+    def steps(self, ladder: Sequence[Step]) -> tuple[Step, ...]:
+        """Returns the steps of the ladder that work on such a VM."""
+        return tuple(
+            each for each in ladder if STEPS[each].works_on(self.kind, windows=self.windows)
+        )
 
-def why_left_out(ladder: Sequence[Step], kind: VmKind, *, windows: bool) -> list[str]:
-    """Returns a sentence for each step of the ladder that cannot work on such a VM."""
-    if kind.left_alone:
-        return [LEFT_ALONE[kind]]
-    return [
-        _NOT_ON_WINDOWS if kind in spec.vm_kinds else spec.elsewhere
-        for spec in (STEPS[step] for step in ladder)
-        if not spec.works_on(kind, windows=windows)
-    ]
+    def why_left_out(self, ladder: Sequence[Step]) -> list[str]:
+        """Returns a sentence for each of the ladder's other steps."""
+        if self.kind.left_alone:
+            return [LEFT_ALONE[self.kind]]
+        left_out = (STEPS[step] for step in ladder if step not in self.steps(ladder))
+        return [_NOT_ON_WINDOWS if self.kind in s.vm_kinds else s.elsewhere for s in left_out]
+
+    def why_locked(self) -> str:
+        """Says that a lockdown refuses the step, and how to allow repairs."""
+        if self.kind in STEPS["replace"].vm_kinds:
+            fix = "Set the cluster's lockdown to Unrestricted, or set repair.ladder to [replace]."
+            return f"{_LOCKED} {fix}"
+        return f"{_LOCKED} No step can work on an auto-provisioned node there."
 
 
 def under_lockdown(steps: Sequence[Step], cluster: Cluster | None) -> tuple[Step, ...]:
@@ -58,13 +70,6 @@ def under_lockdown(steps: Sequence[Step], cluster: Cluster | None) -> tuple[Step
     """
     locked = cluster is not None and cluster.locked
     return tuple(takewhile(lambda step: STEPS[step].deletes_vm or not locked, steps))
-
-
-def lockdown_fix(kind: VmKind) -> str:
-    """Returns the sentence that says how to allow repairs under a lockdown."""
-    if kind in STEPS["replace"].vm_kinds:
-        return "Set the cluster's lockdown to Unrestricted, or set repair.ladder to [replace]."
-    return "No step can work on an auto-provisioned node there."
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -92,12 +97,10 @@ def steps_by_pool(
     found |= {(node.pool, node.vm_kind, node.windows) for node in nodes if node.pool not in known}
     pools = []
     for name, kind, windows in sorted(found):
-        ladder = ladder_of(name)
-        suited = tuple(step for step in ladder if STEPS[step].works_on(kind, windows=windows))
-        steps = under_lockdown(suited, cluster)
-        notes = why_left_out(ladder, kind, windows=windows)
-        if steps != suited:
-            notes += [LOCKED, lockdown_fix(kind)]
+        ladder, vms = ladder_of(name), VmType(kind, windows)
+        steps, notes = under_lockdown(vms.steps(ladder), cluster), vms.why_left_out(ladder)
+        if steps != vms.steps(ladder):
+            notes.append(vms.why_locked())
         if "reimage" in steps and name not in known and kind != VmKind.SCALE_SET:
             notes.append(_DISK_UNKNOWN)
         pools.append(

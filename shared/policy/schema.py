@@ -11,7 +11,6 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-from shared.model.copying import replace
 from shared.model.ids import ClusterId
 from shared.model.reasons import Severity
 from shared.model.steps import Step
@@ -363,13 +362,6 @@ class Policy:
             document = self.layers.merged(applying)
             self._cache[applying] = Rules.model_validate(document, context=_RUNNING)
         return self._cache[applying]
-
-    def enforcing(self) -> Self:
-        """Returns the same policy, but in enforce mode everywhere."""
-        mode = {"mode": "enforce"}
-        overrides = {scope: each | mode for scope, each in self.layers.overrides.items()}
-        scopes = {scope: each.model_copy(update=mode) for scope, each in self.scopes.items()}
-        return replace(self, layers=Layers(self.layers.base | mode, overrides), scopes=scopes)
 
     def unmatched(self, pools: Mapping[ClusterId, Iterable[str]]) -> list[str]:
         """Returns the paths of the overrides that apply to none of these clusters and pools."""

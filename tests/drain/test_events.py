@@ -10,6 +10,7 @@ from azure.functions.meta import Datum
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cli.node_judging import judge_conditions
 from drain import drain_rules, event_matching
 from drain.intake import eventgrid, watchers
 from shared.adapters.eventgrid_envelope import unwrap
@@ -103,8 +104,7 @@ def test_the_sample_conditions():
         (SAMPLES / "node-conditions.json").read_bytes(), type=ListPage[NodeManifest]
     )
     verdicts = {
-        item.metadata.name[-6:]: drain_rules.judge_conditions(item.model(), rules(), NOW)
-        for item in page.items
+        item.metadata.name[-6:]: judge_conditions(item.model(), rules(), NOW) for item in page.items
     }
     assert {name: verdict and verdict.reason for name, verdict in verdicts.items()} == {
         "000000": None,
@@ -138,7 +138,7 @@ def test_the_sample_conditions():
 )
 def test_the_event_table(message, policy, action):
     announced = node(also=[condition("VMEventScheduled", "True", message=message)])
-    assert drain_rules.judge_conditions(announced, rules(policy), NOW).action == action
+    assert judge_conditions(announced, rules(policy), NOW).action == action
 
 
 SCHEDULED = Notice(

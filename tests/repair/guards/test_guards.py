@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from cli.node_judging import assess_file
 from repair.guards import checks
 from repair.guards.situation import Situation
-from repair.scan.assess import assess_file
 from shared.model.cluster_rows import NO_SCAN, Breaker, Pause, Snapshot
 from shared.model.models import NodeEvent, Pool
 from shared.model.node_history import Fault, VmStatus

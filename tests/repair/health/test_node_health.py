@@ -2,8 +2,8 @@ from datetime import timedelta
 
 import pytest
 
+from cli.node_judging import assess_file
 from repair.health import node_health
-from repair.scan.assess import assess_file
 from tests.builders import NOW, ago, broken, condition, node, policy, rules
 
 LINUX = ("restart", "reimage", "redeploy")

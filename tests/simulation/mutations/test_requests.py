@@ -4,10 +4,11 @@ from copy import replace
 from functools import partial
 from types import SimpleNamespace
 
+from cli import cancelling
 from drain import event_matching
 from repair.guards import approval
 from repair.workflow import ladder
-from shared.commands import cancelling, take_requests
+from shared.commands import take_requests
 from shared.model import requests
 from shared.storage import journal
 from tests.simulation import violations as must
