@@ -17,6 +17,7 @@ from shared.adapters.kube.manifests import (
     FIELD_MANAGER,
     EventManifest,
     LeaseManifest,
+    ListPage,
     NodeManifest,
     Wire,
     decode,
@@ -90,8 +91,8 @@ class KubeAdapter:
         self._known = nodes.KnownNodes(self.http)
 
     def connect(self) -> None:
-        """Opens a connection ahead of time, by asking for the server's version."""
-        self.http.attempt(Api.get_code, timeout=1)
+        """Opens a connection ahead of time, and reads one Node, which builds its decoder too."""
+        self.http.read(ListPage[NodeManifest], Api.list_node, limit=1, timeout=1)
 
     def may(self, verb: str, group: str, resource: str) -> bool:
         """Says whether nodemend may use this verb, by a SelfSubjectAccessReview."""

@@ -4,6 +4,7 @@ Answers are taken raw and decoded with msgspec, because the package's models wou
 scan's time and memory.
 """
 
+import inspect
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -42,7 +43,6 @@ class Api(
     client.StorageV1Api,
     client.CoordinationV1Api,
     client.AuthorizationV1Api,
-    client.VersionApi,
 ):
     """Api joins the API groups that nodemend uses into one client."""
 
@@ -194,7 +194,8 @@ class KubeHttp:
         api = self.connect()
         server = api.api_client.configuration.host
         try:
-            answer: urllib3.BaseHTTPResponse = request(api, *args, **options)
+            # The package's wrapper would turn each body into a model, only to turn it back.
+            answer: urllib3.BaseHTTPResponse = inspect.unwrap(request)(api, *args, **options)
         except ApiException as error:
             if error.status:
                 return _refusal(error)
