@@ -183,7 +183,7 @@ class VmRecord:
             if row.done() and not (row.exception() or row.result()):
                 self._take_read(self._store.begin(), VmRows(), self._services.now())
         if not (self.tx or self.call):
-            self._make_call(self._read)
+            self._make_call(self._read, self.stored, self.rows)
         if not (self.tx or self.is_forced):
             raise self.error
 
@@ -254,12 +254,14 @@ class VmRecord:
             return since
         return now + min(max(SECOND, (now - since) / 2), 10 * SECOND)
 
-    def _read(self) -> Callable[[], None]:
+    def _read(self, stored: VmRows, ours: VmRows) -> Callable[[], None]:
         """Reads the rows, on a thread of the pool.
 
-        That includes the drains that have closed lately, since we may still have changes for them.
+        That includes the drains that have closed lately, since we may still have changes for them,
+        unless we have them as they are stored.
         """
         vm, tx = self._key.vm, self._store.begin()
+        known = {k: d for k, d in stored.drains.items() if d.closed and d == ours.drains.get(k)}
         tx.get(VM_EVENTS, vm)  # before the drains, which are written with it
         drains = self._open_drains(tx)
         if any(not (event.ending or event.key in drains) for event in self._claimed(tx)):
@@ -267,7 +269,7 @@ class VmRecord:
         for event in self._claimed(tx):
             is_recent = event.ended and self._services.now() - event.ended < _GIVE_UP_AFTER
             if is_recent and event.key not in drains and event.key not in _unreadable(tx):
-                closed = tx.get_if_readable(CLOSED_DRAINS, event.record)
+                closed = known.get(event.key) or tx.get_if_readable(CLOSED_DRAINS, event.record)
                 drains |= {event.key: closed} if closed else {}
         rows = VmRows(tx.get_or_new(VM_EVENTS, vm), drains)
         return partial(self._take_read, tx, rows, self._services.now())
