@@ -31,6 +31,8 @@ _NEVER, _LONG_AGO = datetime.max.replace(tzinfo=UTC), datetime.min.replace(tzinf
 #: Notices for many VMs do not arrive in the same moment. These are the seconds that the next one
 #: is waited for: so many for each other key that has urgent work, up to the limit.
 _LULL_EACH, _LONGEST_LULL = 0.02, 0.15
+#: A dispatch goes through every key. So after one, the queue rests this long for each 50 keys.
+_REST, _KEYS_PER_REST = timedelta(milliseconds=5), 50
 
 
 class Priority(IntEnum):
@@ -116,6 +118,7 @@ class WorkQueue[K, M, R]:
         self._items: dict[K, _Item[M, R]] = defaultdict(_Item)
         #: When a key last began or ended work of each priority.
         self._moved: dict[Priority | None, datetime] = {}
+        self._rests_until = _LONG_AGO
         #: When the alarm is set for, and the call that cancels it.
         self._alarm: tuple[datetime, Callable[[], None]] = _NEVER, lambda: None
 
@@ -174,6 +177,11 @@ class WorkQueue[K, M, R]:
         """Starts or unblocks each key whose time has come, and sets the alarm for the next."""
         with self._lock:
             now, steps, times = self._services.now(), [], [_NEVER]
+            if now < self._rests_until and not by_alarm:
+                if self._rests_until < self._alarm[0]:
+                    self._set_alarm(self._rests_until, now)
+                return
+            self._rests_until = now + len(self._items) // _KEYS_PER_REST * _REST
             work = {key: item.work(now) for key, item in self._items.items()}
             keys = Counter(work.values())
             urgent = sum(keys[priority] for priority in (*_ON_THE_NODE, Priority.WRITE))

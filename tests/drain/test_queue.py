@@ -186,3 +186,16 @@ def test_one_notice_waits_for_nothing_even_beside_a_check_that_hangs():
     queue.add("check", Priority.CHECK)
     assert queue.add("notice", Priority.CORDON).result(WAIT) is True
     hanging.set()
+
+
+def test_a_long_queue_rests_between_dispatches_and_loses_no_key():
+    clock, turns = StoppedClock(), []
+    queue = WorkQueue(clock, lambda key, messages: turns.append(key))
+    for key in range(100):
+        queue.add(key, Priority.CHECK, at=clock.now() + timedelta(hours=1))
+    results = [queue.add(key, Priority.CORDON) for key in range(100)]
+    assert turns == []
+    clock.advance(0.01)
+    for result in results:
+        result.result(WAIT)
+    assert sorted(turns) == list(range(100))
