@@ -75,7 +75,7 @@ class DrainController:
         for received, result in results.items():
             if result.done() and (lost := result.result().status.lost):
                 raise lost
-            if not (result.done() or self.store.record(_key(received)).rows.is_on_node(received)):
+            if not (result.done() or self.store.record(_key(received)).is_on_record(received)):
                 raise TimedOut("The notice could not be stored in time.")
 
     def receive_mark(self, node: Node, marked: MarkedEvent) -> None:

@@ -26,7 +26,7 @@ _PASS_FIELDS = (
 )
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Received:
     """Holds a notice as this instance received it."""
 

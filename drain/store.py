@@ -11,6 +11,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import lru_cache, partial, reduce
 from typing import NamedTuple
+from weakref import WeakSet
 
 from drain import claims, event_matching, rebase
 from drain.rebase import Received, VmRows
@@ -136,6 +137,8 @@ class VmRecord:
         #: The drains that have been written with something that their run should see at once.
         self.news: list[Drain] = []
         self._unannounced: set[Entry] = set()
+        #: The notices that have been written, for as long as their senders may ask about them.
+        self._written = WeakSet[Received]()
         #: The call to the table that is under way.
         self.call: Future[Callable[[], None]] | None = None
         #: The seconds for which the table may still be waited for.
@@ -156,6 +159,10 @@ class VmRecord:
     def has_row(self, drain: Drain) -> bool:
         """Says whether the table is known to have this drain."""
         return drain.event in self.stored.drains
+
+    def is_on_record(self, received: Received) -> bool:
+        """Says whether the table or the node's mark has a notice. Any thread may ask."""
+        return self.rows.is_on_node(received) or received in self._written
 
     def status(self) -> SaveStatus:
         """Returns how much of the key's work would survive a crash."""
@@ -301,6 +308,7 @@ class VmRecord:
 
     def _take_write(self, written: VmRows) -> None:
         """Logs what has been written, and posts it as Kubernetes Events."""
+        self._written.update(written.notices)
         noticed = {key for each, key in written.notices.items() if not each.marked_by}
         for key, drain in written.drains.items():
             before = self.stored.drains.get(key)

@@ -237,3 +237,11 @@ def test_an_unreadable_pause_that_only_the_poll_meets_is_alerted_on_in_the_same_
         world.clock.soon(world.host.invoke, "watch_conditions")
         world.run(0)
         assert world.alerts("unreadable_row")
+
+
+def test_a_notice_that_is_stored_is_acknowledged_although_its_turn_goes_on(world, vm):
+    vm.add_pod()
+    slow = world.wire.stall("kube.evict", "28s")
+    vm.schedule("Redeploy", via="eventgrid")
+    world.run("1m")
+    assert (len(slow.hits), world.grid.failed, world.drain(vm).outcome) == (1, 0, "drained")
