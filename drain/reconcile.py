@@ -211,6 +211,9 @@ class Reconcile:
             return decision
         drain = cleanup.settle_pods(self.services, decision.drain)
         if node := decision.move.uncordon:
+            # The notice that ends it is stored first, or after a crash our uncordon would pass for
+            # a person's.
+            self.record.flush(write=bool(self.record.rows.notices))
             drain = replace(cleanup.uncordon(self.services, drain, node), uncordoned=True)
         return replace(decision, drain=replace(drain, closed=self.services.now(), hold=None))
 

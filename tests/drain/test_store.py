@@ -245,3 +245,15 @@ def test_a_notice_that_is_stored_is_acknowledged_although_its_turn_goes_on(world
     vm.schedule("Redeploy", via="eventgrid")
     world.run("1m")
     assert (len(slow.hits), world.grid.failed, world.drain(vm).outcome) == (1, 0, "drained")
+
+
+def test_a_crash_after_our_uncordon_does_not_make_it_a_persons(world, vm):
+    event = vm.schedule("Redeploy", via="eventgrid")
+    world.run("65s")
+    crash = world.wire.crash("kube.patch_node", after=True)
+    event.cancel()
+    world.run("1s")
+    world.engine.raise_orchestration_event(world.drain(vm).run, "wake")
+    world.run("5m")
+    assert (len(crash.hits), world.drain(vm).outcome) == (1, "cancelled")
+    assert "Somebody" not in told(world.drain(vm))
