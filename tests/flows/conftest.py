@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from sandbox import Cluster, Pool, Sandbox
-from tests.flows.director import Director, is_flow, policy_for, running_order
+from tests.flows.director import Director, is_flow, options, policy_for, running_order
 from tests.flows.stage import TWIN
 
 HERE = Path(__file__).parent
@@ -19,6 +19,8 @@ def pytest_collection_modifyitems(items):
     places = [place for place, item in enumerate(items) if item in flows]
     for place, item in zip(places, sorted(flows, key=running_order), strict=True):
         item.add_marker(pytest.mark.sandbox)
+        if not options(item).get("alone"):
+            item.add_marker(pytest.mark.side_by_side)
         items[place] = item
 
 
