@@ -112,6 +112,19 @@ def rebase(base: VmRows, ours: VmRows, theirs: VmRows) -> VmRows:
     return rows
 
 
+def after_write(written: VmRows, ours: VmRows) -> VmRows:
+    """Returns our rows once a write has landed. They may have changed while it was under way.
+
+    A drain keeps the id that it was stored with, even if it has since taken one from a mark.
+    """
+    for key in written.drains.keys() & ours.drains.keys():
+        if (stored_id := written.drains[key].id) != ours.drains[key].id:
+            drain, event = ours.drain(key)
+            ours = ours.with_drain(replace(drain, id=stored_id), event)
+    newer = {each: key for each, key in ours.notices.items() if each not in written.notices}
+    return replace(ours, notices=newer)
+
+
 def _was_deleted(drain: Drain, theirs: VmRows) -> bool:
     """Says whether somebody has deleted the drain's row. One that closes also ends its event."""
     event = claims.event_of(theirs.events, drain.id)

@@ -319,10 +319,10 @@ class VmRecord:
                 before = replace(before, timeline=tuple(announced))
             journal.announce(self._services, before, drain)
             self._unannounced -= set(drain.timeline)
-        newer = {
-            each: key for each, key in self.rows.notices.items() if each not in written.notices
-        }
-        self.stored, self.rows = replace(written, notices={}), replace(self.rows, notices=newer)
+        self.stored, self.rows = (
+            replace(written, notices={}),
+            rebase.after_write(written, self.rows),
+        )
 
     def _claimed(self, tx: Transaction) -> list[VmEvent]:
         """Returns the stored events of the key's type that have, or had, a drain."""

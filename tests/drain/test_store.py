@@ -7,8 +7,9 @@ import pytest
 from shared.model.cluster_rows import PAUSES
 from shared.model.incidents import DRAINS
 from shared.model.kinds import APP
-from shared.model.models import MARK
+from shared.model.models import MARK, MarkedEvent
 from shared.model.scheduled_events import VM_EVENTS
+from shared.nodes import cordon
 from tests.timeline import has_noted
 from tests.world.clock import span
 from tests.world.pods import Budget
@@ -257,3 +258,18 @@ def test_a_crash_after_our_uncordon_does_not_make_it_a_persons(world, vm):
     world.run("5m")
     assert (len(crash.hits), world.drain(vm).outcome) == (1, "cancelled")
     assert "Somebody" not in told(world.drain(vm))
+
+
+def test_a_drain_whose_first_write_lands_late_keeps_its_id_whatever_mark_it_met(world, vm):
+    world.wire.stall("table.commit", "10s", times=3, when=lambda _, c: "drain|" in str(c))
+    world.wire.fail("kube.node", times=1)
+    event = vm.schedule("Redeploy", via="eventgrid")
+    world.run("500ms")
+    node = world.kube.node(vm.name)
+    theirs = MarkedEvent("drain-theirs", "Redeploy", event.not_before, world.now, node.boot_id)
+    cordon.cordon(world.kube, node, theirs.incident, taint=False, event=theirs)
+    world.run("10s")
+    first = world.drain(vm).id
+    world.run("1m")
+    assert [drain.id for drain in world.drains(vm)] == [first]
+    assert json.loads(vm.node.annotations[MARK])["holders"] == [first]
