@@ -16,6 +16,7 @@ An outage of the table, the engine or ARM never excuses a late drain. These do:
   6 s before those. With polling, `app.poll_every` is added to that and to the 45 s.
 - Nothing is checked for a Redeploy in a condition, which names no source, on a VM that we have
   redeployed too.
+- No second eviction is expected of a pod that names its node, and has come back under our cordon.
 - No drain is expected for an event that passes for the move of a cancelled one: it has that one's
   type, is announced before that one's time, and that one's condition gave no EventId.
 
@@ -67,7 +68,8 @@ class ForcedEvents:
             self._events.append(event)
             if not any(snapshot.at for snapshot in self._site.rows(SNAPSHOT).values()):
                 self._before_any_scan.append(event)
-            pods = self._site.kube.workloads.on(event.machine.name)
+            there = self._site.kube.workloads.on(event.machine.name)
+            pods = [pod for pod in there if not self._has_come_back(pod, event.machine.node)]
             if event.not_before > self._world.now:
                 self._world.clock.at(event.not_before - _JUST_BEFORE, self._judge, event, pods)
 
@@ -119,6 +121,12 @@ class ForcedEvents:
 
     def _is_in_a_storm(self, event):
         return sum(other.not_before == event.not_before for other in self._events) >= STORM
+
+    def _has_come_back(self, pod, node):
+        """Says whether a pod that names its node was made there under an earlier event's cordon."""
+        patched = [patch.at for patch in self._site.kube.patches if patch.node is node]
+        under_our_cordon = patched and node.bears_our_mark
+        return under_our_cordon and pod.model.pinned and pod.model.created >= patched[0] - span(1)
 
     def _reached(self, event):
         """When an instance of the app could first have known that it is scheduled."""

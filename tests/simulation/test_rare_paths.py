@@ -181,6 +181,15 @@ def a_preempt(s):
     s.schedule(s.spot, "Preempt", "30s")
 
 
+@reaches("checked: drained at once")
+def a_second_notice_finds_a_pod_that_names_its_node_back_on_it(s):
+    s.shop.deployment("web", on=[s.vm], pinned=True)
+    s.world.run("10s")
+    s.schedule(s.vm, "Redeploy", "3m", via="condition", ids=False)
+    s.world.run("30s")
+    s.schedule(s.vm, "Redeploy", "1m", via="condition", ids=False)
+
+
 @reaches("drain: missed")
 def a_preempt_inside_an_outage_of_the_api_server(s):
     s.spot.add_pod()
