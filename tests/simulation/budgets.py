@@ -6,7 +6,8 @@ These are excused:
 
 - A forced drain: a Redeploy, Preempt or Terminate is pending, the Node's mark still names one that
   has ended, or ARM holds our step.
-- A pod that became Ready after that invocation read the node.
+- A pod that became Ready after that invocation read the node, and the reboot of a node that was
+  still silent at that read.
 - A budget that is short only for pods that still looked Ready, at the act or at that read, and that
   we had not stopped. Unless something else failed meanwhile, that does not excuse a pod whose node
   has been silent for `health.silent_after` and three scans, or whose event Event Grid delivered.
@@ -36,6 +37,8 @@ class Budgets(Judge):
             self._removed.add(pod)
 
     def step(self, act, call):
+        if act.looked_silent:
+            return
         self._check(act, self._shop.running_on(act.machine.name, unheard=False), "reboot")
 
     def check_the_end(self):

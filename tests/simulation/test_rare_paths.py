@@ -42,6 +42,13 @@ def strike(s, name, machine):
 # Faults and repairs.
 
 
+@reaches("repaired for: silent")
+def a_silent_node_comes_back_between_our_last_read_and_our_call(s):
+    s.shop.deployment("web", on=[s.vm, s.vm, s.other], min_available=2)
+    s.vm.fail("silent", fixed_by="restart")
+    s.world.wire.on("compute.start", s.vm.mend)
+
+
 @reaches("repaired for: condition", policy=FAILOVER)
 def a_drain_before_a_reimage_is_no_failover_though_the_node_has_our_taint(s):
     s.shop.stateful_set("db", on=s.vm)
@@ -185,7 +192,7 @@ def a_preempt(s):
 def a_second_notice_finds_a_pod_that_names_its_node_back_on_it(s):
     s.shop.deployment("web", on=[s.vm], pinned=True)
     s.world.run("10s")
-    s.schedule(s.vm, "Redeploy", "3m", via="condition", ids=False)
+    s.schedule(s.vm, "Redeploy", "110s", via="condition", ids=False)
     s.world.run("30s")
     s.schedule(s.vm, "Redeploy", "1m", via="condition", ids=False)
 
