@@ -231,7 +231,9 @@ class Reconcile:
         """Gives a drain that is not stored yet the id that the node's mark has for its event."""
         marked = claims.unknown_mark(node, event, self.record.rows.events)
         if node and marked and not (drain.evictions or self.record.has_row(drain)):
-            return claims.adopted(drain, node, marked, self.services.now())
+            return self.record.change(
+                claims.adopted(drain, node, marked, self.services.now()), event
+            )
         return drain
 
     def _taking_over_mark(self, drain: Drain, event: VmEvent, node: Node) -> Node:

@@ -273,3 +273,22 @@ def test_a_drain_whose_first_write_lands_late_keeps_its_id_whatever_mark_it_met(
     world.run("1m")
     assert [drain.id for drain in world.drains(vm)] == [first]
     assert json.loads(vm.node.annotations[MARK])["holders"] == [first]
+
+
+def test_a_drain_that_meets_a_mark_as_it_ends_is_stored_under_the_marks_id_alone(world, vm):
+    def another_instance_cordons_and_azure_cancels():
+        node = world.kube.node(vm.name)
+        theirs = MarkedEvent("drain-theirs", "Redeploy", event.not_before, world.now, node.boot_id)
+        cordon.cordon(world.kube, node, theirs.incident, taint=False, event=theirs)
+        event.cancel()
+
+    def note_ids(_, changes):
+        drains = (each.body for each in changes if each.body and "drain|" in each.key)
+        ids.update(json.loads(body)["id"] for body in drains)
+
+    ids = set()
+    world.wire.watch("table.commit", when=note_ids)
+    world.wire.on("kube.patch_node", another_instance_cordons_and_azure_cancels)
+    event = vm.schedule("Redeploy", via="condition")
+    world.run("5m")
+    assert (ids, world.drain(vm).outcome) == ({"drain-theirs"}, "cancelled")
