@@ -95,9 +95,12 @@ def _settle(
     answer = _evict(kube, pod)
     if answer.outcome in _EVICTED:
         return "evicted"
-    if not unwanted or answer.outcome not in BUDGET_REFUSALS:
+    # A budget may outlive its workload. And no pod with two is evicted, even if both can spare it.
+    spared = not pod.ready or all(budget.allowed for budget in known.budgets.get(pod.uid, ()))
+    in_vain = unwanted or (answer.outcome == "several_budgets" and spared)
+    if not (in_vain and answer.outcome in BUDGET_REFUSALS):
         raise Refused(f"{pod.label} could not be evicted: {answer.detail or answer.outcome}")
-    kube.delete_pod(pod, max(1, pod.grace))  # a budget has outlived the workload that it guarded
+    kube.delete_pod(pod, max(1, pod.grace))
     return "deleted"
 
 

@@ -229,6 +229,22 @@ def test_when_the_event_is_cancelled_a_replacement_that_serves_is_kept(world, sh
     assert (web.pods, bool(old.evicted), web.downtime) == ([new], True, NONE)
 
 
+@pytest.mark.parametrize("allowed", [1, 0])
+def test_a_released_pod_under_two_budgets_is_deleted_only_if_both_can_spare_it(world, vm, allowed):
+    world.configure("workloads: {surge: true}")
+    web = Controllers(world).deployment("web", on=[vm], min_available=1)
+    (old,) = web.pods
+    old.budgets += (Budget("second", allowed=allowed),)
+    event = vm.schedule("Redeploy")
+    world.run("1m")
+    web.change(hash="v2")
+    world.run("1m")
+    event.cancel()
+    world.run("10m")
+    assert (old.gone, web.downtime) == (bool(allowed), NONE)
+    assert len(world.alerts("PodLeftReleased")) == 1 - allowed
+
+
 def test_a_released_pod_is_kept_while_it_makes_up_for_one_on_a_silent_node(world, shop, apps, vm):
     web = shop.deployment("web", on=apps[:2], min_available=2, spec={"min_ready": span("1h")})
     old = web.pods[0]
