@@ -49,7 +49,7 @@ class BadRows:
         before, (body, version) = table.get(partition, key), dice.choice(_DAMAGE)
         table.write(partition, key, body, format=version)
         row = BadRow(partition, key, self._holds(key, about), kind == "pause", self._world.now)
-        row.original = before and before.body
+        row.original, row.of_a_cluster = before and before.body, kind in _OF_A_CLUSTER
         self._diary.bad_rows.append(row)
         self._world.wire.hooks.append(partial(self._meet, row))
         self._world.clock.after(lasts, self._mend, row, deleted, table.get(partition, key))
@@ -65,12 +65,11 @@ class BadRows:
 
     @staticmethod
     def _holds(key, about):
-        kind, *parts = key.split("|")
+        _, *parts = key.split("|")
         return [
             machine.id
             for machine in about.world.machines
-            if kind in _OF_A_CLUSTER
-            or {machine.id.key, machine.name, digest(machine.name)} & {*parts}
+            if {machine.id.key, machine.name, digest(machine.name)} & {*parts}
         ]
 
     def _meet(self, row, effect):

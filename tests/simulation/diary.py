@@ -21,6 +21,8 @@ class BadRow:
     deleted: bool = False
     #: When the table first gave it to the app.
     met: datetime | None = None
+    #: Whether it is about its whole cluster, and so also holds machines that are added later.
+    of_a_cluster: bool = False
 
 
 class Diary:
@@ -66,5 +68,6 @@ class Diary:
 
     def _rows_about(self, machine, since):
         for row in self.bad_rows:
-            if machine.id in row.holds and (row.ended or since) >= since:
+            everywhere = row.of_a_cluster and row.partition == machine.world.id.key
+            if (everywhere or machine.id in row.holds) and (row.ended or since) >= since:
                 yield row

@@ -252,6 +252,13 @@ def a_bad_row_during_a_redeploy(s, kind):
     s.world.run("2m")
 
 
+@reaches("repaired for: never_joined")
+def a_new_vm_never_joins_while_the_inventory_is_unreadable(s):
+    s.breakdowns.rows.spoil(s.vm, "20m", "inventory")
+    s.disruptions.never_joined(s.vm)
+    s.world.run("40m")
+
+
 @reaches("deleted row: {}", each=("events", "drain"))
 def a_bad_row_that_is_deleted_before_its_redeploy_is_due(s, kind):
     s.vm.add_pod()
