@@ -58,6 +58,7 @@ def test_an_event_that_comes_by_both_routes_is_one_drain_and_one_cordon(scene, l
 
     scene.until(lambda: [event for event in scene.vm_events(node) if len(event.conditions) == 2])
     scene.drained(node)
+    scene.until(lambda: scene.runs(node))  # it starts once the drain is stored
     assert len(scene.vm_events(node)) == len(scene.runs(node)) == 1
     done = (w for w in scene.writes("nodes") if w["responseStatus"]["code"] == 200)
     cordon, *handovers = (w["requestObject"] for w in done)

@@ -31,6 +31,7 @@ def test_twenty_deliveries_of_one_notice_make_one_drain(scene):
 
     scene.drained(node)
     scene.card(f"Node drained: {node}")
+    scene.until(lambda: scene.runs(node))  # it starts once the drain is stored
     assert len(scene.runs(node)) == len(scene.cards(f"Drain started: {node}")) == 1
 
 
