@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from contextvars import copy_context
 from functools import cache
@@ -11,6 +11,9 @@ from shared.model.errors import TimedOut, Unavailable
 
 #: So many calls to one service may be left hanging. Further ones time out without being sent.
 _MOST_HANGING = 256
+
+#: In seconds, the longest that a key waits for the call that is under way, to share the next one.
+_TO_SHARE = 0.25
 
 
 class Threads(ThreadPoolExecutor):
@@ -34,7 +37,7 @@ def in_parallel[T, R](call: Callable[[T], R], items: Sequence[T], at_once: int =
 
 
 class Batches[K, V]:
-    """Fetches each key without delay. Keys that have to wait for a thread share one call."""
+    """Fetches a lone key without delay. Keys that come during a call share the next one."""
 
     def __init__(
         self, one: Callable[[K], V | None], many: Callable[[list[K]], Mapping[K, V]], most: int
@@ -42,6 +45,7 @@ class Batches[K, V]:
         """`many` is given at most `most` keys, and leaves out those that it does not find."""
         self._one, self._many, self._most = one, many, most
         self._waiting = deque[tuple[K, Future[V | None]]]()
+        self._last_batch: list[Future[V | None]] = []
         # With a few threads, one call that hangs does not hold up the rest.
         self._pool = Threads(3, thread_name_prefix="batch")
 
@@ -53,11 +57,14 @@ class Batches[K, V]:
 
     def _send(self) -> None:
         """Makes one call for the keys that are waiting, unless another thread has taken them."""
+        if 0 < len(self._waiting) < self._most:
+            wait(self._last_batch, timeout=_TO_SHARE)
         batch: list[tuple[K, Future[V | None]]] = []
         with suppress(IndexError):
             while len(batch) < self._most:
                 batch.append(self._waiting.popleft())
         keys = [key for key, _ in batch]
+        self._last_batch = [answer for _, answer in batch] or self._last_batch
         try:
             found = self._many(keys) if len(keys) > 1 else {key: self._one(key) for key in keys}
         except Exception as error:

@@ -55,3 +55,14 @@ def test_a_shared_call_that_fails_fails_for_each_of_its_keys():
     for key in (key for keys in service.calls for key in keys):
         with pytest.raises(Unavailable):
             answers[key].result()
+
+
+def test_a_few_keys_wait_for_the_call_under_way_although_threads_are_free(monkeypatch):
+    monkeypatch.setattr("shared.threads._TO_SHARE", WAIT)
+    service = Service()
+    service.batches.get(100)
+    assert service.hanging.acquire(timeout=WAIT)
+    answers = [service.batches.get(key) for key in (1, 2, 3)]
+    assert not service.hanging.acquire(timeout=0.05)
+    service.go_on.set()
+    assert [each.result(WAIT) for each in answers] == [None, -2, None]
