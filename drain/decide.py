@@ -236,7 +236,7 @@ def _waiting(
     phase: DrainPhase,
     until: datetime | None = None,
 ) -> Decision:
-    """Has a drain that is due wait until a time, or else for its usual pace.
+    """Returns the decision to check a due drain again at `until`, or else at its usual pace.
 
     It warns once if the event is long past its time, and nothing has ended it.
     """

@@ -11,7 +11,7 @@ from cachetools import TTLCache
 
 from drain import decide
 from drain.moves import DrainObservation
-from shared.model.cluster_rows import SNAPSHOT, Snapshot
+from shared.model.cluster_rows import NO_SCAN, SNAPSHOT, Snapshot
 from shared.model.copying import replace
 from shared.model.errors import Unreadable
 from shared.model.ids import ClusterId, MachineId
@@ -24,7 +24,7 @@ from shared.storage.pauses import read_pauses
 from shared.table.transaction import Transaction
 
 #: A cluster's open drains, and its last scan, which has the sizes of its pools.
-type _Census = tuple[list[Drain], Snapshot | None]
+type _Census = tuple[list[Drain], Snapshot]
 
 
 class OptionalLimit:
@@ -45,7 +45,7 @@ class OptionalLimit:
         if pause := decide.paused(drain, read_pauses(self._services), seen.now):
             return pause
         try:
-            ledger, snapshot = tx.get_or_new(LEDGER), tx.get(SNAPSHOT)
+            ledger, snapshot = tx.get_or_new(LEDGER), tx.get(SNAPSHOT) or NO_SCAN
         except Unreadable as error:
             message = f"drain.max_optional cannot be checked. {error}"
             return Verdict("hold", Hold.UNREADABLE, message)
@@ -69,5 +69,5 @@ def _hold(
     drain: Drain, seen: DrainObservation, census: _Census, unread: list[MachineId]
 ) -> Verdict | None:
     others, snapshot = census
-    pool = snapshot.breakers.get(drain.pool) if snapshot else None
+    pool = snapshot.breakers.get(drain.pool)
     return decide.capped(drain, others, pool.nodes if pool else 1, seen, unread)

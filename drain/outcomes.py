@@ -96,7 +96,8 @@ def wind_down(drain: Drain, seen: DrainObservation) -> Decision:
     if node.ready:
         return close(f"{over}, and the node is Ready.", uncordon=node)
     message = f"{over}. The node is uncordoned when it is Ready again."
-    if now - (event.ended or now) >= policy.overstay_after:
+    assert event.ended
+    if now - event.ended >= policy.overstay_after:
         return close(message)
     wait = Pending(
         message, now + policy.check_every, DrainPhase.AWAITING_EVENT_END, "awaiting_ready"

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 
 from shared.model.models import Node, Verdict, Vm
 from shared.model.node_history import Fault
-from shared.model.pools import VmType
+from shared.model.pools import VmTraits
 from shared.model.reasons import Outcome
 from shared.model.steps import Step
 from shared.policy.schema import Rules
@@ -70,4 +70,4 @@ def steps_for(rules: Rules, fault: Fault, node: Node | None, vm: Vm | None) -> t
     """Returns repair.ladder from the fault's first step on, without steps this VM cannot get."""
     ladder = rules.repair.ladder
     first = ladder.index(fault.first_step) if fault.first_step in ladder else 0
-    return VmType.of(node, vm).steps(ladder[first:])
+    return VmTraits.of(node, vm).steps(ladder[first:])

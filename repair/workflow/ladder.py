@@ -22,7 +22,7 @@ from shared.model.cluster_rows import MonitoringGap
 from shared.model.incidents import Attempt, Repair
 from shared.model.models import Cluster, Node, Pool, pool_of
 from shared.model.node_history import VmStatus
-from shared.model.pools import VmType
+from shared.model.pools import VmTraits
 from shared.model.reasons import Hold, Outcome
 from shared.model.steps import STEPS, Step
 from shared.model.text import listing, plain
@@ -239,10 +239,11 @@ def _next_attempt(repair: Repair, seen: RepairObservation, rules: Rules) -> Repa
         return hand_over("Its Node was deleted, and the VM has not registered a new one.")
     if was_uncordoned(repair, seen.node):
         return hand_over("Somebody uncordoned the node, which was drained for this repair.")
+    assert seen.vm_status.vm
     move = _next_step(repair, steps_for(rules, repair.fault, seen.node, seen.vm_status.vm), rules)
-    vm_type = VmType.of(seen.node, seen.vm_status.vm)
+    traits = VmTraits.of(seen.node, seen.vm_status.vm)
     if isinstance(move, End):
-        return hand_over(" ".join((move.message, *vm_type.why_left_out(rules.repair.ladder))))
+        return hand_over(" ".join((move.message, *traits.why_left_out(rules.repair.ladder))))
     if STEPS[move.step].wipes_disk and repair.fault.wipe_due and seen.now < repair.fault.wipe_due:
         return CheckAgain(
             f"The restart came early, for failover. The {move.step} waits for health.repair_after."
@@ -256,7 +257,7 @@ def _next_attempt(repair: Repair, seen: RepairObservation, rules: Rules) -> Repa
             "(repair.time_limit)."
         )
     if not pools.under_lockdown([move.step], seen.cluster):
-        return hand_over(vm_type.why_locked())
+        return hand_over(traits.why_locked())
     return move
 
 

@@ -18,7 +18,7 @@ from shared.model.ids import ClusterId, digest
 from shared.model.incidents import DRAINS, REPAIRS, Repair, incident_id
 from shared.model.models import Node, Verdict
 from shared.model.node_history import HISTORIES, Fault, NodeHistory
-from shared.model.pools import VmType
+from shared.model.pools import VmTraits
 from shared.model.reasons import Hold, Reason
 from shared.model.repair_rows import HANDOVERS, LEDGER, Ledger
 from shared.model.requests import Preview, Request
@@ -143,8 +143,8 @@ def _refusal(wanted: Step | None, steps: tuple[Step, ...], target: Target) -> st
         return f"The repair.ladder of its pool has no {wanted}; it has {listing(allowed)}."
     if steps and wanted in (None, steps[0]):
         return None
-    vm_type = VmType.of(node, target.vm)
-    return " ".join(vm_type.why_left_out([wanted] if wanted else allowed)) or vm_type.why_locked()
+    traits = VmTraits.of(node, target.vm)
+    return " ".join(traits.why_left_out([wanted] if wanted else allowed)) or traits.why_locked()
 
 
 def _holds(

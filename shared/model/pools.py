@@ -26,15 +26,15 @@ _NOT_ON_WINDOWS = "A Windows node is never redeployed."
 _DISK_UNKNOWN = "A VM with a managed OS disk is not reimaged."
 
 
-class VmType(NamedTuple):
-    """Holds what decides the steps that can work on a VM."""
+class VmTraits(NamedTuple):
+    """Holds a VM's kind and operating system, which decide the steps that can work on it."""
 
     kind: VmKind
     windows: bool
 
     @classmethod
     def of(cls, node: Node | None, vm: Vm | None) -> Self:
-        """Returns a VM's type. ARM knows its kind and disk, and the Node shows who manages it."""
+        """Reads the traits: ARM knows the kind and the disk, and the Node who manages the VM."""
         kind = node.vm_kind if node else VmKind.SCALE_SET
         if vm and not kind.left_alone:
             if vm.machine.scale_set or not kind.auto_provisioned:
@@ -52,7 +52,8 @@ class VmType(NamedTuple):
         """Returns a sentence for each of the ladder's other steps."""
         if self.kind.left_alone:
             return [LEFT_ALONE[self.kind]]
-        left_out = (STEPS[step] for step in ladder if step not in self.steps(ladder))
+        suited = self.steps(ladder)
+        left_out = (STEPS[step] for step in ladder if step not in suited)
         return [_NOT_ON_WINDOWS if self.kind in s.vm_kinds else s.elsewhere for s in left_out]
 
     def why_locked(self) -> str:
@@ -97,7 +98,7 @@ def steps_by_pool(
     found |= {(node.pool, node.vm_kind, node.windows) for node in nodes if node.pool not in known}
     pools = []
     for name, kind, windows in sorted(found):
-        ladder, vms = ladder_of(name), VmType(kind, windows)
+        ladder, vms = ladder_of(name), VmTraits(kind, windows)
         steps, notes = under_lockdown(vms.steps(ladder), cluster), vms.why_left_out(ladder)
         if steps != vms.steps(ladder):
             notes.append(vms.why_locked())

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from shared.model.copying import replace
-from shared.model.grouping import grouped
 from shared.model.models import Pod
 from shared.model.outages import MOST_DOWNTIMES, Downtime, Downtimes, Shortfall
 from shared.workloads import gaps
@@ -37,14 +36,11 @@ class WorkloadsRead:
 def with_pods(known: Downtimes, pods: Iterable[Pod]) -> Downtimes:
     """Adds the workloads of these pods, and once more any that has come back to the node."""
     last = {each.workload: each for each in known}
-    new = grouped(
-        (
-            pod
-            for pod in filter(serves, pods)
-            if pod.workload not in last or _has_come_back(pod, last[pod.workload])
-        ),
-        lambda pod: pod.workload or "",
-    )
+    new: dict[str, list[Pod]] = defaultdict(list)
+    for pod in filter(serves, pods):
+        assert pod.workload
+        if pod.workload not in last or _has_come_back(pod, last[pod.workload]):
+            new[pod.workload].append(pod)
     return (*known, *(_begun(name, new[name]) for name in sorted(new)))[:MOST_DOWNTIMES]
 
 

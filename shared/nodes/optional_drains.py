@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from shared.model.copying import replace
-from shared.model.grouping import grouped
 from shared.model.incidents import PodLeft
 from shared.model.models import Pod
 from shared.model.text import counted, listing
@@ -171,12 +170,12 @@ def _waits_for(primary: Pod, replica: Pod) -> bool:
 
 def _costly(plan: Plan, known: Workloads, refused: Collection[str]) -> list[Pod]:
     """Returns the pods that are to be evicted, and whose eviction costs service, work or data."""
-    evicted = pods_to(Do.EVICT, plan)
-    costly = [pod for pod in evicted if known.losses(pod) or is_working(pod)]
-    last_ones = grouped(
-        (pod for pod in evicted if known.is_last(pod) and pod not in costly),
-        lambda pod: pod.workload,
-    )
+    costly, last_ones = [], defaultdict(list)
+    for pod in pods_to(Do.EVICT, plan):
+        if known.losses(pod) or is_working(pod):
+            costly.append(pod)
+        elif known.is_last(pod):
+            last_ones[pod.workload].append(pod)
     still_serving = {
         each.pod.workload for each in plan.values() if each.do is not Do.EVICT and each.pod.serving
     }

@@ -93,7 +93,7 @@ def replacements(pod: Pod, known: Workloads) -> list[Pod]:
 
 
 def stands_in_for(pod: Pod, known: Workloads, quiet: Collection[str]) -> list[str]:
-    """Names the quiet nodes on which a pod's workload or budgets count pods that only look Ready.
+    """Names the down or silent nodes whose pods this pod's workload or budgets count as Ready.
 
     A released pod that serves makes up for those. The Eviction API would let it go, and its
     ReplicaSet would take it back only to drop the healthy replacement.
