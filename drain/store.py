@@ -317,7 +317,9 @@ class VmRecord:
             if before:  # a write that seemed to fail may have stored entries that are still new
                 announced = (each for each in before.timeline if each not in self._unannounced)
                 before = replace(before, timeline=tuple(announced))
-            journal.announce(self._services, before, drain)
+            if entries := journal.log_change(before, drain):  # no eviction waits for their Events
+                about = drain.cluster_id, drain.pool, drain.node, entries
+                self._services.background(partial(journal.post_events, self._services, *about))
             self._unannounced -= set(drain.timeline)
         self.stored, self.rows = (
             replace(written, notices={}),

@@ -192,6 +192,8 @@ class _Pass:
             for each in answers
             if each.reason != "terminating"
         }
+        if known.budgets and optional_drains.asking_an_operator(plan, refusals):
+            others = other_nodes.with_ended_drains(self.services, self.incident, others)
         return optional_drains.held_back(plan, known, refusals, others, self.planner.now)
 
     def dry_run(self, pods: Sequence[Pod]) -> list[Eviction]:

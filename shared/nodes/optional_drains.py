@@ -59,6 +59,18 @@ def to_try(plan: Plan) -> list[Pod]:
     ]
 
 
+def asking_an_operator(plan: Plan, refusals: Mapping[str, PodLeft]) -> set[str]:
+    """Returns the UIDs of the refused pods whose real eviction may have an operator move them.
+
+    A webhook that denies a dry run may answer a real eviction in that way.
+    """
+    return {
+        uid
+        for uid, left in refusals.items()
+        if left.reason == "denied" or operators.moves(plan[uid].pod) is Moves.ON_EVICTION
+    }
+
+
 def with_reboot(
     plan: Plan, pods: Sequence[Pod], known: Workloads | None, others: OtherNodes
 ) -> Plan:
@@ -97,12 +109,7 @@ def held_back(
         for uid, left in refusals.items()
         if operators.moves(plan[uid].pod) is not Moves.AFTER_THE_OTHERS
     }
-    # A webhook that denies a dry run may answer a real eviction by having the pod moved.
-    asking = {
-        uid
-        for uid, left in refused.items()
-        if left.reason == "denied" or operators.moves(plan[uid].pod) is Moves.ON_EVICTION
-    }
+    asking = asking_an_operator(plan, refused)
     plan = _within_budgets(plan, known, asking, others)
     costly = _costly(plan, known, refused)
     obstacles = [

@@ -4,8 +4,17 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
 from shared.model.cluster_rows import NO_SCAN, SNAPSHOT
+from shared.model.copying import replace
 from shared.model.ids import ClusterId
-from shared.model.incidents import DRAINS, REPAIRS, Incident, Repair
+from shared.model.incidents import (
+    BUDGET_REFUSALS,
+    CLOSED_DRAINS,
+    CLOSED_REPAIRS,
+    DRAINS,
+    REPAIRS,
+    Incident,
+    Repair,
+)
 from shared.model.notices import FORCED_EVENTS
 from shared.model.scheduled_events import VM_EVENTS, VmEvent
 from shared.nodes.eviction_rules import EvictionOptions
@@ -21,6 +30,8 @@ _SOON = timedelta(minutes=15)
 _LONGEST_EVENT = timedelta(minutes=20)
 #: Kubernetes marks a dead node's pods as not Ready within this time.
 _UNNOTICED = timedelta(minutes=1)
+#: An operator that has been asked to move a pod is expected to begin within this time.
+_OPERATOR_ACTS_WITHIN = timedelta(minutes=5)
 
 
 def read(
@@ -51,6 +62,26 @@ def read(
             if each.node in cordoned and _is_first(each, incident)
         },
     )
+
+
+def with_ended_drains(services: Services, incident: Incident, others: OtherNodes) -> OtherNodes:
+    """Adds the nodes whose drain has just ended with an eviction refused.
+
+    That eviction may have asked an operator to move the pod, which cannot be called back. These
+    rows are read after the open ones, so an incident that closes meanwhile is seen in one of them.
+    """
+    tx, since = services.begin(incident.cluster_id), services.now() - _OPERATOR_ACTS_WITHIN
+    ended: list[Incident] = [
+        *tx.all(CLOSED_REPAIRS, written_after=since).values(),
+        *tx.all(CLOSED_DRAINS, written_after=since).values(),
+    ]
+    asked = {
+        each.node
+        for each in ended
+        if each.evictions and each.node != incident.node
+        if any(pod.reason in ("denied", *BUDGET_REFUSALS) for pod in each.evictions.left)
+    }
+    return replace(others, drained_first={*others.drained_first, *asked})
 
 
 def quiet(services: Services, cluster: ClusterId) -> Mapping[str, datetime]:

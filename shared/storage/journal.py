@@ -66,6 +66,11 @@ def send(tx: Transaction, *alerts: Alert) -> None:
 
 def announce(services: Services, before: Incident | None, after: Incident) -> None:
     """Writes the logs, metrics and Kubernetes Events for a change that has been committed."""
+    post_events(services, after.cluster_id, after.pool, after.node, log_change(before, after))
+
+
+def log_change(before: Incident | None, after: Incident) -> list[Entry]:
+    """Writes the logs and metrics for a change that has been committed. Returns its new entries."""
     cluster, entries = after.cluster_id, _new_entries(before, after)
     about: dict[str, Any] = {
         "kind": after.kind,
@@ -79,7 +84,7 @@ def announce(services: Services, before: Incident | None, after: Incident) -> No
         telemetry.log("incident_step", cluster, **about, reason=entry.reason, message=entry.message)
     if after.closed and not (before and before.closed):
         _measure(after, about)
-    post_events(services, cluster, after.pool, after.node, entries)
+    return entries
 
 
 def post_events(

@@ -14,8 +14,8 @@ An outage of the table, the engine or ARM never excuses a late drain. These do:
   earlier cordon for the event, or if an instance had crashed in the 45 s before.
 - The deadline is not checked if the same holds for the last 10 s, or if the Node registered in the
   6 s before those. With polling, `app.poll_every` is added to that and to the 45 s.
-- Nothing is checked for a Redeploy in a condition, which names no source, on a VM that we have
-  redeployed too.
+- A condition names no source. So nothing is checked for a Redeploy in one if we have redeployed
+  that VM too, nor for a Terminate if we have replaced it.
 - No second eviction is expected of a pod that names its node, and has come back under our cordon.
 - No drain is expected for an event that passes for the move of a cancelled one: it has that one's
   type, is announced before that one's time, and that one's condition gave no EventId.
@@ -40,6 +40,8 @@ from tests.simulation.violations import DRAINED, require
 from tests.world.clock import span
 
 FORCED_EVENTS = ("Redeploy", "Preempt", "Terminate")
+#: The step of ours for which Azure raises each type of event.
+_RAISED_BY = {"Redeploy": "redeploy", "Terminate": "replace"}
 #: The promised 2 s, and one more for the latency that the world adds to every call.
 _AT_ONCE = span(3)
 #: The longest that a storm's evictions wait for its cordons.
@@ -191,9 +193,9 @@ class ForcedEvents:
         )
 
     def _looks_like_ours(self, event):
-        """A condition does not say who asked for a Redeploy."""
-        asked = any(call.step == "redeploy" for call in event.machine.calls)
-        return event.type == "Redeploy" and asked and "condition" in event.via
+        """A condition does not say who asked for a Redeploy or a Terminate."""
+        asked = any(call.step == _RAISED_BY.get(event.type) for call in event.machine.calls)
+        return asked and "condition" in event.via
 
     def _is_on_record(self, event):
         if "Started" not in event.notices or self._looks_like_ours(event):

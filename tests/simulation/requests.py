@@ -5,6 +5,8 @@ These are excused:
 - A healthy node gets the one step that a person asked for, and its cordon.
 - A cordon or an eviction after a cancellation, if a service was out, a call failed or a row was
   unreadable from 5 min before it.
+- The eviction of a released pod, which ends its surge. The judge of budgets still sees it.
+- Failover's evictions from a node of which only a drain was cancelled.
 - A new incident for a cancelled fault or event, if a person has deleted the row that held it.
 - A second drain for a cancelled event whose condition gave no EventId, if Event Grid first
   announces it after it has moved. It then passes for another event.
@@ -85,7 +87,7 @@ class Requests:
         elif name == "kube.patch_node" and effect.done and effect.site is site:
             self._after_patch(site.kube.patches[-1])
         elif name == "kube.evict" and effect.done and effect.site is site:
-            for node in {pod.node for pod, _ in effect.args[0]}:
+            for node in {pod.node for pod, _ in effect.args[0] if not pod.released}:
                 self._check_quiet(node, "an eviction from")
 
     def _after_commit(self, changes):
@@ -211,6 +213,9 @@ class Requests:
         """A node whose only incidents were cancelled, for one event at most."""
         rows, now = self._rows_of(node), self._world.now
         if not rows or any(row["id"] not in self._cancelled for row in rows):
+            return
+        by_failover = self._world.host.stack[-1].function == "scan_cluster"
+        if by_failover and all("event_type" in row for row in rows):
             return
         since = max(self._cancelled[row["id"]][0] for row in rows)
         lately = since - _UNDER_WAY

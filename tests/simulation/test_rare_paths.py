@@ -196,6 +196,13 @@ def a_second_notice_finds_a_pod_that_names_its_node_back_on_it(s):
     s.world.run("30s")
     s.schedule(s.vm, "Redeploy", "1m", via="condition", ids=False)
 
+@reaches("not drained: taken for our own", policy="repair: {ladder: [replace]}")
+def a_condition_shows_a_terminate_by_azure_just_after_our_replace(s):
+    s.shop.bare_pod("debug", on=s.vm)
+    s.vm.fail("KernelDeadlock", fixed_by="nothing")
+    s.world.run_until(lambda: s.vm.calls)
+    s.schedule(s.vm, "Terminate", "10s", via="condition")
+
 
 @reaches("drain: missed")
 def a_preempt_inside_an_outage_of_the_api_server(s):
@@ -418,6 +425,24 @@ def a_requested_drain_that_is_cancelled(s):
     s.judges.ask("drain", s.vm, length=span("9m"))
     s.world.run_until(lambda: s.vm.node.cordoned)
     s.judges.cancel(s.vm.name, s.world)
+
+@reaches(
+    "cancelled: repair", "checked: release", judged_by=OnCall, policy="workloads: {surge: true}"
+)
+def a_released_pod_is_replaced_just_after_its_repair_is_cancelled(s):
+    web = s.shop.deployment("web", on=[s.vm], starts_in="3s")
+    s.judges.ask("repair", s.vm)
+    s.world.run_until(lambda: any(pod.was_released for pod in web.all_pods))
+    s.judges.cancel(s.vm.name, s.world)
+
+
+@reaches("cancelled: drain", "checked: failover's removal", judged_by=OnCall, policy=FAILOVER)
+def a_node_dies_after_its_drain_was_cancelled(s):
+    s.shop.deployment("web", on=[s.vm], min_available=1)
+    s.schedule(s.vm, "Redeploy", "1h")
+    s.world.run("10s")
+    s.judges.cancel(s.vm.name, s.world)
+    s.vm.fail("hung", fixed_by="reimage")
 
 
 @reaches("request: dropped", judged_by=OnCall)
