@@ -45,8 +45,7 @@ def _scan(engine: str) -> tuple[Callable[[str], object], list[Change]]:
 
     def run(how: str) -> None:
         if how == "forget":
-            kube: Any = services.kube(cluster)
-            kube._known = KnownNodes(kube.http)
+            KnownNodes._kept.clear()
         ahead = next(ticks) * services.policy.app.scan_every
         clock.now = lambda: datetime.now(UTC) + ahead
         scan(services, client, cluster)
