@@ -1,7 +1,7 @@
 """Keeps the little of a dump's objects that a verdict needs, as they stream past."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -20,6 +20,7 @@ from shared.adapters.kube.workload_manifests import (
     ControllerManifest,
     SelectingManifest,
 )
+from shared.model.copying import replace
 from shared.model.models import Node, Pod
 from shared.model.text import plain
 from shared.workloads import names, storage, surge

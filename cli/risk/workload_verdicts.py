@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import islice
 
 from cli.risk import words
@@ -11,6 +11,7 @@ from cli.risk.labels import PodsByLabel
 from cli.risk.placement import Scheduler, is_usable
 from cli.risk.pod_verdicts import ORDER, Fate, NodeAtRisk, RiskVerdict
 from cli.risk.words import Cause
+from shared.model.copying import replace
 from shared.model.models import Node, Pod
 from shared.nodes.eviction_rules import to_evict
 from shared.policy.schema import Rules

@@ -1,6 +1,5 @@
 """Describes what nodemend knows about a cluster, its nodes, pods and VMs, at one moment."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -201,8 +200,7 @@ class Released(Struct, frozen=True):
     at: Time
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Pod:
+class Pod(Struct, frozen=True, kw_only=True, gc=False):
     """A Pod is a Kubernetes pod, with what drains and failovers need to know of it."""
 
     namespace: str
@@ -212,7 +210,7 @@ class Pod:
     workload: str | None = None
     #: Names its own controller, such as "ReplicaSet shop/web-5d4f".
     owner: str | None = None
-    labels: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = {}
     phase: str = "Running"
     grace: int = 30
     terminating: bool = False
@@ -257,12 +255,12 @@ class Pod:
     #: Says whether it is released and has not been given back.
     orphaned: bool = False
     #: Holds those of its annotations that are options for Argo CD.
-    argo_cd: Mapping[str, str] = field(default_factory=dict)
-    #: This is the kind of its workload, such as Deployment, or Pod if it has none.
-    kind: str = field(init=False, compare=False, repr=False)
+    argo_cd: Mapping[str, str] = {}
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "kind", sys.intern((self.workload or "Pod").partition(" ")[0]))
+    @property
+    def kind(self) -> str:
+        """Returns the kind of its workload, such as Deployment, or Pod if it has none."""
+        return (self.workload or "Pod").partition(" ")[0]
 
     @property
     def serving(self) -> bool:

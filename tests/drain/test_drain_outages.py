@@ -201,6 +201,7 @@ def test_a_preempt_is_drained_although_an_earlier_notice_hangs_on_the_engine(sma
     small.run("2s")
     assert pod.evicted
 
+
 def test_no_eviction_waits_for_a_kubernetes_event_to_be_posted(small):
     spot, pod = small.pools["spot"][0], small.pools["spot"][0].add_pod()
     posts = small.wire.stall("kube.post_event", "3s", times=9)

@@ -76,6 +76,7 @@ def test_two_drains_at_once_ask_a_webhook_for_one_pod_at_a_time(world, shop):
     assert [world.drain(vm).outcome for vm in vms[:2]] == ["drained", "drained"]
     assert redis.fewest == 2
 
+
 def test_a_drain_that_has_just_ended_keeps_its_turn_with_the_operator_that_it_asked(world, shop):
     world.configure("drain: {events: {reboot: drain}, max_optional: 2}")
     first, second, _ = vms = machines(world, 0, 1, 2)

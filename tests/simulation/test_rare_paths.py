@@ -196,6 +196,7 @@ def a_second_notice_finds_a_pod_that_names_its_node_back_on_it(s):
     s.world.run("30s")
     s.schedule(s.vm, "Redeploy", "1m", via="condition", ids=False)
 
+
 @reaches("not drained: taken for our own", policy="repair: {ladder: [replace]}")
 def a_condition_shows_a_terminate_by_azure_just_after_our_replace(s):
     s.shop.bare_pod("debug", on=s.vm)
@@ -425,6 +426,7 @@ def a_requested_drain_that_is_cancelled(s):
     s.judges.ask("drain", s.vm, length=span("9m"))
     s.world.run_until(lambda: s.vm.node.cordoned)
     s.judges.cancel(s.vm.name, s.world)
+
 
 @reaches(
     "cancelled: repair", "checked: release", judged_by=OnCall, policy="workloads: {surge: true}"
