@@ -8,7 +8,7 @@ from sandbox import Cluster, Pool, Sandbox, SandboxError
 from sandbox.kube import apps
 from sandbox.kube.pods import START_SECONDS
 from sandbox.kube.serving import ServingWatch, is_serving
-from shared.model.models import POOL_LABEL
+from shared.model.kube_objects import POOL_LABEL
 
 APPS = tuple(f"app-{number}" for number in range(30))
 #: In seconds: Azure's notice of a Redeploy, and a pod's time from its start until it is Ready.

@@ -1,16 +1,14 @@
 """Combines a node's repair and drain verdicts into one, and shows the verdicts for `explain`."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from cli.output import Json, Line, section
 from repair.scan.assess import HEALTHY
-from shared.model.models import Verdict
 from shared.model.pools import PoolSteps
 from shared.model.text import counted
+from shared.model.verdicts import ACTIONS, Verdict
 
-#: The most pressing first.
-ACTIONS = ("drain", "repair", "hold", "wait", "none")
 _COLOURS = {"drain": "red", "repair": "red", "hold": "yellow", "wait": "cyan"}
 _COUNTED_AS = {"drain": "to drain", "repair": "to repair", "hold": "on hold", "wait": "not due yet"}
 _MOST_HEALTHY = 30
@@ -21,6 +19,11 @@ def combined(repair: Verdict, drain: Verdict | None) -> Verdict:
     if drain and (drain.action in ("drain", "hold") or repair.action == "none"):
         return drain
     return repair
+
+
+def most_pressing(verdicts: Iterable[Verdict]) -> Verdict | None:
+    """Returns the verdict whose action is the most pressing, or None if there are none."""
+    return min(verdicts, key=lambda verdict: ACTIONS.index(verdict.action), default=None)
 
 
 def as_json(name: str, verdict: Verdict) -> Json:

@@ -10,10 +10,11 @@ from drain import drain_rules, event_matching
 from shared.model.copying import replace
 from shared.model.ids import ClusterId, MachineId
 from shared.model.incidents import Drain, EvictionProgress, closed_key, incident_id
-from shared.model.models import MarkedEvent, Node, Verdict
+from shared.model.kube_objects import MarkedEvent, Node
 from shared.model.notices import FORCED_EVENTS, Notice
 from shared.model.reasons import Reason
 from shared.model.scheduled_events import VmEvent, VmEvents
+from shared.model.verdicts import Verdict
 
 
 def may_need_drain(event: VmEvent) -> bool:

@@ -24,7 +24,7 @@ from shared.durable import runs
 from shared.durable.runs import Engine
 from shared.model.errors import TimedOut, Unavailable, Unreadable
 from shared.model.ids import ClusterId
-from shared.model.models import MarkedEvent, Node
+from shared.model.kube_objects import MarkedEvent, Node
 from shared.model.notices import Notice
 from shared.services import Services
 from shared.threads import Batches

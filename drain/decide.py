@@ -9,12 +9,12 @@ from shared.model.cluster_rows import Pause
 from shared.model.copying import replace
 from shared.model.ids import MachineId
 from shared.model.incidents import Drain
-from shared.model.models import Verdict
 from shared.model.notices import FORCED_EVENTS
 from shared.model.phases import DrainPhase
 from shared.model.reasons import Hold, Outcome, Reason
 from shared.model.text import plain
 from shared.model.times import moment, span
+from shared.model.verdicts import Verdict
 from shared.nodes import downtime
 from shared.nodes.eviction_rules import was_uncordoned
 from shared.policy.units import share_of

@@ -5,12 +5,13 @@ from datetime import datetime, timedelta
 from drain.moves import DrainObservation
 from shared.model.copying import replace
 from shared.model.incidents import Drain, EvictionProgress
-from shared.model.models import MarkedEvent, Node, Verdict
+from shared.model.kube_objects import MarkedEvent, Node
 from shared.model.notices import FORCED_EVENTS, REMOVALS, Notice, condition_notices
 from shared.model.reasons import Finding
 from shared.model.scheduled_events import Ending, VmEvent
 from shared.model.text import counted, listing
 from shared.model.times import moment
+from shared.model.verdicts import Verdict
 from shared.nodes.eviction_rules import EvictionOptions, options_for
 from shared.policy.schema import SECOND, Rules
 from shared.workloads.storage import Loss

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from shared.model.incidents import Drain
-from shared.model.models import Node
+from shared.model.kube_objects import Node
 from shared.model.phases import DrainPhase
 from shared.model.scheduled_events import VmEvent, VmEvents
 from shared.nodes.drain_plan_words import Forecast

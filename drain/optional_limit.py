@@ -16,9 +16,9 @@ from shared.model.copying import replace
 from shared.model.errors import Unreadable
 from shared.model.ids import ClusterId, MachineId
 from shared.model.incidents import DRAINS, Drain
-from shared.model.models import Verdict
 from shared.model.reasons import Hold
 from shared.model.repair_rows import LEDGER
+from shared.model.verdicts import Verdict
 from shared.services import Services
 from shared.storage.pauses import read_pauses
 from shared.table.transaction import Transaction

@@ -9,7 +9,7 @@ from shared.model import irreversible
 from shared.model.advice import OBSERVING, Advice, NothingToDo
 from shared.model.copying import replace
 from shared.model.incidents import Drain
-from shared.model.models import Node
+from shared.model.kube_objects import Node
 from shared.model.notices import FORCED_EVENTS
 from shared.model.phases import DrainPhase
 from shared.model.reasons import Hold, Outcome, Reason, Severity

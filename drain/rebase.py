@@ -13,7 +13,7 @@ from drain import claims, event_matching
 from drain.drain_rules import deadline
 from shared.model.copying import replace
 from shared.model.incidents import MAX_ENTRIES, MAX_PODS, Drain, EvictionProgress
-from shared.model.models import Node
+from shared.model.kube_objects import Node
 from shared.model.notices import Notice
 from shared.model.reasons import Outcome, Reason
 from shared.model.scheduled_events import VmEvent, VmEvents

@@ -25,7 +25,7 @@ from shared.model.copying import replace
 from shared.model.errors import Conflict, Forbidden, Gone, Unavailable
 from shared.model.ids import ClusterId, MachineId
 from shared.model.incidents import Drain
-from shared.model.models import Node
+from shared.model.kube_objects import Node
 from shared.model.scheduled_events import VmEvent
 from shared.nodes import cleanup, cordon, drain_pass, marks
 from shared.nodes.lookup import find_node

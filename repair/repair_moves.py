@@ -8,11 +8,13 @@ This module is pure.
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from shared.model.models import Node, Verdict, Vm
+from shared.model.arm_objects import Vm
+from shared.model.kube_objects import Node
 from shared.model.node_history import Fault
 from shared.model.pools import VmTraits
 from shared.model.reasons import Outcome
 from shared.model.steps import Step
+from shared.model.verdicts import Verdict
 from shared.policy.schema import Rules
 
 #: A read that is older than this, as after slow storage, is not acted on.

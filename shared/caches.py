@@ -6,9 +6,9 @@ from datetime import datetime
 
 from cachetools import TLRUCache
 
+from shared.model.arm_objects import Cluster
 from shared.model.cluster_rows import Address, Pause
 from shared.model.ids import ClusterId
-from shared.model.models import Cluster
 
 
 @dataclass(slots=True)

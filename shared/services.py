@@ -16,10 +16,10 @@ from cachetools import TLRUCache
 
 from shared.adapters import protocols
 from shared.caches import Caches
+from shared.model.arm_objects import Cluster
 from shared.model.cluster_rows import ADDRESS, Address
 from shared.model.errors import Forbidden, Gone, TimedOut, Unavailable, Unreadable
 from shared.model.ids import ClusterId
-from shared.model.models import Cluster
 from shared.policy.loader import load_policy
 from shared.policy.schema import Policy
 from shared.settings import Settings

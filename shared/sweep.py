@@ -25,7 +25,7 @@ from shared.model.incidents import (
     Incident,
 )
 from shared.model.kinds import APP, Kind
-from shared.model.models import Node, Pod
+from shared.model.kube_objects import Node, Pod
 from shared.model.node_history import HISTORIES, HOST_HEALTH
 from shared.model.outages import LONG_OUTAGES, OUTAGES
 from shared.model.reasons import Reason

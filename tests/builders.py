@@ -4,8 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import yaml
 
+from shared.model.arm_objects import Cluster, Pool, Vm
 from shared.model.ids import ClusterId, MachineId
-from shared.model.models import POOL_LABEL, Cluster, Condition, Node, Pool, Taint, Vm
+from shared.model.kube_objects import POOL_LABEL, Condition, Node, Taint
 from shared.policy.loader import parse_policy
 
 SUBSCRIPTION = "00000000-1111-2222-3333-444444444444"

@@ -9,13 +9,14 @@ from cli.arguments import policy_of, time_of
 from cli.dumps import documents
 from cli.dumps.node_list import newest_heartbeat, nodes_in
 from cli.dumps.scope import scope_of
-from cli.node_judging import assess_file, judge_conditions
 from cli.output import CommandResult, Line
 from cli.unusable import Unusable
-from shared.model.models import Node, Verdict
+from cli.without_history import assess_file, judge_conditions
+from shared.model.kube_objects import Node
 from shared.model.pools import steps_by_pool
 from shared.model.text import listing
 from shared.model.times import moment
+from shared.model.verdicts import Verdict
 from shared.policy.schema import Policy
 
 #: A kubelet posts an unchanged status every five minutes.

@@ -1,13 +1,14 @@
 """Implements `nodemend explain --live`, which uses the stored history, pauses and caps."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from cli import incident_lookup, node_verdicts
 from cli.deployment import Deployment, for_each
-from cli.node_judging import judge_conditions
+from cli.node_verdicts import most_pressing
 from cli.output import CommandResult, Line
+from cli.without_history import judge_conditions
 from drain import drain_rules, event_matching
 from repair.scan.assess import HEALTHY, Facts, assess, in_mode
 from repair.scan.facts import Stopped, gather
@@ -17,13 +18,14 @@ from shared.model.copying import replace
 from shared.model.errors import Forbidden, Unavailable, Unreadable
 from shared.model.ids import ClusterId
 from shared.model.incidents import DRAINS, REPAIRS, Drain, Repair
-from shared.model.models import Node, Verdict
+from shared.model.kube_objects import Node
 from shared.model.node_history import HISTORIES
 from shared.model.notices import condition_notices
 from shared.model.pools import PoolSteps, steps_by_pool
 from shared.model.reasons import Finding
 from shared.model.scheduled_events import VM_EVENTS, VmEvents
 from shared.model.times import moment
+from shared.model.verdicts import Verdict
 from shared.policy.layers import Layers
 from shared.policy.schema import Policy, Rules
 from shared.services import Services
@@ -87,7 +89,7 @@ def _view(services: Services, cluster: ClusterId, real: Policy) -> _View:
     by_node: dict[str, list[Verdict]] = {}
     for drain in tx.all(DRAINS).values():
         by_node.setdefault(drain.node, []).append(_of_drain(services, tx, drain))
-    drains = view.drains | {name: _most_pressing(found) for name, found in by_node.items()}
+    drains = view.drains | {name: most_pressing(found) for name, found in by_node.items()}
     return replace(view, repairs=repairs, drains=drains)
 
 
@@ -154,7 +156,7 @@ def _of_conditions(tx: Transaction, node: Node, facts: Facts, rules: Rules) -> V
         known, event = event_matching.absorb(known, notice, rules.drain.own_event_within, facts.now)
         ended = Verdict("none", Finding.EVENT_ENDED, f"Its {event.type} is {event.ending}.")
         found.append(ended if event.ending else drain_rules.judge(event, rules, facts.now))
-    return _most_pressing(found)
+    return most_pressing(found)
 
 
 def _of_repair(repair: Repair, scanned: Verdict | None) -> Verdict:
@@ -181,10 +183,6 @@ def _of_drain(services: Services, tx: Transaction, drain: Drain) -> Verdict:
     rules = services.policy.rules(drain.cluster_id, drain.pool)
     verdict = drain_rules.judge(event, rules, services.now())
     return replace(verdict, message=f"{verdict.message} {progress}")
-
-
-def _most_pressing(found: Iterable[Verdict]) -> Verdict | None:
-    return min(found, key=lambda verdict: node_verdicts.ACTIONS.index(verdict.action), default=None)
 
 
 def _enforcing(policy: Policy) -> Policy:

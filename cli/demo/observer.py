@@ -23,7 +23,7 @@ from shared.model.incidents import (
     Incident,
 )
 from shared.model.kinds import Kind
-from shared.model.models import MARK
+from shared.model.kube_objects import MARK
 from shared.model.node_history import HISTORIES
 from shared.model.scheduled_events import VM_EVENTS
 from shared.policy.loader import load_policy

@@ -13,7 +13,7 @@ from cli.demo import cast
 from cli.demo.cast import short
 from cli.demo.seen import Card, Frame, Record
 from shared.model.incident_alerts import TITLES
-from shared.model.models import REMEDIATOR_TAINT
+from shared.model.kube_objects import REMEDIATOR_TAINT
 from shared.model.steps import Step
 from shared.model.text import listing
 

@@ -18,7 +18,7 @@ from cli.dumps.objects import (
 )
 from cli.unusable import Unusable
 from shared.adapters.kube.manifests import LeaseManifest, NodeManifest
-from shared.model.models import Node
+from shared.model.kube_objects import Node
 from shared.model.text import counted, listing, plain
 
 LEASE_NAMESPACE = "kube-node-lease"

@@ -21,7 +21,7 @@ from shared.adapters.kube.workload_manifests import (
     SelectingManifest,
 )
 from shared.model.copying import replace
-from shared.model.models import Node, Pod
+from shared.model.kube_objects import Node, Pod
 from shared.model.text import plain
 from shared.workloads import names, storage, surge
 from shared.workloads.budgets import Budget

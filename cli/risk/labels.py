@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from shared.model.models import Pod
+from shared.model.kube_objects import Pod
 from shared.workloads.selectors import Selector
 
 

@@ -12,7 +12,7 @@ from operator import and_, or_
 
 from shared.adapters.kube.pod_manifests import Toleration
 from shared.adapters.kube.volume_manifests import NodeTerms
-from shared.model.models import Node, Taint
+from shared.model.kube_objects import Node, Taint
 from shared.workloads.selectors import Requirement, Selector
 
 type Bits = int

@@ -13,7 +13,7 @@ from cli.risk.node_sets import Bits, NodeSets, Ranking
 from cli.risk.scheduling_specs import PORT, PodTerm
 from cli.risk.words import Cause, no_place
 from shared.adapters.kube.resource_manifests import ONE, Amounts
-from shared.model.models import Node, Pod
+from shared.model.kube_objects import Node, Pod
 from shared.workloads.selectors import Selector
 
 

@@ -12,7 +12,7 @@ from cli.risk.placement import Scheduler, is_usable
 from cli.risk.pod_verdicts import ORDER, Fate, NodeAtRisk, RiskVerdict
 from cli.risk.words import Cause
 from shared.model.copying import replace
-from shared.model.models import Node, Pod
+from shared.model.kube_objects import Node, Pod
 from shared.nodes.eviction_rules import to_evict
 from shared.policy.schema import Rules
 from shared.workloads import names

@@ -8,7 +8,7 @@ from drain.controller import DrainController, Result
 from shared import telemetry
 from shared.alerts.error_alerts import isolated
 from shared.model.errors import Forbidden, Gone, Unavailable
-from shared.model.models import DeletedNode, MarkedEvent, Node
+from shared.model.kube_objects import DeletedNode, MarkedEvent, Node
 from shared.model.notices import Notice, condition_notices, hidden_notice
 
 #: In seconds, how long the end of a watch or a poll waits for its notices to be stored.

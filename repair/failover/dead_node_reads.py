@@ -7,7 +7,7 @@ from repair.failover.failover_plan import FailoverAction, action_for, concerns_f
 from repair.failover.failover_rules import DeadNode
 from shared.adapters.protocols import Kube
 from shared.model.copying import replace
-from shared.model.models import Node, Pod
+from shared.model.kube_objects import Node, Pod
 from shared.nodes import workload_reads
 from shared.workloads.known import Workloads
 

@@ -23,7 +23,7 @@ from shared.model.cluster_rows import SNAPSHOT
 from shared.model.copying import replace
 from shared.model.ids import ClusterId, digest
 from shared.model.incidents import FAILOVERS, Failover, Repair
-from shared.model.models import OUT_OF_SERVICE, Node
+from shared.model.kube_objects import OUT_OF_SERVICE, Node
 from shared.model.node_history import HISTORIES, Fault
 from shared.model.reasons import Outcome, Reason
 from shared.model.repair_rows import Handover

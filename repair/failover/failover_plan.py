@@ -7,7 +7,7 @@ back. Failover cuts that short only for a pod that loses nothing by it, and can 
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from shared.model.models import Pod
+from shared.model.kube_objects import Pod
 from shared.workloads import copies
 from shared.workloads.known import Workloads
 from shared.workloads.storage import Loss

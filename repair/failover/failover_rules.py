@@ -12,7 +12,7 @@ from repair.failover import silence
 from repair.failover.failover_plan import FailoverAction, FailoverReason, PodPlan, action_for
 from repair.health import node_health
 from shared.model.incidents import Failover
-from shared.model.models import OUT_OF_SERVICE, Node, Pod, Taint
+from shared.model.kube_objects import OUT_OF_SERVICE, Node, Pod, Taint
 from shared.model.node_history import Fault, NodeHistory
 from shared.workloads.known import Workloads
 

@@ -12,7 +12,7 @@ from repair.failover.failover_rules import DeadNode
 from shared.model.advice import NothingToDo
 from shared.model.copying import replace
 from shared.model.incidents import Failover, PodFate
-from shared.model.models import OUT_OF_SERVICE, Taint
+from shared.model.kube_objects import OUT_OF_SERVICE, Taint
 from shared.model.reasons import Reason, Severity
 from shared.model.text import listing
 from shared.workloads.storage import Loss

@@ -5,7 +5,7 @@ from repair.failover.failover_rules import DeadNode
 from repair.guards import checks
 from shared.model.ids import ClusterId
 from shared.model.incidents import FAILOVERS, Failover, incident_id
-from shared.model.models import Node
+from shared.model.kube_objects import Node
 from shared.model.node_history import Fault
 from shared.model.times import moment
 from shared.nodes import cleanup, downtime

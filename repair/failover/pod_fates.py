@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 from shared.model.copying import replace
 from shared.model.incidents import MAX_PODS, Failover, PodFate, PodState
-from shared.model.models import Pod
+from shared.model.kube_objects import Pod
 from shared.model.reasons import Outcome
 
 #: Whoever stored an intent has sent it by then, or has crashed.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from repair.failover import failover_words, pod_fates
 from shared.model.errors import Refused
 from shared.model.incidents import BUDGET_REFUSALS, Failover
-from shared.model.models import Eviction, Pod
+from shared.model.kube_objects import Eviction, Pod
 from shared.model.text import plain
 from shared.services import Services
 from shared.storage import journal

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from repair.guards.checks import SKEW
+from shared.model.arm_objects import Vm
 from shared.model.incidents import Attempt
-from shared.model.models import NodeEvent, Vm
+from shared.model.kube_objects import NodeEvent
 from shared.model.node_history import VmStatus
 from shared.model.notices import REMOVALS
 from shared.model.scheduled_events import VmEvent

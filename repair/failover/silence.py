@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from repair.health.monitoring_gaps import STALE
 from shared.model.copying import replace
 from shared.model.ids import digest
-from shared.model.models import Node, Pod
+from shared.model.kube_objects import Node, Pod
 from shared.model.node_history import Fault, NodeHistory
 from shared.model.signs_of_life import SignsOfLife, Silence
 

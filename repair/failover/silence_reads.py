@@ -11,7 +11,7 @@ from shared.model.cluster_rows import MonitoringGap
 from shared.model.copying import replace
 from shared.model.ids import ClusterId
 from shared.model.incidents import REPAIRS
-from shared.model.models import Node
+from shared.model.kube_objects import Node
 from shared.model.node_history import NodeHistory, VmStatus
 from shared.model.scheduled_events import VM_EVENTS
 from shared.model.signs_of_life import Silence

@@ -24,7 +24,7 @@ from shared.model.copying import replace
 from shared.model.errors import Conflict, Gone, NotSent, Refused, Throttled
 from shared.model.ids import ClusterId
 from shared.model.incidents import Failover
-from shared.model.models import OUT_OF_SERVICE, Node
+from shared.model.kube_objects import OUT_OF_SERVICE, Node
 from shared.model.node_history import Fault, NodeHistory
 from shared.model.signs_of_life import Silence
 from shared.services import Services

@@ -10,11 +10,12 @@ from repair.repair_moves import (
 )
 from shared.model.copying import replace
 from shared.model.incidents import ApprovalRequest, Repair
-from shared.model.models import Node, Verdict
+from shared.model.kube_objects import Node
 from shared.model.reasons import Hold, Reason
 from shared.model.steps import STEPS, Step
 from shared.model.text import listing, plain
 from shared.model.times import moment, span
+from shared.model.verdicts import Verdict
 from shared.policy.schema import Approval
 
 KEEP_DISK = "nodemend/keep-disk"

@@ -12,11 +12,11 @@ from repair.guards.situation import Situation
 from shared.model.cluster_rows import WHOLE_CLUSTER
 from shared.model.copying import replace
 from shared.model.incidents import Drain, Repair
-from shared.model.models import Verdict
 from shared.model.reasons import Hold, Outcome
 from shared.model.repair_rows import Ledger, Started
 from shared.model.text import counted
 from shared.model.times import moment, span
+from shared.model.verdicts import Verdict
 from shared.policy.schema import Policy, Rate
 from shared.policy.units import share_of
 

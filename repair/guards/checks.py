@@ -11,13 +11,15 @@ from repair.guards import breaker
 from repair.guards.situation import Situation
 from repair.health import monitoring_gaps
 from repair.health.diagnosis import MOST_SHARED
+from shared.model.arm_objects import Cluster, Vm, pool_of
 from shared.model.cluster_rows import WHOLE_CLUSTER
-from shared.model.models import Cluster, Node, Verdict, Vm, pool_of
+from shared.model.kube_objects import Node
 from shared.model.node_history import VmStatus
 from shared.model.reasons import Hold
 from shared.model.repair_rows import Handover
 from shared.model.text import listing, plain
 from shared.model.times import moment, span
+from shared.model.verdicts import Verdict
 from shared.nodes import identity
 from shared.policy.schema import Rules
 

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from repair.guards.checks import hold
 from repair.guards.situation import ClusterFacts
 from repair.repair_moves import End, hand_over
+from shared.model.arm_objects import Pool, Vm, pool_of
 from shared.model.incidents import Repair
-from shared.model.models import Pool, Verdict, Vm, pool_of
 from shared.model.reasons import Hold
 from shared.model.text import listing
+from shared.model.verdicts import Verdict
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
 
+from shared.model.arm_objects import Cluster
 from shared.model.cluster_rows import NO_SCAN, WHOLE_CLUSTER, Breaker, Pause, Snapshot
 from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId
 from shared.model.incidents import Repair
-from shared.model.models import Cluster, Node, NodeEvent
+from shared.model.kube_objects import Node, NodeEvent
 from shared.model.node_history import Fault, VmStatus
 from shared.model.repair_rows import Handover
 from shared.policy.schema import Guards, Policy, Rules

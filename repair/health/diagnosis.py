@@ -6,8 +6,9 @@ from collections.abc import Container, Iterable
 from datetime import datetime
 
 from repair.health.likely_cause import kubelet_is_down
+from shared.model.arm_objects import Cluster, Vm, pool_of
 from shared.model.cluster_rows import Snapshot
-from shared.model.models import Cluster, Node, Vm, pool_of
+from shared.model.kube_objects import Node
 from shared.model.node_history import Diagnosis, Fault, NodeHistory, VmStatus
 from shared.model.text import plain
 from shared.policy.schema import Guards

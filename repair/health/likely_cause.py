@@ -10,7 +10,8 @@ from datetime import datetime, timedelta
 
 from repair.health import kernel_log
 from repair.health.kernel_log import Weight
-from shared.model.models import Condition, Node, NodeEvent, Vm
+from shared.model.arm_objects import Vm
+from shared.model.kube_objects import Condition, Node, NodeEvent
 from shared.model.node_history import Fault, HostHealth
 
 _NEAR = timedelta(minutes=5)

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 
 from shared.model.cluster_rows import NO_SCAN, MonitoringGap, Snapshot
 from shared.model.copying import replace
-from shared.model.models import Node
+from shared.model.kube_objects import Node
 from shared.model.node_history import Fault
 from shared.policy.schema import MINUTE, Health, Policy, Rules
 

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from repair.health import monitoring_gaps
 from shared.model.cluster_rows import MonitoringGap
 from shared.model.copying import replace
-from shared.model.models import REMEDIATOR_TAINT, Node
+from shared.model.kube_objects import REMEDIATOR_TAINT, Node
 from shared.model.node_history import Fault, Heartbeat, NodeHistory, Symptom
 from shared.model.notices import CONDITIONS
 from shared.model.reasons import Finding, Hold

@@ -8,9 +8,9 @@ from shared.adapters.eventgrid_envelope import Notification
 from shared.model.copying import replace
 from shared.model.errors import NotForUs
 from shared.model.ids import MachineId
-from shared.model.models import Time
 from shared.model.node_history import HOST_HEALTH, HostHealth
 from shared.model.text import plain, redact
+from shared.model.times import Time
 from shared.nodes.lookup import owner
 from shared.services import Services
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
+from shared.model.arm_objects import Vm
 from shared.model.cluster_rows import INVENTORY, Inventory
 from shared.model.errors import Forbidden, Throttled, Unavailable, Unreadable
 from shared.model.ids import ClusterId, MachineId
-from shared.model.models import POOL_LABEL, Node, Vm
+from shared.model.kube_objects import POOL_LABEL, Node
 from shared.model.node_history import HOST_HEALTH, Fault, HostHealth, VmStatus
 from shared.model.notices import REMOVALS
 from shared.model.scheduled_events import VM_EVENTS, VmEvent

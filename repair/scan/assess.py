@@ -18,12 +18,13 @@ from shared.model.cluster_rows import WHOLE_CLUSTER, Breaker, MonitoringGap, Sna
 from shared.model.copying import replace
 from shared.model.ids import ClusterId
 from shared.model.incidents import Drain, Failover, Repair, incident_id
-from shared.model.models import Node, Verdict
+from shared.model.kube_objects import Node
 from shared.model.node_history import Fault, NodeHistory
 from shared.model.reasons import Finding, Hold
 from shared.model.repair_rows import Ledger
 from shared.model.steps import VmKind
 from shared.model.times import moment
+from shared.model.verdicts import Verdict
 from shared.policy.schema import Rules
 
 HEALTHY = Verdict("none", Finding.HEALTHY, "The node is healthy.")

@@ -20,7 +20,7 @@ from shared.model.copying import replace
 from shared.model.errors import Conflict, Unavailable
 from shared.model.ids import ClusterId, digest
 from shared.model.incidents import REPAIRS, Entry, Repair
-from shared.model.models import Node
+from shared.model.kube_objects import Node
 from shared.model.node_history import HISTORIES, NodeHistory
 from shared.model.outages import place_of
 from shared.model.problems import ProblemKind

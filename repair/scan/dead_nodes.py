@@ -6,7 +6,7 @@ from repair.guards import checks
 from repair.scan.assess import Assessment, Facts
 from shared.alerts.error_alerts import isolated
 from shared.model.ids import ClusterId
-from shared.model.models import Node
+from shared.model.kube_objects import Node
 from shared.services import Services
 
 

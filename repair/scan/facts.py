@@ -12,7 +12,7 @@ from shared.model.copying import replace
 from shared.model.errors import Unavailable, Unreadable
 from shared.model.ids import ClusterId, digest
 from shared.model.incidents import DRAINS, FAILOVERS, REPAIRS
-from shared.model.models import Node
+from shared.model.kube_objects import Node
 from shared.model.node_history import HISTORIES, Fault, NodeHistory, VmStatus
 from shared.model.repair_rows import HANDOVERS, LEDGER, Ledger
 from shared.services import Services

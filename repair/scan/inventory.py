@@ -5,11 +5,12 @@ from collections import Counter
 
 from shared import telemetry
 from shared.alerts.error_alerts import isolated
+from shared.model.arm_objects import Cluster, Vm
 from shared.model.cluster_rows import INVENTORY, Inventory, Unjoined
 from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId
-from shared.model.models import Cluster, Node, Vm
+from shared.model.kube_objects import Node
 from shared.services import Services
 
 #: One round reads this many VMs. The rest get their turn when these have joined or are gone.

@@ -10,7 +10,7 @@ from repair.health.node_health import STALE_TAINT
 from shared.model.alert_rows import Alert, cluster_alert
 from shared.model.copying import replace
 from shared.model.ids import ClusterId, digest
-from shared.model.models import REMEDIATOR_TAINT
+from shared.model.kube_objects import REMEDIATOR_TAINT
 from shared.model.node_history import NodeHistory
 from shared.model.problems import CurrentProblems, Problem, ProblemKind, fire
 from shared.model.reasons import Hold

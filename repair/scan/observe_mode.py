@@ -12,10 +12,11 @@ from shared.model.advice import OBSERVING
 from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.incidents import Repair
-from shared.model.models import Node, Verdict
+from shared.model.kube_objects import Node
 from shared.model.problems import Problem, ProblemKind
 from shared.model.reasons import Outcome, Reason
 from shared.model.repair_rows import EVIDENCE
+from shared.model.verdicts import Verdict
 from shared.nodes import drain_pass, pass_notes
 from shared.services import Services
 from shared.threads import in_parallel

@@ -17,7 +17,7 @@ from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId, MachineId
 from shared.model.incidents import CLOSED_REPAIRS, Repair
 from shared.model.kinds import newest_first
-from shared.model.models import Node, NodeEvent
+from shared.model.kube_objects import Node, NodeEvent
 from shared.model.node_history import NodeHistory
 from shared.model.outages import Outage
 from shared.model.scheduled_events import VM_EVENTS

@@ -8,9 +8,10 @@ from repair.guards import checks
 from repair.health.node_health import changed_at
 from repair.scan.assess import Facts
 from repair.workflow import ladder
+from shared.model.arm_objects import pool_of
 from shared.model.copying import replace
 from shared.model.incidents import Attempt, Repair
-from shared.model.models import Node, NodeEvent, Pod, pool_of
+from shared.model.kube_objects import Node, NodeEvent, Pod
 from shared.model.node_history import Fault, NodeHistory
 from shared.model.outages import Downtimes, Outage
 from shared.model.reasons import Finding, Hold, Outcome

@@ -7,13 +7,15 @@ from datetime import datetime
 
 from repair.health import monitoring_gaps, node_health
 from repair.workflow.ladder import RepairObservation, is_gone, time_held
+from shared.model.arm_objects import Operation, Pool, Vm, pool_of
 from shared.model.cluster_rows import MonitoringGap
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Forbidden, Gone, NotSent, Refused, Throttled, Unavailable
 from shared.model.incidents import Attempt, Repair
-from shared.model.models import Node, Operation, Pool, Verdict, Vm, pool_of
+from shared.model.kube_objects import Node
 from shared.model.reasons import Hold, Reason
 from shared.model.times import moment, span
+from shared.model.verdicts import Verdict
 from shared.policy.schema import Rules
 
 #: How many attempts that were put off are kept in the row.

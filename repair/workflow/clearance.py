@@ -19,11 +19,11 @@ from repair.repair_moves import (
 from repair.workflow.ladder import RepairObservation, deadline
 from shared.model.copying import replace
 from shared.model.incidents import PodLeft, Repair
-from shared.model.models import Verdict
 from shared.model.reasons import Outcome, Reason
 from shared.model.steps import STEPS, Step
 from shared.model.text import counted, listing
 from shared.model.times import moment, span
+from shared.model.verdicts import Verdict
 from shared.nodes.eviction_rules import EvictionOptions, options_for, spared, was_uncordoned
 from shared.policy.schema import Rules
 

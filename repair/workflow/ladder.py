@@ -18,9 +18,10 @@ from repair.repair_moves import (
     steps_for,
 )
 from shared.model import irreversible, pools
+from shared.model.arm_objects import Cluster, Pool, pool_of
 from shared.model.cluster_rows import MonitoringGap
 from shared.model.incidents import Attempt, Repair
-from shared.model.models import Cluster, Node, Pool, pool_of
+from shared.model.kube_objects import Node
 from shared.model.node_history import VmStatus
 from shared.model.pools import VmTraits
 from shared.model.reasons import Hold, Outcome

@@ -7,10 +7,10 @@ import uuid
 
 from repair.workflow import attempts
 from repair.workflow.ladder import RepairObservation
+from shared.model.arm_objects import pool_of
 from shared.model.copying import replace
 from shared.model.errors import NotSent, Unavailable
 from shared.model.incidents import REPAIRS, Attempt, Repair
-from shared.model.models import pool_of
 from shared.model.reasons import Reason
 from shared.model.scheduled_events import VM_EVENTS, OwnCall, VmEvents
 from shared.model.steps import Step

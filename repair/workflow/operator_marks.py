@@ -5,7 +5,7 @@ from repair.workflow.ladder import RepairObservation
 from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.incidents import OperatorMarks, Repair
-from shared.model.models import REMEDIATOR_TAINT, Node
+from shared.model.kube_objects import REMEDIATOR_TAINT, Node
 from shared.model.reasons import Reason
 from shared.nodes import marks
 from shared.policy.schema import Rules

@@ -27,10 +27,11 @@ from repair.workflow import (
 )
 from repair.workflow.ladder import RepairObservation
 from shared.durable.messages import SUPERSEDED, Progress, Ticket
+from shared.model.arm_objects import Cluster, Operation
 from shared.model.copying import replace
 from shared.model.errors import Forbidden
 from shared.model.incidents import REPAIRS, Repair
-from shared.model.models import Cluster, Operation, Verdict
+from shared.model.verdicts import Verdict
 from shared.nodes import cleanup, drain_pass
 from shared.policy.schema import Rules
 from shared.services import Services

@@ -10,11 +10,12 @@ from repair.guards.situation import ClusterFacts
 from repair.health import monitoring_gaps, vm_status
 from repair.workflow.clearance import GuardFacts
 from repair.workflow.ladder import RepairObservation
+from shared.model.arm_objects import Cluster, Operation, pool_of
 from shared.model.cluster_rows import NO_SCAN, SNAPSHOT, MonitoringGap
 from shared.model.copying import replace
 from shared.model.errors import Refused, Throttled, Unavailable, Unreadable
 from shared.model.incidents import REPAIRS, Attempt, Repair
-from shared.model.models import Cluster, Node, Operation, pool_of
+from shared.model.kube_objects import Node
 from shared.model.node_history import VmStatus
 from shared.model.reasons import Reason
 from shared.model.repair_rows import LEDGER

@@ -20,9 +20,9 @@ from shared.durable import messages
 from shared.durable.messages import Payload, Progress
 from shared.model.copying import replace
 from shared.model.incidents import Repair
-from shared.model.models import Verdict
 from shared.model.reasons import Hold, Outcome
 from shared.model.steps import Step
+from shared.model.verdicts import Verdict
 from shared.policy.schema import Rules
 
 CHECK = "check_repair"

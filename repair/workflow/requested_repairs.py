@@ -16,7 +16,7 @@ from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId, digest
 from shared.model.incidents import DRAINS, REPAIRS, Repair, incident_id
-from shared.model.models import Node, Verdict
+from shared.model.kube_objects import Node
 from shared.model.node_history import HISTORIES, Fault, NodeHistory
 from shared.model.pools import VmTraits
 from shared.model.reasons import Hold, Reason
@@ -24,6 +24,7 @@ from shared.model.repair_rows import HANDOVERS, LEDGER, Ledger
 from shared.model.requests import Preview, Request
 from shared.model.steps import STEPS, Step
 from shared.model.text import listing
+from shared.model.verdicts import Verdict
 from shared.nodes import drain_pass
 from shared.services import Services
 from shared.table.transaction import Transaction

@@ -7,7 +7,7 @@ from shared.model.advice import NothingToDo
 from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.incidents import Repair
-from shared.model.models import Node
+from shared.model.kube_objects import Node
 from shared.model.reasons import Reason
 from shared.nodes import cleanup, downtime
 from shared.nodes.eviction_rules import workloads

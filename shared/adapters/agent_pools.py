@@ -4,7 +4,7 @@ from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 from shared.adapters.azure_common import field_at
-from shared.model.models import Pool, Scale
+from shared.model.arm_objects import Pool, Scale
 from shared.model.steps import VmKind
 from shared.model.text import plain, redact
 

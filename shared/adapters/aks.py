@@ -18,10 +18,10 @@ from shared.adapters import agent_pools
 from shared.adapters.azure_common import arm_options, calling_arm, field_at, send_once
 from shared.adapters.kube.access import Access, with_entra
 from shared.adapters.permissions import Arm
+from shared.model.arm_objects import Cluster, Pool
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Forbidden, Refused, Throttled, Unavailable
 from shared.model.ids import ClusterId, MachineId
-from shared.model.models import Cluster, Pool
 from shared.settings import Settings
 
 _POOLS = "Microsoft.ContainerService/managedClusters/agentPools"

@@ -20,9 +20,9 @@ from shared.adapters.azure_common import (
     field_at,
     send_once,
 )
+from shared.model.arm_objects import Cluster, Operation, Vm
 from shared.model.errors import Gone, Refused, Unavailable
 from shared.model.ids import MachineId
-from shared.model.models import Cluster, Operation, Vm
 from shared.model.steps import Step
 from shared.model.text import plain, redact
 from shared.settings import Settings

@@ -8,18 +8,9 @@ from datetime import datetime
 from typing import Any, Protocol
 
 from shared.model.alert_rows import Alert
+from shared.model.arm_objects import Cluster, Operation, Pool, Vm
 from shared.model.ids import ClusterId, MachineId
-from shared.model.models import (
-    Cluster,
-    DeletedNode,
-    Eviction,
-    Node,
-    NodeEvent,
-    Operation,
-    Pod,
-    Pool,
-    Vm,
-)
+from shared.model.kube_objects import DeletedNode, Eviction, Node, NodeEvent, Pod
 from shared.model.steps import Step
 from shared.workloads.budgets import Budget
 from shared.workloads.controllers import Controller

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+from shared.model.arm_objects import Cluster, Vm
 from shared.model.cluster_rows import NO_SCAN, SNAPSHOT, Snapshot
 from shared.model.copying import replace
 from shared.model.ids import ClusterId
-from shared.model.models import Cluster, Node, Vm
+from shared.model.kube_objects import Node
 from shared.model.requests import Preview
 from shared.nodes import identity
 from shared.policy.schema import Rules

@@ -15,11 +15,12 @@ from shared.adapters.protocols import Kube
 from shared.alerts import routing
 from shared.alerts.error_alerts import alert_unexpected_error, isolated
 from shared.model import pools
+from shared.model.arm_objects import Cluster
 from shared.model.copying import replace
 from shared.model.errors import Forbidden, Unavailable
 from shared.model.ids import ClusterId
 from shared.model.kinds import APP, Kind
-from shared.model.models import Cluster, Node
+from shared.model.kube_objects import Node
 from shared.model.text import counted, listing
 from shared.policy.loader import read_layers
 from shared.policy.schema import Mode, Policy, RouteKind, Rules

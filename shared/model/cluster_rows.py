@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 from msgspec import Struct, field
 
+from shared.model.arm_objects import Vm
 from shared.model.ids import ClusterId
 from shared.model.kinds import Kind
-from shared.model.models import Vm
 from shared.model.problems import Problem
 
 

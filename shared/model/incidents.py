@@ -17,12 +17,12 @@ from shared.model.cluster_rows import MonitoringGap
 from shared.model.copying import replace
 from shared.model.ids import ClusterId, MachineId, digest
 from shared.model.kinds import Kind, newest_first
-from shared.model.models import Time
 from shared.model.node_history import Fault, Heartbeat
 from shared.model.outages import Downtime
 from shared.model.reasons import Hold, Outcome, Reason, Severity
 from shared.model.scheduled_events import VmEvent
 from shared.model.steps import STEPS, Step, StepSpec
+from shared.model.times import Time
 
 #: These keep a row well under Table Storage's 1 MiB, which is about 520,000 characters.
 MAX_ENTRIES = 150

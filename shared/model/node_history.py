@@ -7,12 +7,13 @@ from typing import Literal
 from msgspec import Struct, field
 
 from shared.model import problem_migration
+from shared.model.arm_objects import Vm
 from shared.model.kinds import Kind
-from shared.model.models import Verdict, Vm
 from shared.model.outages import Outage
 from shared.model.problems import Problem
 from shared.model.signs_of_life import Silence
 from shared.model.steps import Step
+from shared.model.verdicts import Verdict
 
 #: No scan finds `requested`. It means that a person asked for the repair of a node that was Ready.
 FaultKind = Literal["not_ready", "silent", "never_joined", "condition", "flapping", "requested"]

@@ -8,7 +8,7 @@ from typing import cast, get_args
 
 from shared.model.copying import replace
 from shared.model.ids import MachineId
-from shared.model.models import Node, NodeEvent
+from shared.model.kube_objects import Node, NodeEvent
 from shared.model.scheduled_events import EventStatus
 
 CONDITIONS = ("VMEventScheduled", "PreemptionScheduled")

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple, Self
 
-from shared.model.models import Cluster, Node, Vm
+from shared.model.arm_objects import Cluster, Vm
+from shared.model.kube_objects import Node
 from shared.model.steps import STEPS, Step, VmKind
 
 _NAMES = {

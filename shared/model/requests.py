@@ -11,9 +11,9 @@ from typing import Literal
 from shared.model.copying import replace
 from shared.model.incidents import Asked
 from shared.model.kinds import Kind
-from shared.model.models import Time, Verdict
 from shared.model.steps import Step
-from shared.model.times import moment
+from shared.model.times import Time, moment
+from shared.model.verdicts import Verdict
 
 #: A request must start this soon after its plan was shown, while its author is still watching.
 VALID_FOR = timedelta(minutes=10)

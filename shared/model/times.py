@@ -1,8 +1,12 @@
-"""Puts times and durations into words for people."""
+"""Defines a time that must have a zone, and puts times and durations into words for people."""
 
 from datetime import UTC, datetime, timedelta
+from typing import Annotated
 
 import durationpy
+from msgspec import Meta
+
+Time = Annotated[datetime, Meta(tz=True)]
 
 
 def span(duration: timedelta) -> str:

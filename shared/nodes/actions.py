@@ -9,7 +9,7 @@ from enum import Enum, auto
 
 from shared.model.copying import replace
 from shared.model.incidents import PodLeft, WhyLeft
-from shared.model.models import Eviction, Pod
+from shared.model.kube_objects import Eviction, Pod
 
 
 class Do(Enum):

@@ -7,7 +7,7 @@ from datetime import datetime
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Gone, Refused, Unavailable
 from shared.model.incidents import Failover, Incident, Repair
-from shared.model.models import Node
+from shared.model.kube_objects import Node
 from shared.model.reasons import Reason
 from shared.model.text import listing
 from shared.nodes import cordon, downtime, downtime_reads, marks, other_nodes, surge_patches

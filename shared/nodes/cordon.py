@@ -9,7 +9,7 @@ from functools import partial
 
 from shared.adapters.protocols import Kube
 from shared.model.errors import Conflict, Denied, Gone, Refused
-from shared.model.models import Extra, MarkedEvent, Node
+from shared.model.kube_objects import Extra, MarkedEvent, Node
 from shared.nodes import marks
 from shared.nodes.marks import Patch
 

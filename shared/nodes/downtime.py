@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from shared.model.copying import replace
-from shared.model.models import Pod
+from shared.model.kube_objects import Pod
 from shared.model.outages import MOST_DOWNTIMES, Downtime, Downtimes, Shortfall
 from shared.workloads import gaps
 from shared.workloads.budgets import Budget

@@ -11,7 +11,7 @@ from functools import cache, partial
 
 from shared.adapters.protocols import Kube
 from shared.model.copying import replace
-from shared.model.models import Pod
+from shared.model.kube_objects import Pod
 from shared.model.outages import Downtime, Downtimes
 from shared.nodes import downtime, workload_reads
 from shared.nodes.downtime import WorkloadsRead

@@ -9,7 +9,7 @@ from shared.adapters.protocols import Kube
 from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.incidents import BUDGET_REFUSALS, Incident, PodLeft, Repair
-from shared.model.models import Eviction, Node, Pod
+from shared.model.kube_objects import Eviction, Node, Pod
 from shared.model.text import listing
 from shared.nodes import (
     cordon,

@@ -13,7 +13,7 @@ from functools import cached_property
 
 from shared.model.copying import replace
 from shared.model.incidents import EvictionProgress, PodLeft
-from shared.model.models import Pod
+from shared.model.kube_objects import Pod
 from shared.nodes.actions import Do, Plan, PodAction, Why, wait
 from shared.nodes.eviction_rules import EvictionOptions
 from shared.workloads import copies, operators, surge

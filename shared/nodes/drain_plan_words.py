@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from shared.model.incidents import PodLoss
-from shared.model.models import Eviction, Pod
+from shared.model.kube_objects import Eviction, Pod
 from shared.model.text import listing
 from shared.nodes.actions import Do, Plan, PodAction, Why, going
 from shared.nodes.eviction_rules import EvictionOptions

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from shared.model.grouping import grouped
 from shared.model.ids import digest
 from shared.model.incidents import BUDGET_REFUSALS, EvictionProgress, Incident, PodLeft
-from shared.model.models import MarkedEvent, Node, Pod
+from shared.model.kube_objects import MarkedEvent, Node, Pod
 from shared.model.steps import STEPS, Step
 from shared.model.text import listing
 from shared.nodes import marks

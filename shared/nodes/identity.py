@@ -1,10 +1,12 @@
 """Checks that it is certain which VM a node is. Not even a person's request skips these checks."""
 
+from shared.model.arm_objects import Cluster, Vm
 from shared.model.cluster_rows import Snapshot
-from shared.model.models import Cluster, Node, Verdict, Vm
+from shared.model.kube_objects import Node
 from shared.model.pools import LEFT_ALONE
 from shared.model.reasons import Hold
 from shared.model.text import plain
+from shared.model.verdicts import Verdict
 
 
 def doubt(node: Node, cluster: Cluster | None, snapshot: Snapshot) -> Verdict | None:

@@ -5,7 +5,7 @@ from itertools import compress
 from shared.adapters.protocols import Kube
 from shared.model.errors import Forbidden, Gone, NotForUs, Unavailable
 from shared.model.ids import ClusterId, MachineId
-from shared.model.models import Node
+from shared.model.kube_objects import Node
 from shared.services import Services, from_arm_or
 from shared.threads import in_parallel
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from shared.model.copying import replace
-from shared.model.models import (
+from shared.model.kube_objects import (
     MARK,
     NO_LOAD_BALANCERS,
     REMEDIATOR_TAINT,

@@ -16,7 +16,7 @@ from shared.model.incidents import (
     PodLeft,
     PodLoss,
 )
-from shared.model.models import Node, Pod
+from shared.model.kube_objects import Node, Pod
 from shared.model.reasons import Reason, Severity
 from shared.model.text import counted, listing
 from shared.nodes import downtime, marks

@@ -7,7 +7,7 @@ from functools import partial
 from shared.adapters.protocols import Kube
 from shared.model.copying import replace
 from shared.model.incidents import EvictionProgress, Incident
-from shared.model.models import Node, Pod
+from shared.model.kube_objects import Node, Pod
 from shared.nodes import workload_reads
 from shared.nodes.actions import Do, pods_to
 from shared.nodes.drain_plan import Planner

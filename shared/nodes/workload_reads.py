@@ -9,7 +9,7 @@ from shared.adapters.protocols import Kube
 from shared.model.copying import replace
 from shared.model.errors import Forbidden, Refused
 from shared.model.grouping import grouped
-from shared.model.models import Pod
+from shared.model.kube_objects import Pod
 from shared.threads import in_parallel
 from shared.workloads import names, surge
 from shared.workloads.budgets import Budget

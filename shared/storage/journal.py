@@ -26,7 +26,7 @@ from shared.model.incidents import (
     closed_key,
 )
 from shared.model.kinds import Kind
-from shared.model.models import NodeEvent
+from shared.model.kube_objects import NodeEvent
 from shared.model.reasons import Outcome
 from shared.services import Services
 from shared.table.transaction import Transaction

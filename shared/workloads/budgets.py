@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from shared.model.copying import replace
-from shared.model.models import Pod
+from shared.model.kube_objects import Pod
 from shared.workloads.selectors import Selector
 
 

@@ -1,6 +1,6 @@
 """Says whether two copies of a pod may run, and whether a new one waits for the old one to end."""
 
-from shared.model.models import Pod
+from shared.model.kube_objects import Pod
 from shared.workloads.known import Workloads
 from shared.workloads.names import HASH_LABELS
 

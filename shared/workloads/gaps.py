@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from shared.model.models import Pod
+from shared.model.kube_objects import Pod
 from shared.workloads import names
 from shared.workloads.controllers import READABLE
 from shared.workloads.known import Workloads

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from shared.model.models import Pod
+from shared.model.kube_objects import Pod
 from shared.workloads import operators
 from shared.workloads.budgets import Budget
 from shared.workloads.controllers import Controller

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from shared.model.models import TEMPLATE_HASH
+from shared.model.kube_objects import TEMPLATE_HASH
 
 #: These kinds run their pods through ReplicaSets, which differ by the value of this label.
 HASH_LABELS = {"Deployment": TEMPLATE_HASH, "Rollout": "rollouts-pod-template-hash"}

@@ -7,7 +7,7 @@ and a denial by its webhook means "not yet".
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from shared.model.models import Pod
+from shared.model.kube_objects import Pod
 
 
 class Moves(Enum):

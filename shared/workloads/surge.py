@@ -7,7 +7,7 @@ while Services go on selecting it.
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 
-from shared.model.models import RELEASED, Pod
+from shared.model.kube_objects import RELEASED, Pod
 from shared.workloads import names
 from shared.workloads.copies import why_not_twice
 from shared.workloads.known import Workloads

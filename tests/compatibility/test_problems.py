@@ -8,7 +8,7 @@ from shared.alerts import pagerduty_events
 from shared.model.alert_rows import OUTBOX
 from shared.model.cluster_rows import BOOKMARK
 from shared.model.ids import digest
-from shared.model.models import REMEDIATOR_TAINT
+from shared.model.kube_objects import REMEDIATOR_TAINT
 from shared.model.node_history import HISTORIES
 from shared.model.open_pages import PAGES
 from shared.model.problems import ProblemKind

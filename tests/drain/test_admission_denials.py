@@ -1,7 +1,7 @@
 """What a drain does, and says, when admission control refuses one of its patches."""
 
 from shared.model.errors import Denied
-from shared.model.models import NO_LOAD_BALANCERS
+from shared.model.kube_objects import NO_LOAD_BALANCERS
 from tests.world.clock import at
 from tests.world.controllers import Controllers
 from tests.world.world import told

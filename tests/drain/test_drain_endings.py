@@ -3,7 +3,7 @@
 import pytest
 
 from shared.model.errors import Refused
-from shared.model.models import REMEDIATOR_TAINT
+from shared.model.kube_objects import REMEDIATOR_TAINT
 from tests.world.clock import at
 from tests.world.pods import Budget
 from tests.world.world import told

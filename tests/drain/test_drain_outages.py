@@ -5,7 +5,7 @@ import json
 import pytest
 
 from shared.model.cluster_rows import BOOKMARK
-from shared.model.models import MARK, Eviction
+from shared.model.kube_objects import MARK, Eviction
 from shared.model.notices import CONDITIONS
 from shared.model.scheduled_events import VM_EVENTS
 from tests.world.clock import at, span

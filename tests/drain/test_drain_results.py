@@ -3,7 +3,7 @@
 import pytest
 
 from shared.model.errors import Refused
-from shared.model.models import Eviction
+from shared.model.kube_objects import Eviction
 from tests.world.clock import at, span
 from tests.world.pods import Budget
 from tests.world.world import told

@@ -10,7 +10,7 @@ from azure.functions.meta import Datum
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cli.node_judging import judge_conditions
+from cli.without_history import judge_conditions
 from drain import drain_rules, event_matching
 from drain.intake import eventgrid, watchers
 from shared.adapters.eventgrid_envelope import unwrap

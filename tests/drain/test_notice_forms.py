@@ -2,7 +2,7 @@
 
 import pytest
 
-from shared.model.models import NodeEvent
+from shared.model.kube_objects import NodeEvent
 from tests.world.clock import span
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shared.model.models import NO_LOAD_BALANCERS, Eviction
+from shared.model.kube_objects import NO_LOAD_BALANCERS, Eviction
 from tests.world.clock import at, span
 from tests.world.controllers import DETACH, Controllers
 from tests.world.pods import Budget

@@ -7,7 +7,7 @@ import pytest
 from shared.model.cluster_rows import PAUSES
 from shared.model.incidents import DRAINS
 from shared.model.kinds import APP
-from shared.model.models import MARK, MarkedEvent
+from shared.model.kube_objects import MARK, MarkedEvent
 from shared.model.scheduled_events import VM_EVENTS
 from shared.nodes import cordon
 from tests.timeline import has_noted

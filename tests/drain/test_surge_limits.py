@@ -3,7 +3,7 @@
 import pytest
 
 from shared.model.errors import Unavailable
-from shared.model.models import ARGO_CD_OPTIONS
+from shared.model.kube_objects import ARGO_CD_OPTIONS
 from shared.workloads.selectors import Selector
 from tests.drain import test_surge
 from tests.drain.test_surge import NONE, releases

@@ -11,7 +11,7 @@ from sandbox import Pool, SandboxError
 from shared.model.cluster_rows import PAUSES, Pause
 from shared.model.ids import MachineId
 from shared.model.kinds import APP
-from shared.model.models import MARK
+from shared.model.kube_objects import MARK
 from shared.model.scheduled_events import VM_EVENTS, VmEvents
 from tests.flows.workloads import Workloads
 

@@ -3,7 +3,7 @@
 import json
 
 from sandbox.kube.admin import KubeError
-from shared.model.models import REMEDIATOR_TAINT
+from shared.model.kube_objects import REMEDIATOR_TAINT
 from tests.flows.director import flow
 from tests.flows.notices import later, notice
 from tests.flows.scene import AMPLE, said

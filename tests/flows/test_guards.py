@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from shared.model.models import POOL_LABEL
+from shared.model.kube_objects import POOL_LABEL
 from tests.flows.director import PROMPT, flow
 from tests.flows.scene import AMPLE
 

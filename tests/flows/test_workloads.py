@@ -9,7 +9,7 @@ from repair.failover.failover_rules import OURS
 from sandbox.kube import apps
 from sandbox.kube.paths import item
 from sandbox.kube.pods import START_SECONDS
-from shared.model.models import ARGO_CD_OPTIONS, NO_LOAD_BALANCERS, OUT_OF_SERVICE, RELEASED
+from shared.model.kube_objects import ARGO_CD_OPTIONS, NO_LOAD_BALANCERS, OUT_OF_SERVICE, RELEASED
 from tests.flows.director import flow
 from tests.flows.scene import AMPLE, said
 

@@ -6,7 +6,7 @@ from sandbox.kube import apps
 from sandbox.kube.admin import KubeError
 from sandbox.kube.paths import item
 from sandbox.kube.serving import ServingWatch, is_serving
-from shared.model.models import POOL_LABEL
+from shared.model.kube_objects import POOL_LABEL
 
 
 class Workloads:

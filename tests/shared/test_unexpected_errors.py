@@ -6,7 +6,7 @@ import azure.functions as func
 import pytest
 
 from shared.model.errors import Unavailable
-from shared.model.models import MARK, Condition
+from shared.model.kube_objects import MARK, Condition
 
 
 def test_a_node_that_cannot_be_decoded_is_passed_over_and_told_of_and_still_drained(world, apps):

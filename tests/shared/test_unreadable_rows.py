@@ -3,7 +3,7 @@
 import pytest
 
 from shared.model.ids import digest
-from shared.model.models import MARK
+from shared.model.kube_objects import MARK
 from tests.world.world import CLUSTER, World
 
 #: By kind: its key, given the machine that it is about; and whether other repairs go on.

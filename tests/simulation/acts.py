@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from shared.model.models import MARK
+from shared.model.kube_objects import MARK
 from tests.simulation.forced_events import FORCED_EVENTS
 from tests.world.controllers import OUT_OF_SERVICE
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from shared.model.errors import Unreadable
-from shared.model.models import REMEDIATOR_TAINT, Eviction
+from shared.model.kube_objects import REMEDIATOR_TAINT, Eviction
 from tests.world.clock import span
 from tests.world.machines import CURES
 from tests.world.pods import Budget

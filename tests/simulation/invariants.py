@@ -20,7 +20,7 @@ import re
 from collections import defaultdict
 from datetime import datetime
 
-from shared.model.models import MARK
+from shared.model.kube_objects import MARK
 from tests.simulation.disruptions import EXEMPTIONS
 from tests.simulation.violations import CAPS, CORDONS, ENDS, HEALTHY, ONCE, WINDOWS, require
 from tests.world.clock import span

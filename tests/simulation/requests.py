@@ -16,7 +16,7 @@ import json
 from collections import Counter
 from datetime import datetime
 
-from shared.model.models import MARK
+from shared.model.kube_objects import MARK
 from tests.simulation.invariants import Witness, incident_of
 from tests.simulation.violations import ANSWERED, AS_ASKED, CANCELLED, require
 from tests.simulation.well import WellVms

@@ -6,7 +6,7 @@ These are excused:
 - `flapping.ready_for` more, if the policy repairs flapping and the VM really went down that often.
 """
 
-from shared.model.models import MARK
+from shared.model.kube_objects import MARK
 from tests.simulation.violations import WELL, require
 from tests.world.clock import span
 

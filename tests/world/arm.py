@@ -5,8 +5,8 @@ from copy import replace
 from dataclasses import dataclass
 from datetime import datetime
 
+from shared.model.arm_objects import Cluster, Operation
 from shared.model.errors import Conflict, Forbidden, Gone, Refused
-from shared.model.models import Cluster, Operation
 from tests.world.machines import Machine
 from tests.world.pools import SUBSCRIPTION
 from tests.world.scheduled import BOTH

@@ -6,7 +6,7 @@ from itertools import count
 
 from shared.adapters.kube.manifests import FIELD_MANAGER
 from shared.model.errors import Conflict, Gone
-from shared.model.models import POOL_LABEL, DeletedNode
+from shared.model.kube_objects import POOL_LABEL, DeletedNode
 from tests.world.clock import span
 from tests.world.nodes import NodeObject
 from tests.world.pods import Pods

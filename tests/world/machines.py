@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from shared.model.models import POOL_LABEL, SPOT_KEY, Taint, Vm
+from shared.model.arm_objects import Vm
+from shared.model.kube_objects import POOL_LABEL, SPOT_KEY, Taint
 from tests.world.clock import START, span
 from tests.world.scheduled import ScheduledEvent, show_events
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 import msgspec
 
 from shared.adapters.kube.manifests import FIELD_MANAGER, NodeManifest, decode
-from shared.model.models import MARK, Condition, NodeEvent, Taint
+from shared.model.kube_objects import MARK, Condition, NodeEvent, Taint
 
 
 class NodeObject:

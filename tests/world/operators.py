@@ -1,6 +1,6 @@
 """Stand-ins for operators that have a say in when their pods leave a node."""
 
-from shared.model.models import Eviction
+from shared.model.kube_objects import Eviction
 from tests.world.budgets import DisruptionBudget
 from tests.world.clock import span
 from tests.world.workloads import Members

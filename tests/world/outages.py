@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from shared.model.errors import Unavailable
-from shared.model.models import Eviction
+from shared.model.kube_objects import Eviction
 from tests.world.clock import span
 from tests.world.engine import EngineError
 

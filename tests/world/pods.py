@@ -7,7 +7,7 @@ from datetime import datetime
 import msgspec
 
 from shared.model.errors import Conflict, Gone
-from shared.model.models import RELEASED, Eviction, Pod, Released
+from shared.model.kube_objects import RELEASED, Eviction, Pod, Released
 from shared.workloads import budgets
 from shared.workloads.names import HASH_LABELS
 from shared.workloads.selectors import Requirement, Selector

@@ -3,8 +3,9 @@
 from collections import Counter
 from itertools import count
 
+from shared.model.arm_objects import Pool, Scale
 from shared.model.ids import ClusterId, MachineId
-from shared.model.models import HOSTED_KEY, KARPENTER_LABEL, POOL_LABEL, Pool, Scale, Taint
+from shared.model.kube_objects import HOSTED_KEY, KARPENTER_LABEL, POOL_LABEL, Taint
 from shared.model.steps import VmKind
 from tests.world.machines import Machine
 

@@ -3,7 +3,7 @@
 import uuid
 from email.utils import format_datetime
 
-from shared.model.models import NodeEvent
+from shared.model.kube_objects import NodeEvent
 from tests.world.clock import span
 
 BOTH = ("eventgrid", "condition")

@@ -34,7 +34,7 @@ from shared.adapters.kube.workload_manifests import (
 from shared.model.copying import replace
 from shared.model.errors import Gone
 from shared.model.ids import MachineId
-from shared.model.models import POOL_LABEL, DeletedNode, Eviction, Node, NodeEvent, Pod
+from shared.model.kube_objects import POOL_LABEL, DeletedNode, Eviction, Node, NodeEvent, Pod
 from shared.model.text import plain
 from shared.threads import Threads
 from shared.workloads import names, quotas

@@ -16,7 +16,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 
-from shared.model.models import Eviction, Pod
+from shared.model.kube_objects import Eviction, Pod
 
 THROTTLED = "the API server is throttling requests"
 #: At most this many evictions are in flight for one budget. Fewer would be slower, because the

@@ -13,7 +13,7 @@ from shared.adapters.kube.http import Api, KubeHttp, Refusal
 from shared.adapters.kube.pagination import pages
 from shared.adapters.kube.workload_manifests import BudgetManifest
 from shared.model.errors import Unavailable
-from shared.model.models import Eviction, Pod
+from shared.model.kube_objects import Eviction, Pod
 from shared.model.text import plain
 from shared.workloads.budgets import Budget
 

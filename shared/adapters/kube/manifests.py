@@ -6,8 +6,9 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from shared.model.ids import MachineId
-from shared.model.models import MARK, Condition, Mark, Node, NodeEvent, Taint, Time
+from shared.model.kube_objects import MARK, Condition, Mark, Node, NodeEvent, Taint
 from shared.model.text import plain
+from shared.model.times import Time
 
 FIELD_MANAGER = "nodemend"
 _NO_VOLUMES: frozenset[str] = frozenset()

@@ -14,7 +14,7 @@ from shared.adapters.kube.manifests import ListPage, NodeManifest, decode
 from shared.adapters.kube.pagination import pages
 from shared.model.errors import Gone, Unavailable
 from shared.model.ids import MachineId
-from shared.model.models import Node
+from shared.model.kube_objects import Node
 
 #: A listing is kept from this many Nodes. A smaller one takes less time than a watch would.
 KEEP_FROM = 1000

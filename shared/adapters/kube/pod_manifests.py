@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw, field
 
 from shared.adapters.kube.manifests import IDENTITY, Metadata, Wire, cut_to
-from shared.model.models import (
+from shared.model.kube_objects import (
     ARGO_CD_OPTIONS,
     OUT_OF_SERVICE,
     RELEASED,
@@ -17,9 +17,9 @@ from shared.model.models import (
     Pod,
     Released,
     Taint,
-    Time,
 )
 from shared.model.text import plain
+from shared.model.times import Time
 from shared.policy.units import parse_duration
 from shared.workloads import names, storage
 

@@ -3,7 +3,7 @@
 from msgspec import Raw, field
 
 from shared.adapters.kube.manifests import Metadata, Wire
-from shared.model.models import Node
+from shared.model.kube_objects import Node
 from shared.workloads import storage
 from shared.workloads.selectors import Selector
 from shared.workloads.storage import Volume

@@ -8,9 +8,10 @@ from cli.demo.verification import IDENTITY
 from shared.model.ids import MachineId
 from shared.model.incident_alerts import TITLES
 from shared.model.incidents import Drain, Repair
-from shared.model.models import REMEDIATOR_TAINT, Verdict
+from shared.model.kube_objects import REMEDIATOR_TAINT
 from shared.model.node_history import Fault, NodeHistory
 from shared.model.scheduled_events import VmEvent
+from shared.model.verdicts import Verdict
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 NOT_BEFORE, END = START + timedelta(seconds=20), START + timedelta(seconds=60)

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from shared.model.errors import Forbidden, Refused
-from shared.model.models import Eviction
+from shared.model.kube_objects import Eviction
 from tests.repair.failover.dead_nodes import (
     failover,
     failovers,

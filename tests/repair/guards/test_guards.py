@@ -4,11 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from cli.node_judging import assess_file
+from cli.without_history import assess_file
 from repair.guards import checks
 from repair.guards.situation import Situation
+from shared.model.arm_objects import Pool
 from shared.model.cluster_rows import NO_SCAN, Breaker, Pause, Snapshot
-from shared.model.models import NodeEvent, Pool
+from shared.model.kube_objects import NodeEvent
 from shared.model.node_history import Fault, VmStatus
 from shared.model.reasons import Hold
 from shared.model.repair_rows import Handover

@@ -5,7 +5,8 @@ from datetime import timedelta
 import pytest
 
 from repair.health.likely_cause import Sources, likely_cause
-from shared.model.models import Condition, Node, NodeEvent, Vm
+from shared.model.arm_objects import Vm
+from shared.model.kube_objects import Condition, Node, NodeEvent
 from shared.model.node_history import Fault, HostHealth
 from tests.builders import NOW
 

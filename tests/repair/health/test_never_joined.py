@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from shared.model.ids import MachineId
-from shared.model.models import Node
+from shared.model.kube_objects import Node
 from shared.nodes.lookup import find_node
 from tests.world.clock import at
 

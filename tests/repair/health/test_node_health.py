@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from cli.node_judging import assess_file
+from cli.without_history import assess_file
 from repair.health import node_health
 from tests.builders import NOW, ago, broken, condition, node, policy, rules
 

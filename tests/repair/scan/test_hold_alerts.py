@@ -5,7 +5,7 @@ import re
 import pytest
 
 from shared.model.cluster_rows import SNAPSHOT
-from shared.model.models import POOL_LABEL, REMEDIATOR_TAINT, Condition
+from shared.model.kube_objects import POOL_LABEL, REMEDIATOR_TAINT, Condition
 from shared.model.reasons import Hold
 from tests.repair.guards.test_holds import HOLDS
 from tests.world.clock import at, span

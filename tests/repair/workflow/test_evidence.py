@@ -2,7 +2,7 @@
 
 import pytest
 
-from shared.model.models import NodeEvent
+from shared.model.kube_objects import NodeEvent
 from shared.model.repair_rows import EVIDENCE
 from tests.world.clock import at
 from tests.world.wire import Crash, Hang

@@ -7,7 +7,7 @@ import pytest
 from repair.repair_moves import steps_for
 from repair.workflow.orchestrators import STAGES
 from shared.commands.self_check import _check_lockdown
-from shared.model.models import HOSTED_KEY
+from shared.model.kube_objects import HOSTED_KEY
 from shared.model.node_history import Fault
 from shared.model.pools import steps_by_pool
 from shared.model.steps import STEPS, Step, VmKind

@@ -4,9 +4,9 @@ import uuid
 
 import pytest
 
+from shared.model.arm_objects import Scale
 from shared.model.errors import Conflict, Forbidden, Gone, Refused
 from shared.model.ids import MachineId
-from shared.model.models import Scale
 from shared.model.steps import VmKind
 from shared.policy.layers import merge
 from shared.policy.loader import read_layers

@@ -11,7 +11,7 @@ import pytest
 from sandbox import wait_for
 from sandbox.kube.paths import item
 from shared.adapters.kube import eviction_queue
-from shared.model.models import Pod
+from shared.model.kube_objects import Pod
 from tests.shared.adapters.server import Answer
 
 ACCEPTED = Answer(201, {"kind": "Status", "status": "Success"})

@@ -12,7 +12,7 @@ from sandbox.kube.control_plane import APP_USER
 from sandbox.kube.paths import item
 from shared.adapters.kube.http import Api, Refusal
 from shared.model.errors import Denied
-from shared.model.models import MARK, NO_LOAD_BALANCERS, REMEDIATOR_TAINT
+from shared.model.kube_objects import MARK, NO_LOAD_BALANCERS, REMEDIATOR_TAINT
 from shared.nodes import cordon, marks
 
 pytestmark = pytest.mark.sandbox

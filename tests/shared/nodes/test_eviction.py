@@ -8,7 +8,7 @@ import pytest
 from shared.adapters.kube.manifests import NodeManifest
 from shared.adapters.kube.pod_manifests import PodManifest
 from shared.adapters.kube.volume_manifests import VolumeManifest
-from shared.model.models import MARK, REMEDIATOR_TAINT, Mark, Pod
+from shared.model.kube_objects import MARK, REMEDIATOR_TAINT, Mark, Pod
 from shared.nodes import eviction_rules, marks
 from shared.nodes.drain_plan import Planner
 from shared.workloads.known import Workloads

@@ -11,7 +11,7 @@ from shared.adapters.kube.pod_manifests import PodManifest
 from shared.adapters.kube.resource_manifests import QuotaManifest, UsageManifest
 from shared.adapters.kube.volume_manifests import VolumeManifest
 from shared.adapters.kube.workload_manifests import BudgetManifest, ControllerManifest
-from shared.model.models import Pod
+from shared.model.kube_objects import Pod
 from shared.workloads import copies, operators, quotas
 from shared.workloads.controllers import Controller
 from shared.workloads.known import Workloads, serves

@@ -4,7 +4,7 @@ from functools import partial
 
 from repair.failover import failover_words, proof, silence, silence_reads, taint
 from repair.failover.failover_rules import DeadNode
-from shared.model.models import OUT_OF_SERVICE
+from shared.model.kube_objects import OUT_OF_SERVICE
 from shared.model.signs_of_life import Reboot
 from tests.simulation import violations as must
 from tests.simulation.mutations import mutating

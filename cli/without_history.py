@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+from cli.node_verdicts import most_pressing
 from drain import drain_rules, event_matching
 from repair.health import node_health
 from repair.scan.assess import Assessment, Facts, assess
-from shared.model.models import Node, Verdict
+from shared.model.kube_objects import Node
 from shared.model.notices import CONDITIONS, condition_notices
 from shared.model.reasons import Finding
 from shared.model.scheduled_events import VmEvents
 from shared.model.text import plain
+from shared.model.verdicts import Verdict
 from shared.policy.schema import Policy, Rules
 
 
@@ -38,7 +40,7 @@ def judge_conditions(node: Node, rules: Rules, now: datetime) -> Verdict | None:
         known, _ = event_matching.absorb(known, notice, rules.drain.own_event_within, now)
     verdicts = [drain_rules.judge(event, rules, now) for event in known.events if not event.ending]
     if verdicts:
-        return min(verdicts, key=lambda verdict: ("drain", "wait", "none").index(verdict.action))
+        return most_pressing(verdicts)
     for name in CONDITIONS:
         if node.status(name) in ("True", "Unknown"):
             says = f"{name} is {node.status(name)} ({plain(node.conditions[name].message, 100)})"
