@@ -68,7 +68,7 @@ def notice_of(node: Node, marked: MarkedEvent) -> Notice:
     return Notice(
         machine=node.machine,
         type=marked.type,
-        status="scheduled",
+        status="started" if marked.started else "scheduled",
         event_id=marked.event_id,
         not_before=marked.deadline,
         announced=marked.announced,

@@ -102,6 +102,7 @@ def marked(incident: str, event: VmEvent, boot_id: str) -> MarkedEvent | None:
         boot_id,
         event.event_id,
         next(iter(event.conditions), None),
+        started=event.status == "started",
     )
 
 

@@ -65,6 +65,8 @@ class MarkedEvent(Struct, frozen=True, omit_defaults=True):
     event_id: str | None = None
     #: This node condition announced the event. Its turning False may be the only sign of the end.
     condition: str | None = None
+    #: Says whether the event had begun already, so that the mark does not pass for a new notice.
+    started: bool = False
 
 
 class DeletedNode(NamedTuple):

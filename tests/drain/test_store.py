@@ -179,6 +179,22 @@ def test_a_cancellation_is_obeyed_although_the_table_stays_slow(world, terminal,
     assert (pod.evicted, vm.node.cordoned) == (None, False)
 
 
+def test_the_mark_of_a_started_event_does_not_open_its_cancelled_drain_again(world, terminal, vm):
+    vm.add_pod(budgets=[Budget("db")])
+    vm.schedule("Redeploy", "15m", via="condition", ids=False, happens=False)
+    world.run("10s")
+    terminal.cancel(vm.name)
+    world.run("14m40s")
+    world.outage("table", "refuse", lasts="20s")
+    world.run("11s")
+    world.host.restart()
+    vm.events[0].start()
+    world.run_until(lambda: vm.node.cordoned)  # only the table knows of the cancellation
+    world.host.restart()
+    world.run_until(lambda: not vm.node.bears_our_traces, "30m")  # the sweep removes the mark
+    assert [drain.outcome for drain in world.drains(vm)] == ["cancelled"]
+
+
 def test_a_bug_in_a_pass_is_tried_again_at_a_pace_and_the_drain_is_stored(world, vm):
     vm.add_pod()
     world.outage("engine", "refuse")  # the world would raise the bug out of an activity

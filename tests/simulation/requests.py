@@ -62,10 +62,13 @@ class Requests:
 
     def allows(self, machine, step=None):
         """Whether a person has asked for this step on the well machine, or for its cordon."""
-        run = incident_of(self._world.host.stack[-1].run or "")
-        typed, request = self._asked.get(run, (None, None))
-        return bool(
-            typed and machine in typed.seen and step in (None, *request["shown"]["steps"][:1])
+        run = self._world.host.stack[-1].run
+        # A turn of a drain that follows a failed write belongs to no run.
+        open_drains = [row["id"] for row in self.open.values() if step is None and row.get("until")]
+        incidents = [incident_of(run)] if run else open_drains
+        return any(
+            machine in typed.seen and step in (None, *request["shown"]["steps"][:1])
+            for typed, request in filter(None, map(self._asked.get, incidents))
         )
 
     def check_the_end(self):

@@ -428,6 +428,13 @@ def a_requested_drain_that_is_cancelled(s):
     s.judges.cancel(s.vm.name, s.world)
 
 
+@reaches("drain: drained", judged_by=OnCall)
+def a_requested_drain_cordons_in_the_turn_that_follows_a_failed_write(s):
+    s.world.wire.fail("kube.patch_node", times=1)
+    s.world.wire.fail("table.commit", times=1, when=lambda _, rows: "DrainFailing" in str(rows))
+    s.judges.ask("drain", s.vm, length=span("9m"))
+
+
 @reaches(
     "cancelled: repair", "checked: release", judged_by=OnCall, policy="workloads: {surge: true}"
 )
