@@ -17,6 +17,7 @@ from shared.model.incidents import (
 )
 from shared.model.notices import FORCED_EVENTS
 from shared.model.scheduled_events import VM_EVENTS, VmEvent
+from shared.nodes import marks
 from shared.nodes.eviction_rules import EvictionOptions
 from shared.nodes.optional_drains import OtherNodes
 from shared.services import Services
@@ -59,7 +60,7 @@ def read(
         drained_first={
             each.node
             for each in (*repairs, *drains)
-            if each.node in cordoned and _is_first(each, incident)
+            if each.node in cordoned and _is_first(services, each, incident)
         },
     )
 
@@ -122,16 +123,20 @@ def _takes_vm_down(events: Iterable[VmEvent], now: datetime, until: datetime) ->
     return False
 
 
-def _is_first(other: Incident, incident: Incident) -> bool:
+def _is_first(services: Services, other: Incident, incident: Incident) -> bool:
     """Says whether the other incident's drain began first.
 
     A first pass gives way to every other drain. Each pass cordons before it reads, so of two first
-    passes at least one sees the other.
+    passes at least one sees the other. A later pass gives way to a first pass that is under way,
+    which only the mark on its node shows.
     """
     own, theirs = incident.evictions, other.evictions
     if own is None:
         return True
-    return theirs is not None and (theirs.began, other.id) < (own.began, incident.id)
+    if theirs is None:
+        node = services.kube(other.cluster_id).node(other.node)
+        return node is not None and marks.holds(node, other.id)
+    return (theirs.began, other.id) < (own.began, incident.id)
 
 
 def _is_rebooting(repair: Repair) -> bool:

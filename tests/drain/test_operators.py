@@ -77,6 +77,19 @@ def test_two_drains_at_once_ask_a_webhook_for_one_pod_at_a_time(world, shop):
     assert redis.fewest == 2
 
 
+def test_a_first_pass_that_stalls_keeps_its_turn_with_an_operator(world, shop):
+    world.configure("drain: {events: {reboot: drain}, max_optional: 2}")
+    first, second, _ = vms = machines(world, 0, 1, 2)
+    redis = shop.unknown_operator("redis", on=vms, webhook=True, min_available=2, starts_in="1m")
+    world.wire.stall("kube.would_evict", "40s", after=True)
+    first.schedule("Reboot", "5m", via="eventgrid")
+    world.run("1s")
+    second.schedule("Reboot", "5m", via="condition")
+    world.run("4m")
+    assert [world.drain(vm).outcome for vm in (first, second)] == ["drained", "drained"]
+    assert redis.fewest == 2
+
+
 def test_a_drain_that_has_just_ended_keeps_its_turn_with_the_operator_that_it_asked(world, shop):
     world.configure("drain: {events: {reboot: drain}, max_optional: 2}")
     first, second, _ = vms = machines(world, 0, 1, 2)

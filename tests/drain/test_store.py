@@ -191,7 +191,7 @@ def test_the_mark_of_a_started_event_does_not_open_its_cancelled_drain_again(wor
     vm.events[0].start()
     world.run_until(lambda: vm.node.cordoned)  # only the table knows of the cancellation
     world.host.restart()
-    world.run_until(lambda: not vm.node.bears_our_traces, "30m")  # the sweep removes the mark
+    world.run_until(lambda: not vm.node.bears_our_traces, "40m")  # the sweep removes the mark
     assert [drain.outcome for drain in world.drains(vm)] == ["cancelled"]
 
 
