@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from shared.adapters.protocols import Kube
 from shared.model.copying import replace
-from shared.model.errors import Unavailable
+from shared.model.errors import Conflict, Unavailable
 from shared.model.incidents import BUDGET_REFUSALS, Incident, PodLeft, Repair
 from shared.model.kube_objects import Eviction, Node, Pod
 from shared.model.text import listing
@@ -94,13 +94,15 @@ def evict[I: Incident](
     # Stored first, since a pod that stops at once, or is given back, leaves no other trace.
     now = work.planner.now
     planned = pass_notes.planned(incident, node, plan, options, risk, now)
-    planned = pass_notes.losing(
-        planned, drain_plan_words.losses(plan, known, options, now), options, now
-    )
+    losses = drain_plan_words.losses(plan, known, options, now)
+    planned = pass_notes.losing(planned, losses, options, now)
     planned = pass_notes.not_surged(planned, plan, now)
     # A pod that came back past the cordon is in no plan, and goes down with the VM all the same.
     serving = downtime.with_pods(planned.downtimes, (pod for pod in on_node if pod.serving))
     incident = store(incident, replace(planned, downtimes=serving))
+    # A forced drain may not have reached the table, so only the Node can show that it has ended.
+    if losses and options.event and not _is_still_cordoned(kube, node, incident):
+        raise Conflict("The node was uncordoned while its evictions were being planned.")
     left = work.evict(plan)
     failed = surge_patches.patch(kube, incident, plan, services.now())
     if given_up := work.given_up(plan, failed):

@@ -63,6 +63,19 @@ def test_a_cancellation_that_overtakes_the_first_write_of_a_drain_ends_it(world,
     assert is_all_over(world, spot)
 
 
+def test_a_pass_that_another_instance_has_overtaken_with_a_cancellation_loses_no_data(world, vm):
+    pod = vm.add_pod(empty_dir=True)
+    redeploy = vm.schedule("Redeploy", "15m10s", via="condition")
+    world.wire.stall("kube.patch_node", "10s", after=True)
+    world.run_until(lambda: vm.node.cordoned)
+    redeploy.via = ("eventgrid", "condition")
+    redeploy.cancel()
+    world.run_until(lambda: not vm.node.cordoned, "9s")
+    world.outage("table", "refuse", lasts="20s")  # so no failed write shows that it has ended
+    world.run("1m")
+    assert (pod.evicted, is_all_over(world, vm)) == (None, True)
+
+
 def test_cancelling_a_second_redeploy_leaves_the_drain_for_the_first(world, vm):
     pod = vm.add_pod()
     first = vm.schedule("Redeploy", "30m", via="condition", ids=False)
