@@ -19,6 +19,8 @@ An outage of the table, the engine or ARM never excuses a late drain. These do:
 - No second eviction is expected of a pod that names its node, and has come back under our cordon.
 - No drain is expected for an event that passes for the move of a cancelled one: it has that one's
   type, is announced before that one's time, and that one's condition gave no EventId.
+- Nor is one for an event that no condition showed, if a condition with no EventId then showed
+  another of its type, which Azure withdrew. Those are the very notices of a move and its end.
 
 No record is expected if a person has deleted it, or if the VM's row was unreadable and an instance
 crashed before it was mended. Nor is one expected if Event Grid never delivered the event, and one
@@ -181,6 +183,8 @@ class ForcedEvents:
             return "terminated by a person"
         if diary.did(f"cancel {event.type}", machine) and self._passes_for_a_move(event):
             return "taken for the one that a person cancelled"
+        if self._passes_for_withdrawn(event):
+            return "taken for one that Azure withdrew"
         return "taken for our own" if self._looks_like_ours(event) else None
 
     def _passes_for_a_move(self, event):
@@ -189,6 +193,15 @@ class ForcedEvents:
             other.type == event.type
             and not other.ids
             and other.announced < event.announced < other.not_before
+            for other in event.machine.events
+        )
+
+    def _passes_for_withdrawn(self, event):
+        """Says whether a later event passed for this one's move, and its end for this one's."""
+        return not event.shown and any(
+            (other.type, other.status) == (event.type, "Canceled")
+            and not other.ids
+            and any(shown > event.announced for shown, _ in other.shown)
             for other in event.machine.events
         )
 

@@ -205,6 +205,16 @@ def a_condition_shows_a_terminate_by_azure_just_after_our_replace(s):
     s.schedule(s.vm, "Terminate", "10s", via="condition")
 
 
+@reaches("not drained: taken for one that Azure withdrew")
+def a_condition_with_no_id_shows_and_withdraws_a_second_preempt(s):
+    s.spot.add_pod(stops_in=30)
+    s.schedule(s.spot, "Preempt", "30s", via="eventgrid")
+    s.world.run("10s")
+    second = s.spot.schedule("Preempt", "30s", via="condition", ids=False)
+    s.world.run("5s")
+    second.cancel()
+
+
 @reaches("drain: missed")
 def a_preempt_inside_an_outage_of_the_api_server(s):
     s.spot.add_pod()
