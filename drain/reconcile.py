@@ -190,6 +190,10 @@ class Reconcile:
         others = self.queue.begin(self.key, Priority.EVICT, options.deadline) - 1
 
         before = drain
+
+        def is_over(fresh: Node) -> bool:
+            return bool(drain_rules.ending(before, replace(seen, node=fresh, now=services.now())))
+
         drain = drain_pass.evict(
             services,
             lambda _, after: self._save(after, event),
@@ -197,6 +201,7 @@ class Reconcile:
             node,
             options,
             extra_seconds=others * _SECONDS_PER_NODE,
+            is_over=is_over,
         )
         self.queue.begin(self.key, Priority.CHECK)
         if before.evictions is None and not drain.requested:

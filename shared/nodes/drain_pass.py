@@ -66,11 +66,13 @@ def evict[I: Incident](
     options: EvictionOptions,
     *,
     extra_seconds: float = 0,
+    is_over: Callable[[Node], bool] = lambda _: False,
 ) -> I:
     """Makes one pass over a cordoned node. `store` gets the incident before and after each change.
 
     `extra_seconds` is for evictions that will wait behind those of other nodes. A pass that gave
-    up on them and came again would only add to the API server's load.
+    up on them and came again would only add to the API server's load. `is_over` says whether a
+    Node shows that the drain's event has ended.
     """
     kube, progress = services.kube(incident.cluster_id), incident.evictions
     if node.mark and "label" in node.mark.left_out:  # it stays in its load balancers
@@ -101,8 +103,8 @@ def evict[I: Incident](
     serving = downtime.with_pods(planned.downtimes, (pod for pod in on_node if pod.serving))
     incident = store(incident, replace(planned, downtimes=serving))
     # A forced drain may not have reached the table, so only the Node can show that it has ended.
-    if losses and options.event and not _is_still_cordoned(kube, node, incident):
-        raise Conflict("The node was uncordoned while its evictions were being planned.")
+    if losses and options.event and not _is_still_due(kube, node, incident, is_over):
+        raise Conflict("The drain ended while its evictions were being planned.")
     left = work.evict(plan)
     failed = surge_patches.patch(kube, incident, plan, services.now())
     if given_up := work.given_up(plan, failed):
@@ -122,7 +124,7 @@ def evict[I: Incident](
     denied = next(refusals, known.refusal if known and options.surge else None)
     after = pass_notes.surged(after, plan, failed, denied, done)
     doomed = [pod for pod in pods if is_last_moment(pod, left[pod.uid], options, done)]
-    if doomed and not _is_still_cordoned(kube, node, incident):
+    if doomed and not _is_still_due(kube, node, incident, is_over):
         doomed = []
     incident = store(incident, pass_notes.deleting(after, doomed, done))
     for pod in doomed:
@@ -130,10 +132,15 @@ def evict[I: Incident](
     return incident
 
 
-def _is_still_cordoned(kube: Kube, node: Node, incident: Incident) -> bool:
-    """Says whether the drain still has its cordon. Another instance may have ended it meanwhile."""
+def _is_still_due(
+    kube: Kube, node: Node, incident: Incident, is_over: Callable[[Node], bool]
+) -> bool:
+    """Reads the Node again before a pod loses anything, and says whether the drain goes on.
+
+    Since the pass began, Azure may have withdrawn the event, or somebody may have ended the drain.
+    """
     now = kube.node(node.name)
-    return bool(now and now.unschedulable and marks.holds(now, incident.id))
+    return bool(now and now.unschedulable and marks.holds(now, incident.id) and not is_over(now))
 
 
 def would_do(

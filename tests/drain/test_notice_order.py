@@ -3,6 +3,7 @@
 import pytest
 
 from shared.model.scheduled_events import VM_EVENTS
+from tests.world.pods import Budget
 from tests.world.world import World
 
 
@@ -74,6 +75,25 @@ def test_a_pass_that_another_instance_has_overtaken_with_a_cancellation_loses_no
     world.outage("table", "refuse", lasts="20s")  # so no failed write shows that it has ended
     world.run("1m")
     assert (pod.evicted, is_all_over(world, vm)) == (None, True)
+
+
+def test_a_pass_that_finds_its_event_withdrawn_on_the_node_loses_no_data(world, vm):
+    pod = vm.add_pod(empty_dir=True)
+    redeploy = vm.schedule("Redeploy", "10m", via="condition")
+    world.wire.on("kube.pods", redeploy.cancel)
+    world.run("1m")
+    assert redeploy.status == "Canceled"
+    assert (pod.evicted, is_all_over(world, vm)) == (None, True)
+
+
+def test_a_pass_that_finds_its_event_withdrawn_on_the_node_overrides_no_budget(world, spot):
+    world.configure("drain: {delete_blocked_pods: true}")
+    pod = spot.add_pod(grace=30, budgets=[Budget("web")])
+    preempt = spot.schedule("Preempt", "25s", via="condition")
+    world.wire.on("kube.evict", preempt.cancel, after=True)
+    world.run("1m")
+    assert preempt.status == "Canceled"
+    assert (pod.deleted, is_all_over(world, spot)) == (None, True)
 
 
 def test_cancelling_a_second_redeploy_leaves_the_drain_for_the_first(world, vm):
