@@ -9,6 +9,8 @@ from tests.world.controllers import OUT_OF_SERVICE
 
 _CALLS = ("compute.start", "aks.delete_machine")
 _POLL = "compute.poll"
+#: Notes the Node that an invocation has read since it listed the pods, if it has.
+_LAST_READ = "last read"
 _WATCHED = {*_CALLS, _POLL, "kube.node", "kube.pods", "kube.patch_node", "kube.patch_pod"}
 
 
@@ -75,6 +77,8 @@ class Acts:
             node = site.kube.objects.get(effect.args[0])
             notes.pop((self, effect.args[0]), None)
             notes |= {(self, node.name): "silent"} if node and node.lease_stopped else {}
+        if name in ("kube.node", "kube.pods"):
+            notes[self, _LAST_READ] = effect.result if name == "kube.node" else None
         if name == "kube.pods" or (name == "kube.node" and self not in notes):
             pods = (pod for each in self._shop.workloads for pod in each.pods)
             notes[self] = {pod for pod in pods if pod.model.serving}
@@ -114,7 +118,11 @@ class Acts:
         events = (e for each in self._site.machines if each.name == pod.node for e in each.events)
         # Word of an event's end can be late. Until it comes, the mark on the Node names the event.
         mark = node.annotations.get(MARK, "") if node and not act.repair else ""
-        if any(e.type in FORCED_EVENTS and (e.pending or e.type in mark) for e in events):
+        # An instance that reads the mark last of all, and then stalls, could not have done better.
+        read = None if act.repair else invocation.notes.get((self, _LAST_READ))
+        marked = {each.type for each in read.mark.events} if read and read.mark else set()
+        named = {each for each in FORCED_EVENTS if each in mark or each in marked}
+        if any(e.type in FORCED_EVENTS and (e.pending or e.type in named) for e in events):
             return Cause.FORCED_EVENT
         held = machine.has_awaited_our_step(invocation.began)
         return Cause.HELD_STEP if held else Cause.OPTIONAL

@@ -5,7 +5,7 @@ It goes by the pods that really serve. Each deletion by failover must be on a ti
 These are excused:
 
 - A forced drain: a Redeploy, Preempt or Terminate is pending, the Node's mark still names one that
-  has ended, or ARM holds our step.
+  has ended or did so at a read just before the act, or ARM holds our step.
 - A pod that became Ready after that invocation read the node, and the reboot of a node that was
   still silent at that read.
 - A budget that is short only for pods that still looked Ready, at the act or at that read, and that

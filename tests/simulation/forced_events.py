@@ -40,6 +40,7 @@ from shared.model.scheduled_events import VM_EVENTS
 from tests.simulation.disruptions import STORM
 from tests.simulation.violations import DRAINED, require
 from tests.world.clock import span
+from tests.world.outages import Outage
 
 FORCED_EVENTS = ("Redeploy", "Preempt", "Terminate")
 #: The step of ours for which Azure raises each type of event.
@@ -158,8 +159,7 @@ class ForcedEvents:
         now = self._world.now
         for outage in self._world.outages.all:
             if outage.site is self._site:
-                # A call that began in it ends that much later.
-                yield outage.began, (outage.ended or now) + span(outage.lag * (not outage.down))
+                yield outage.began, (outage.ended or now) + _lag(outage)
         for began, ended, site in self._diary.accidents:
             if site is self._site:
                 yield began, ended
@@ -246,7 +246,7 @@ class ForcedEvents:
         now = self._world.now
         return any(
             gap.began <= event.not_before
-            and event.announced <= crashed <= (gap.ended or now) + _TO_STORE
+            and event.announced <= crashed <= (gap.ended or now) + _lag(gap) + _TO_STORE
             for gap in gaps
             for crashed, _ in self._world.host.crashes
         )
@@ -279,6 +279,11 @@ class ForcedEvents:
         )
         crashed = any(outage.began <= at <= outage.ended for at, _ in self._world.host.crashes)
         return 2.5 * every if scans_were_held_up or crashed else every + span(20)
+
+
+def _lag(gap):
+    """Returns how long after a slow service is back the last slow call ends."""
+    return span(gap.lag if isinstance(gap, Outage) and not gap.down else 0)
 
 
 def _may_wait(pod):

@@ -6,7 +6,7 @@ These are excused:
 - A cordon or an eviction after a cancellation, if a service was out, a call failed or a row was
   unreadable from 5 min before it.
 - The eviction of a released pod, which ends its surge. The judge of budgets still sees it.
-- Failover's evictions from a node of which only a drain was cancelled.
+- Failover's evictions from a node of which only a drain was cancelled, or whose hand-over is over.
 - A new incident for a cancelled fault or event, if a person has deleted the row that held it.
 - A second drain for a cancelled event whose condition gave no EventId, if Event Grid first
   announces it after it has moved. It then passes for another event.
@@ -176,6 +176,12 @@ class Requests:
             if id(change) not in self._by_the_app
         )
 
+    def _is_taken_back(self, machine):
+        """Says whether its hand-over has ended. `_check_not_reopened` judges that it was time."""
+        key = f"handover|{machine.id.key}"
+        bodies = [change.body for change in self._world.table.changes if change.key == key]
+        return bool(bodies) and not bodies[-1]
+
     def _after_call(self, call):
         incident, what = (
             incident_of(self._world.host.stack[-1].run),
@@ -218,7 +224,8 @@ class Requests:
         if not rows or any(row["id"] not in self._cancelled for row in rows):
             return
         by_failover = self._world.host.stack[-1].function == "scan_cluster"
-        if by_failover and all("event_type" in row for row in rows):
+        only_drains = all("event_type" in row for row in rows)
+        if by_failover and (only_drains or any(map(self._is_taken_back, self._machines(node)))):
             return
         since = max(self._cancelled[row["id"]][0] for row in rows)
         lately = since - _UNDER_WAY

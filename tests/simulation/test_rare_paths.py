@@ -3,6 +3,8 @@
 The stories call the seeds' own disruptions, so one that has stopped working fails here.
 """
 
+from functools import partial
+
 import pytest
 
 from tests.simulation.bad_rows import KINDS
@@ -248,6 +250,17 @@ def an_outage_during_a_preempt(s, service, how):
     s.world.run("1m")
 
 
+@reaches("accident: crash")
+def an_instance_crashes_as_a_slow_table_gives_its_last_answer(s):
+    s.spot.add_pod()
+    s.world.outage("table", "lag", "10s", lag=30)
+    s.schedule(s.spot, "Preempt", "30s", via="condition")
+    s.world.run("8s")
+    s.world.outage("kube", "refuse", "3m")
+    s.world.run("20s")
+    s.chaos.once(s.chaos.crash, "table.get", after=True)
+
+
 @reaches("outage: over half an hour", "alert: scan_failed", "disruption: healed unseen")
 def a_long_outage_of_the_api_server(s):
     s.vm.fail()
@@ -377,6 +390,18 @@ def a_preempt_under_emptydir_data(s):
     s.schedule(s.spot, "Preempt", "30s")
 
 
+@reaches("checked: removal of data", "drain: cancelled")
+def an_instance_stalls_between_its_last_read_and_its_eviction(s):
+    s.shop.deployment("cache", on=[s.vm], empty_dir=True)
+    stall = partial(s.world.wire.stall, "kube.node", "70s", after=True)
+    s.world.wire.on("kube.pods", stall)
+    redeploy = s.vm.schedule("Redeploy", "2m", via="condition")
+    s.world.run("5s")
+    redeploy.via = ("eventgrid", "condition")
+    redeploy.cancel()
+    s.world.run("2m")
+
+
 @reaches("checked: wipe of a local volume")
 def an_approved_reimage_under_a_local_volume(s):
     s.shop.stateful_set("db", on=s.vm, disk="local")
@@ -461,6 +486,16 @@ def a_node_dies_after_its_drain_was_cancelled(s):
     s.schedule(s.vm, "Redeploy", "1h")
     s.world.run("10s")
     s.judges.cancel(s.vm.name, s.world)
+    s.vm.fail("hung", fixed_by="reimage")
+
+
+@reaches("cancelled: repair", "checked: failover's removal", judged_by=OnCall, policy=FAILOVER)
+def a_node_dies_after_its_repair_was_cancelled_and_it_has_been_well(s):
+    s.shop.deployment("web", on=[s.vm], min_available=1)
+    s.judges.ask("repair", s.vm)
+    s.world.run_until(lambda: s.vm.node.cordoned)
+    s.judges.cancel(s.vm.name, s.world)
+    s.world.run("3m")
     s.vm.fail("hung", fixed_by="reimage")
 
 
