@@ -177,18 +177,18 @@ def has_rebooted(drain: Drain, node: Node) -> bool:
 
 
 def is_still_to_come(drain: Drain, node: Node, seen: DrainObservation) -> bool:
-    """Says whether a new boot is known not to be the event.
+    """Says whether a new boot is taken not to be the event.
 
-    That is so if the boot has another cause, or if Azure still announces the event.
+    That is so if the boot has another cause, or if Azure may still announce the event.
     """
     event, known, now = seen.event, seen.known, seen.now
     if drain.until:
         return True
     if event.ending or event.status != "scheduled" or now >= deadline(event):
         return False
-    # A VM that has been removed does not boot. With no condition, as on Windows, Event Grid would
-    # have said that the event has started.
-    if event.type in REMOVALS or not event.conditions:
+    # A VM that has been removed does not boot. Where the Node cannot show the event, it is safer
+    # to wait for word that it has started, or for its time.
+    if event.type in REMOVALS or _is_out_of_sight(event, node, now):
         return True
     began = drain.progress.began - _TO_BOOT
     restarts = [call.ended for call in known.calls if call.event_type == "Reboot"] + [
@@ -204,6 +204,15 @@ def is_still_to_come(drain: Drain, node: Node, seen: DrainObservation) -> bool:
         for notice in condition_notices(node, now)
     )
     return announced or any(ended is None or ended >= began for ended in restarts)
+
+
+def _is_out_of_sight(event: VmEvent, node: Node, now: datetime) -> bool:
+    """Says whether the Node cannot show the event.
+
+    Either no condition has announced it, as on Windows, or one of another type is shown instead.
+    """
+    shown = {notice.type for notice in condition_notices(node, now)}
+    return not event.conditions or bool(shown and event.type not in shown)
 
 
 def ending(drain: Drain, seen: DrainObservation) -> Ending | None:
@@ -222,7 +231,7 @@ def ending(drain: Drain, seen: DrainObservation) -> Ending | None:
         return "completed"
     if not (node and node.ready):
         return None
-    if has_rebooted(drain, node) or _early_reboot_was_the_event(drain, event, now):
+    if has_rebooted(drain, node) or _early_reboot_was_the_event(drain, event, node, now):
         return "completed"
     # A Node that has registered again may have only some of the event's conditions.
     if {node.status(name) for name in event.conditions if name in node.conditions} == {"False"}:
@@ -241,13 +250,13 @@ def _was_seen_on_an_earlier_node(drain: Drain, event: VmEvent, node: Node) -> bo
     return begun and not drained_here and "True" not in map(node.status, event.conditions)
 
 
-def _early_reboot_was_the_event(drain: Drain, event: VmEvent, now: datetime) -> bool:
+def _early_reboot_was_the_event(drain: Drain, event: VmEvent, node: Node, now: datetime) -> bool:
     """Says whether an early reboot was the event after all, and its notices were lost.
 
     That is assumed if no Started notice has come 15 min after NotBefore.
     """
-    silent = event.status == "scheduled" and not event.conditions and event.type not in REMOVALS
-    return silent and drain.rebooted_early and now >= deadline(event) + _TO_START
+    waits = drain.rebooted_early and event.status == "scheduled" and event.type not in REMOVALS
+    return waits and now >= deadline(event) + _TO_START and _is_out_of_sight(event, node, now)
 
 
 def awaited(drain: Drain) -> str:

@@ -260,6 +260,28 @@ def test_a_crash_is_not_the_redeploy_that_only_event_grid_announces(world, vm):
     assert is_over(world, vm)
 
 
+def test_a_crash_is_not_the_redeploy_that_a_freeze_hides_in_the_condition(world, vm):
+    vm.schedule("Redeploy", "14m", via="condition")
+    world.run("1m")
+    vm.schedule("Freeze", "3d", via="condition")
+    vm.reboot("restart", "1m")
+    world.run("12m55s")
+    assert vm.node.conditions["VMEventScheduled"].message.startswith("Freeze")
+    assert vm.node.cordoned
+    world.run("10m")
+    assert is_over(world, vm)
+
+
+def test_a_hidden_redeploy_that_came_early_is_over_soon_after_its_time(world, vm):
+    redeploy = vm.schedule("Redeploy", "14m", via="condition", happens=False)
+    world.run("1m")
+    vm.schedule("Freeze", "3d", via="condition")
+    vm.reboot("redeploy", "2m")
+    redeploy.complete()
+    world.run("30m")
+    assert is_over(world, vm)
+
+
 def test_an_early_boot_is_the_end_if_nothing_comes_at_the_events_time(world, vm):
     vm.schedule("Redeploy", "14m", via="eventgrid", happens=False)
     world.run("1m")
