@@ -31,7 +31,7 @@ from shared.model.outages import LONG_OUTAGES, OUTAGES
 from shared.model.reasons import Reason
 from shared.model.repair_rows import EVIDENCE, HANDOVERS
 from shared.model.scheduled_events import VM_EVENTS, VmEvents
-from shared.nodes import cordon, marks, surge_patches
+from shared.nodes import cleanup, cordon, marks, surge_patches
 from shared.services import Services
 from shared.storage import journal
 from shared.table.transaction import Transaction
@@ -149,7 +149,10 @@ def _uncordon_orphans(services: Services, cluster: ClusterId, name: str) -> None
     unreadable = (*tx.unreadable(REPAIRS), *tx.unreadable(DRAINS))
     if node.machine and any(key.startswith(node.machine.key) for key in unreadable):
         return  # the cordon may belong to the incident that cannot be read
-    for orphan in sorted(set(node.mark.holders) - holders):
+    orphans = sorted(set(node.mark.holders) - holders)
+    if orphans and cleanup.stopping_with_own_disk(kube, node, services.now()):
+        return
+    for orphan in orphans:
         after = cordon.uncordon(kube, node, orphan)
         reason, message = marks.uncordon_note(node, after)
         telemetry.log("mark_lifted", cluster, node=name, incident=orphan, message=message)

@@ -4,15 +4,26 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 
+from shared.adapters.protocols import Kube
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Gone, Refused, Unavailable
 from shared.model.incidents import Failover, Incident, Repair
-from shared.model.kube_objects import Node
+from shared.model.kube_objects import Node, Pod
 from shared.model.reasons import Reason
 from shared.model.text import listing
-from shared.nodes import cordon, downtime, downtime_reads, marks, other_nodes, surge_patches
+from shared.nodes import (
+    cordon,
+    downtime,
+    downtime_reads,
+    marks,
+    other_nodes,
+    surge_patches,
+    workload_reads,
+)
 from shared.services import Services
 from shared.threads import within
+from shared.workloads import copies
+from shared.workloads.known import Workloads
 
 _SECONDS = 3
 
@@ -86,10 +97,37 @@ def settle_pods[I: Incident](services: Services, incident: I) -> I:
     return incident
 
 
+def stopping_with_own_disk(kube: Kube, node: Node, now: datetime) -> list[Pod]:
+    """Returns the pods that only our cordon keeps from running twice.
+
+    A ReadWriteOnce disk keeps a replacement off other nodes until the old pod has stopped, but two
+    pods on the same node can both mount it.
+    """
+    if not (node.unschedulable and node.mark and node.mark.cordon):
+        return []
+    stopping = [
+        pod
+        for pod in kube.pods(node.name)
+        if pod.claims and pod.stops_by and now < pod.stops_by and copies.is_replaced_at_once(pod)
+    ]
+    known = workload_reads.with_volumes(kube, Workloads(), stopping)
+    return list(filter(known.has_own_disk, stopping))
+
+
 def uncordon[I: Incident](services: Services, incident: I, node: Node) -> I:
-    """Removes the incident's cordon and taint from the node, and alerts if that is refused."""
+    """Removes the incident's cordon and taint from the node, and alerts if that is refused.
+
+    If the cordon is still needed for a pod that is stopping, the sweep removes it later.
+    """
+    kube, now = services.kube(incident.cluster_id), services.now()
+    if stopping := stopping_with_own_disk(kube, node, now):
+        message = (
+            f"The node stays cordoned until {listing([pod.label for pod in stopping])} has "
+            "stopped, so that no replacement starts beside it on the same disk."
+        )
+        return incident.noted(now, Reason.NODE_LEFT_CORDONED, message)
     try:
-        after = cordon.uncordon(services.kube(incident.cluster_id), node, incident.id)
+        after = cordon.uncordon(kube, node, incident.id)
     except (Conflict, Gone):
         raise  # the next check sees the node as it is
     except Refused as error:

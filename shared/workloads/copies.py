@@ -24,6 +24,11 @@ def why_not_twice(pod: Pod, known: Workloads) -> str | None:
     return f"its {pod.kind} {'is gone' if pod.workload in known.controllers else 'cannot be read'}"
 
 
+def is_replaced_at_once(pod: Pod) -> bool:
+    """Says whether its controller starts a new pod while this one is still stopping."""
+    return pod.kind in _REPLACE_AT_ONCE
+
+
 def waits_for_old_pod(pod: Pod, known: Workloads) -> bool:
     """Says whether no new pod can run until this one has ended, which on a dead node it never does.
 
@@ -36,4 +41,4 @@ def waits_for_old_pod(pod: Pod, known: Workloads) -> bool:
     if pod.kind in ("Job", "CronJob"):
         job = known.controllers.get(pod.owner or pod.workload)
         return job is None or job.waits_for_old_pod
-    return pod.kind not in _REPLACE_AT_ONCE
+    return not is_replaced_at_once(pod)

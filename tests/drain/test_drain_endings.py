@@ -5,6 +5,7 @@ import pytest
 from shared.model.errors import Refused
 from shared.model.kube_objects import REMEDIATOR_TAINT
 from tests.world.clock import at
+from tests.world.controllers import Controllers
 from tests.world.pods import Budget
 from tests.world.world import told
 
@@ -299,3 +300,19 @@ def test_the_boot_of_one_redeploy_does_not_end_the_drain_for_the_next(world, vm)
     world.run("7m55s")
     assert vm.node.ready
     assert vm.node.cordoned
+
+
+@pytest.mark.parametrize(("disk", "waits"), [("once", True), ("many", False), (None, False)])
+def test_a_cordon_stays_while_an_evicted_pod_could_share_its_disk_with_its_replacement(
+    world, vm, disk, waits
+):
+    shop = Controllers(world)
+    shop.deployment("db", on=[vm], disk=disk, grace=300, stops_in=300)
+    redeploy = vm.schedule("Redeploy", "10m")
+    world.run("10s")
+    redeploy.cancel()
+    world.run("4m40s")
+    assert vm.node.cordoned == waits
+    assert ("until shop/db-1 has stopped" in told(world.drain(vm))) == waits
+    world.run("6m")
+    assert is_over(world, vm)
