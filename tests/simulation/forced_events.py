@@ -87,6 +87,9 @@ class ForcedEvents:
 
     def _judge(self, event, pods):
         machine, deadline = event.machine, event.not_before
+        if self._world.now < deadline - _JUST_BEFORE:  # Azure has moved it
+            self._world.clock.at(deadline - _JUST_BEFORE, self._judge, event, pods)
+            return
         if event.status != "Scheduled" or not (reached := self._reached(event)):
             return
         start = deadline - span(self._policy["drain"]["lead_time"])

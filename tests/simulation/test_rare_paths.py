@@ -74,6 +74,17 @@ def a_flapping_node(s):
     s.vm.flap(down="40s", up="80s")
 
 
+@reaches("repaired for: flapping", "call: restart")
+def a_node_flaps_between_two_faults_and_is_ready_only_with_a_condition(s):
+    for kind in ("not_ready", "GPUMissing", "cut_off"):
+        s.vm.fail(kind)
+        s.world.run("20s")
+    s.world.operator.pause("4m")
+    s.world.run("150s")
+    s.vm.mend()
+    s.world.run("5m")
+
+
 @reaches("repaired for: never_joined")
 def a_vm_that_never_joins(s):
     s.vm.pool.add(joins=False)
@@ -215,6 +226,14 @@ def a_condition_with_no_id_shows_and_withdraws_a_second_preempt(s):
     second = s.spot.schedule("Preempt", "30s", via="condition", ids=False)
     s.world.run("5s")
     second.cancel()
+
+
+@reaches("checked: drained in time")
+def an_event_that_is_moved_is_judged_at_its_new_time(s):
+    s.vm.add_pod()
+    s.schedule(s.vm, "Redeploy", "20m")
+    s.world.run("10s")
+    s.vm.events[-1].move("40m")
 
 
 @reaches("drain: missed")

@@ -101,6 +101,7 @@ class Machine:
 
     def fail(self, kind="not_ready", *, fixed_by="restart"):
         self.clock.note(self.name, f"fails: {kind}, fixed by {fixed_by}")
+        self.lapses += self._ails_but_is_ready and kind in KINDS and kind != "flapping"
         self.ailment = Ailment(kind, fixed_by)
         self.kinds.add(kind)
         self.report()
@@ -159,8 +160,12 @@ class Machine:
         self.go_down()
         self.clock.after(span(lasts) + span(self.takes["boot"]), self._boot, step, self._downs)
 
+    @property
+    def _ails_but_is_ready(self):
+        return self.up and self.kind not in (None, *KINDS)
+
     def go_down(self):
-        self.lapses += self.up and self.kind not in (None, *KINDS)  # Ready, with a condition
+        self.lapses += self._ails_but_is_ready
         self.up = False
         self._downs += 1
         self.report()
