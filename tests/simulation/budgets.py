@@ -7,7 +7,8 @@ These are excused:
 - A forced drain: a Redeploy, Preempt or Terminate is pending, the Node's mark still names one that
   has ended or did so at a read just before the act, or ARM holds our step.
 - A pod that became Ready after that invocation read the node, and the reboot of a node that was
-  still silent at that read.
+  still silent at that read. So is the removal of a pod from such a node, if its VM has been well
+  for less than a minute.
 - A budget that is short only for pods that still looked Ready, at the act or at that read, and that
   we had not stopped. Unless something else failed meanwhile, that does not excuse a pod whose node
   has been silent for `health.silent_after` and three scans, or whose event Event Grid delivered.
@@ -68,6 +69,9 @@ class Budgets(Judge):
     def _excuse(self, act, going, short_by, lost):
         if not any(map(act.saw_ready, going)):
             return "Ready since the read"
+        well_since = act.machine.well_since
+        if act.looked_silent and well_since and self._world.now - well_since < span("1m"):
+            return "well again, but not yet heard"
         unseen = (pod for pod in lost if pod.model.serving or act.saw_ready(pod))
         if sum(not (self._is_taken_by_us(p) or self._was_noticed(p)) for p in unseen) >= short_by:
             return "a peer was lost unseen"

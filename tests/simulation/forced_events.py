@@ -281,7 +281,12 @@ class ForcedEvents:
             for other in self._world.outages.all
         )
         crashed = any(outage.began <= at <= outage.ended for at, _ in self._world.host.crashes)
-        return 2.5 * every if scans_were_held_up or crashed else every + span(20)
+        # A scan may then not have started, or not have stored that it failed.
+        failed = any(
+            site is None and began <= outage.ended and ended >= outage.began
+            for began, ended, site in self._diary.accidents
+        )
+        return 2.5 * every if scans_were_held_up or crashed or failed else every + span(20)
 
 
 def _lag(gap):

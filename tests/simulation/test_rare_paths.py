@@ -280,6 +280,28 @@ def an_instance_crashes_as_a_slow_table_gives_its_last_answer(s):
     s.chaos.once(s.chaos.crash, "table.get", after=True)
 
 
+@reaches("accident: storage error")
+def the_only_scan_in_an_outage_that_hides_a_preempt_cannot_store_its_failure(s):
+    s.world.run("18s")
+    s.world.outage("kube", "hang", "83s")
+    s.world.run("7s")
+    s.schedule(s.spot, "Preempt", "30s", via="condition")
+    s.world.run("40s")
+    s.chaos.once(s.chaos.err, "table.commit")
+    s.world.run("1m")
+
+
+@reaches("excused: well again, but not yet heard", policy=FAILOVER)
+def a_dead_node_recovers_in_an_outage_between_two_scans_and_reports_late(s):
+    s.shop.deployment("web", on=[s.vm], min_available=1)
+    s.vm.fail("silent")
+    s.world.run("3m20s")
+    s.world.outage("kube", "hang", "30s", late="30s")
+    s.world.run("20s")
+    s.vm.mend()
+    s.world.run("1m")
+
+
 @reaches("outage: over half an hour", "alert: scan_failed", "disruption: healed unseen")
 def a_long_outage_of_the_api_server(s):
     s.vm.fail()
