@@ -121,8 +121,8 @@ class Acts:
         # An instance that reads the mark last of all, and then stalls, could not have done better.
         read = None if act.repair else invocation.notes.get((self, _LAST_READ))
         marked = {each.type for each in read.mark.events} if read and read.mark else set()
-        named = {each for each in FORCED_EVENTS if each in mark or each in marked}
-        if any(e.type in FORCED_EVENTS and (e.pending or e.type in named) for e in events):
+        forced = (event for event in events if event.type in FORCED_EVENTS)
+        if any(event.pending or event.type in mark or event.type in marked for event in forced):
             return Cause.FORCED_EVENT
         held = machine.has_awaited_our_step(invocation.began)
         return Cause.HELD_STEP if held else Cause.OPTIONAL
