@@ -45,6 +45,8 @@ repair:
   drain_timeout: 10m          # a repair goes to a person if its drain moves no pod for this long
   detach_timeout: 5m          # after that drain, the evicted pods' disks get this long to detach
   evidence_timeout: 20s       # the longest that saving evidence may delay a repair
+  approve_own_events: false   # approve the event that our own restart or redeploy raises, which Azure
+                              # otherwise holds for up to 15 min. Needs NODEMEND_ALLOW_APPROVE_EVENTS
   check_every: 15s            # how often a running repair checks its node
 
 guards:
@@ -110,6 +112,8 @@ workloads:
   failover_after: 1m          # ... this long after its last one. The price: a network blip of 85 to
                               # 120 s can get the VM restarted, and a StatefulSet on it is then down
                               # for 180 to 199 s. A longer time lets longer blips pass
+  fence: restart              # how failover proves that a dead node's pods have stopped. power_off is
+                              # far quicker, but AKS does not support it. Needs NODEMEND_ALLOW_POWER_OFF
 
 alerts:
   routes:                     # each channel gets the alerts of this severity and above

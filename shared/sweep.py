@@ -25,6 +25,7 @@ from shared.model.incidents import (
 )
 from shared.model.kinds import APP, Kind
 from shared.model.kube_objects import Node, Pod
+from shared.model.mass_failures import CLOSED_MASS_FAILURES
 from shared.model.node_history import HISTORIES, HOST_HEALTH
 from shared.model.outages import LONG_OUTAGES, OUTAGES
 from shared.model.reasons import Reason
@@ -50,6 +51,7 @@ _EXPIRING: tuple[Kind[Any], ...] = (
     CLOSED_DRAINS,
     CLOSED_FAILOVERS,
     CLOSED_UPGRADES,
+    CLOSED_MASS_FAILURES,
     OUTAGES,
     LONG_OUTAGES,
     EVIDENCE,

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from azure.core import PipelineClient
 from azure.core.credentials import TokenCredential
@@ -20,14 +20,16 @@ from shared.adapters.azure_common import (
     field_at,
     send_once,
 )
+from shared.adapters.permissions import Arm
 from shared.model.arm_objects import Cluster, Operation, Vm
 from shared.model.errors import Gone, Refused, Unavailable
 from shared.model.ids import MachineId
-from shared.model.steps import Step
+from shared.model.steps import VmAction
 from shared.model.text import plain, redact
 from shared.settings import Settings
 
 POOL_TAG = "aks-managed-poolName"
+_MAINTENANCE_VERSION = "2025-10-01-preview"
 
 
 class ComputeAdapter:
@@ -35,6 +37,7 @@ class ComputeAdapter:
 
     def __init__(self, settings: Settings, credential: TokenCredential) -> None:
         self._settings = settings
+        self._arm = cache(lambda: Arm(settings, credential))
         self._client = cache(
             lambda subscription: ComputeManagementClient(
                 credential, subscription, **arm_options(settings)
@@ -73,16 +76,35 @@ class ComputeAdapter:
                     if machine and (vm := _vm(machine, found, pool)).pool in cluster.pools:
                         yield vm
 
-    def start(self, machine: MachineId, step: Step, request_id: str) -> str | None:
-        """Sends the step's call to ARM, once. Returns the URL to poll, if ARM names one."""
+    def start(self, machine: MachineId, action: VmAction, request_id: str) -> str | None:
+        """Sends the action's call to ARM, once. Returns the URL to poll, if ARM names one."""
         operations, address = self._operations(machine)
         begin = {
             "restart": operations.begin_restart,
             "reimage": operations.begin_reimage,
             "redeploy": operations.begin_redeploy,
-        }[step]
-        with calling_arm(f"{step} VM {machine.label}"):
+            "power-off": partial(operations.begin_power_off, skip_shutdown=True),
+            "start": operations.begin_start,
+        }[action]
+        with calling_arm(f"{action.replace('-', ' ')} VM {machine.label}"):
             return send_once(begin, *address, request_id=request_id)
+
+    def lacks_to_power_off(self, machine: MachineId) -> list[str]:
+        """Returns those of the ARM actions to power the VM off and start it that nodemend lacks."""
+        kind = "virtualMachineScaleSets/virtualMachines" if machine.scale_set else "virtualMachines"
+        actions = [f"Microsoft.Compute/{kind}/{verb}/action" for verb in ("powerOff", "start")]
+        group = f"/subscriptions/{machine.subscription}/resourceGroups/{machine.group}"
+        return self._arm().missing_actions(group, actions)
+
+    def approve_event(self, machine: MachineId, event_id: str) -> None:
+        """Approves a scheduled event through Microsoft.Maintenance. It is safe to repeat."""
+        # An event of a scale set's VM belongs to the scale set.
+        owner = str(machine).rpartition("/virtualMachines/")[0] if machine.scale_set else machine
+        event = f"providers/Microsoft.Maintenance/scheduledevents/{quote(event_id, safe='')}"
+        url = f"{owner}/{event}/acknowledge"
+        request = HttpRequest("POST", url, params={"api-version": _MAINTENANCE_VERSION})
+        with calling_arm(f"approve the scheduled event of VM {machine.label}"):
+            self._client(machine.subscription).send_request(request).raise_for_status()
 
     def poll(self, machine: MachineId, url: str) -> Operation:
         """Returns the state of the operation at this URL."""

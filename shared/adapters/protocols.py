@@ -11,7 +11,7 @@ from shared.model.alert_rows import Alert
 from shared.model.arm_objects import Cluster, Operation, Pool, Vm
 from shared.model.ids import ClusterId, MachineId
 from shared.model.kube_objects import DeletedNode, Eviction, Node, NodeEvent, Pod, RefusedEvictions
-from shared.model.steps import Step
+from shared.model.steps import VmAction
 from shared.workloads.budgets import Budget
 from shared.workloads.controllers import Controller
 from shared.workloads.selectors import Selector
@@ -148,8 +148,14 @@ class Compute(Protocol):
     def pool_vms(self, cluster: Cluster, but: Mapping[str, int] | None = None, /) -> Iterator[Vm]:
         """Yields the VMs of the cluster's pools, but for scale sets of the sizes in `but`."""
 
-    def start(self, machine: MachineId, step: Step, request_id: str, /) -> str | None:
-        """Sends the step's call, once. Returns the URL to poll, if ARM names one."""
+    def start(self, machine: MachineId, action: VmAction, request_id: str, /) -> str | None:
+        """Sends the action's call, once. Returns the URL to poll, if ARM names one."""
+
+    def lacks_to_power_off(self, machine: MachineId, /) -> list[str]:
+        """Returns those of the ARM actions to power the VM off and start it that nodemend lacks."""
+
+    def approve_event(self, machine: MachineId, event_id: str, /) -> None:
+        """Approves a scheduled event, so that it starts now on every VM that it names."""
 
     def poll(self, machine: MachineId, url: str, /) -> Operation:
         """Returns the state of the operation at this URL."""

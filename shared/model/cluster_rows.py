@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from shared.model.arm_objects import Vm
 from shared.model.ids import ClusterId
 from shared.model.kinds import Kind
+from shared.model.mass_failures import MassFailure
 from shared.model.problems import Problem
 from shared.model.times import Time
 
@@ -62,6 +63,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     quiet: dict[str, datetime] = field(default_factory=dict)
     #: For each Ready node whose Lease looks old, the time in it.
     late_leases: dict[str, datetime] = field(default_factory=dict)
+    #: The mass failures that have not ended.
+    mass_failures: tuple[MassFailure, ...] = ()
 
     @property
     def problems(self) -> dict[Problem, datetime]:

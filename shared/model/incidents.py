@@ -448,6 +448,8 @@ class Failover(Incident, frozen=True, kw_only=True):
     back_since: datetime | None = None
     #: Since when its VM has been off, with no pod left to free.
     idle_since: datetime | None = None
+    #: The id of the mass failure that its node is part of. That one's alert speaks for it.
+    mass_failure: str = ""
 
     @property
     def has_run(self) -> bool:

@@ -30,6 +30,8 @@ ARGO_CD_OPTIONS = {
 }
 NO_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 POOL_LABEL = "kubernetes.azure.com/agentpool"
+ZONE_LABEL = "topology.kubernetes.io/zone"
+IMAGE_LABEL = "kubernetes.azure.com/node-image-version"
 KARPENTER_LABEL = "karpenter.sh/nodepool"
 HOSTED_KEY = "kubernetes.azure.com/hostedvm"
 SPOT_KEY = "kubernetes.azure.com/scalesetpriority"

@@ -100,6 +100,8 @@ class NodeHistory(Struct, frozen=True, kw_only=True):
     #: Its outage, until that has ended and its workloads are back. `assess` does not fill it in.
     outage: Outage | None = None
     silence: Silence | None = None
+    #: The id of the mass failure that its fault is part of.
+    mass_failure: str = ""
 
     @property
     def vm(self) -> Vm | None:

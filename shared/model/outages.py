@@ -140,6 +140,8 @@ class Outage:
     ended_by: EndedBy | None = None
     #: The step that cured it.
     step: Step | None = None
+    #: The id of the mass failure that it was part of.
+    mass_failure: str = ""
 
     @property
     def cause(self) -> str:

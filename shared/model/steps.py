@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 from shared.model.ids import MachineId
 
 Step = Literal["restart", "reimage", "redeploy", "replace"]
+#: A VmAction is one call to Azure: a step, or one half of a restart that is made as a fence.
+VmAction = Literal[Step, "power-off", "start"]
 
 
 class VmKind(StrEnum):

@@ -126,6 +126,7 @@ class RepairPolicy(PolicySection):
     drain_timeout: Period = 10 * MINUTE
     detach_timeout: Duration = 5 * MINUTE
     evidence_timeout: Period = 20 * SECOND
+    approve_own_events: bool = False
     check_every: Period = 15 * SECOND
 
     @field_validator("ladder")
@@ -275,6 +276,7 @@ class WorkloadsPolicy(PolicySection):
     protect_upgrades: bool = False
     failover: bool = False
     failover_after: Duration = MINUTE
+    fence: Literal["restart", "power_off"] = "restart"
 
 
 class Route(PolicySection):

@@ -34,6 +34,8 @@ class Call:
     event: object = None
     #: For somebody else's: what becomes of it, as in a machine's `fates`.
     fate: str | None = None
+    #: Whether its event has been approved, or has waited its time.
+    is_released: bool = False
 
     @property
     def has_succeeded(self):
@@ -101,6 +103,10 @@ class Arm:
         self.own_event_ids = True
         #: The actions that the app lacks for scaling a pool.
         self.lacking = []
+        #: Whether the app has the optional rights.
+        self.may_power_off = self.may_approve_events = True
+        #: Each event that the app has approved, or tried to.
+        self.approved = []
 
     def vm(self, machine_id):
         machine = self.machines.get(machine_id)
@@ -122,12 +128,36 @@ class Arm:
         if self.locked:
             raise Forbidden("The node resource group is locked (ScopeLocked).")
         pool = call.machine.pool
+        if step in ("power-off", "start"):
+            self._switch_power(call)
+            return f"https://arm.invalid/operations/{request_id}"
         if step == "reimage" and pool.managed_disk and not pool.scale_set and call.machine.exists:
             raise Refused("Could not reimage: BadRequest: It needs the VM's custom data.")
         self._accept(call, "updating")
         self._operate(call)
         call.event.ours = True
         return f"https://arm.invalid/operations/{request_id}"
+
+    def lacks_to_power_off(self, machine_id):
+        return [] if self.may_power_off else ["Microsoft.Compute/virtualMachines/powerOff/action"]
+
+    def approve_event(self, machine_id, event_id):
+        if not self.may_approve_events:
+            raise Forbidden("Could not approve the event: ARM answered 403 AuthorizationFailed.")
+        machines = (
+            each for each in self.machines.values() if each.pool is self.machines[machine_id].pool
+        )
+        events = [event for each in machines for event in each.events if event.id == event_id]
+        if not events:
+            raise Gone("Could not approve the event: NotFound")
+        for event in events:
+            self._clock.note(event.machine.name, f"nodemend approves {event.type} {event.id[-4:]}")
+            self.approved.append(event)
+            call = event.machine.operation
+            if call and call.event is event:
+                self._clock.soon(self._carry_out, call)
+            elif event.status == "Scheduled" and event.happens:
+                event.move(0)
 
     def poll(self, machine_id, url):
         for call in self.machines[machine_id].calls:
@@ -212,9 +242,32 @@ class Arm:
         machine = call.machine
         if not machine.exists:
             raise Gone(f"Could not {call.step}: NotFound")
-        if machine.operation or machine.power != "running":
+        if machine.operation or (machine.power != "running" and call.step != "start"):
             raise Conflict(f"Could not {call.step}: OperationNotAllowed")
         call.state, machine.operation, machine.provisioning = "running", call, provisioning
+
+    def _switch_power(self, call):
+        machine = call.machine
+        if not self.may_power_off:
+            raise Forbidden(f"Could not {call.step}: ARM answered 403 AuthorizationFailed.")
+        if machine.exists and not machine.pool.managed_disk:
+            raise Refused(f"Could not {call.step}: OperationNotAllowed: its OS disk is ephemeral.")
+        self._accept(call, "updating")
+        fates = machine.fates.get(call.step)
+        if (fate := fates.pop(0) if fates else None) != "hang":
+            self._clock.after(machine.takes[call.step], self._finish_switching, call, fate)
+
+    @staticmethod
+    def _finish_switching(call, error):
+        """The pods run until the last moment of a power-off."""
+        machine = call.machine
+        if call.state == "running" and not error:
+            if call.step == "power-off":
+                machine.stop("stopped")
+            elif machine.power != "running":
+                machine.power = "running"
+                machine.reboot("restart", 0, by=call)
+        call.end(error or "")
 
     def _operate(self, call):
         event_type, notice = _RAISES[call.step]
@@ -230,8 +283,9 @@ class Arm:
 
     def _carry_out(self, call):
         machine = call.machine
-        if call.state != "running":
+        if call.state != "running" or call.is_released:
             return
+        call.is_released = True
         fates = machine.fates.get(call.step) if call in machine.calls else None
         fate = fates.pop(0) if fates else call.fate
         if fate == "hang":

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from shared.model.arm_objects import Vm
-from shared.model.kube_objects import POOL_LABEL, SPOT_KEY, Taint
+from shared.model.kube_objects import IMAGE_LABEL, POOL_LABEL, SPOT_KEY, ZONE_LABEL, Taint
 from tests.world.clock import START, span
 from tests.world.drainers import Autoscaler, Karpenter, Kubectl, Kured
 from tests.world.scheduled import ScheduledEvent, show_events
@@ -34,6 +34,7 @@ class Machine:
         self.vm_id, self.boot_id = self._kube.new_uid() + world.suffix, self._kube.new_uid()
         self.exists, self.up = True, True
         self.power, self.provisioning, self.changed = "running", "succeeded", LONG_AGO
+        self.image = "AKSUbuntu-2204gen2containerd-202611.02.0"
         self.ailment = None
         #: Every kind of fault that it has had.
         self.kinds = set()
@@ -42,6 +43,7 @@ class Machine:
         #: By step, what becomes of its next operations: "hang", "no_reboot" or an error code.
         self.fates = {}
         self.takes = {"restart": "1m", "reimage": "3m", "redeploy": "5m", "boot": "30s"}
+        self.takes |= {"power-off": "30s", "start": "30s"}
         self.events = []
         self.serial_log = ""
         #: Every Node that it has registered, oldest first.
@@ -194,6 +196,7 @@ class Machine:
             return
         self._drop_node()
         labels = {POOL_LABEL: self.pool.name, "kubernetes.io/os": self.pool.system}
+        labels |= {ZONE_LABEL: f"westeurope-{self.zone}", IMAGE_LABEL: self.image}
         node = self._kube.register(self.name, labels, "", LONG_AGO if long_ago else None)
         self.nodes.append(node)
         for earlier in (m for m in self.pool if m.name == self.name and m is not self):

@@ -77,9 +77,15 @@ class ScheduledEvent:
     def message(self):
         when = f": {self.date()}" if self.status == "Scheduled" else ""
         return (
-            f"{self.type} {self.status}{when}. DurationInSeconds: -1.  For more information, see "
-            "https://aka.ms/aks/scheduledevents" + (f" EventId: {self.id}" if self.ids else ".")
+            f"{self.type} {self.status}{when}. DurationInSeconds: -1. {self._description()} "
+            "For more information, see https://aka.ms/aks/scheduledevents"
+            + (f" EventId: {self.id}" if self.ids else ".")
         )
+
+    def _description(self):
+        done = {"Reboot": "restarted", "Redeploy": "redeployed"}.get(self.type)
+        asked = f"Virtual machine is going to be {done} as requested by authorized user."
+        return asked if done and self.source == "User" else ""
 
     def _happen(self, not_before):
         machine = self.machine
