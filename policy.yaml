@@ -16,7 +16,12 @@ health:
     drops: 4                  # a node is flapping if it leaves Ready this many times ...
     window: 1h                # ... within this time
     ready_for: 10m            # a flapping node has recovered when it stays Ready this long
-  conditions:                 # any node condition; a repair drains the node first
+  cordon:                     # for the conditions whose action is cordon or drain
+    max_nodes: 20%            # the most nodes of a pool that they keep cordoned at once; rounded up
+    min_schedulable: 1        # they leave this many Ready nodes of a pool schedulable; at least 1
+    lift_after: 10m           # the node is uncordoned when they have been clear this long
+  conditions:                 # any node condition. action: ignore, alert, cordon (evicts nothing),
+                              # drain, or repair (drains the node first). The strongest wins
     KernelDeadlock: {action: alert, status: "True", after: 5m}
     ReadonlyFilesystem: {action: alert, status: "True", after: 5m}
     FilesystemCorruptionProblem: {action: alert, status: "True", after: 5m, first_step: reimage}

@@ -15,6 +15,7 @@ from shared.model.verdicts import ACTIONS, Verdict
 _GROUPS: dict[str, tuple[str | None, str]] = {
     "drain": ("red", "to drain"),
     "repair": ("red", "to repair"),
+    "cordon": ("red", "to cordon"),
     Finding.DRAIN_STUCK: ("red", "stuck in somebody else's drain"),
     "hold": ("yellow", "on hold"),
     "wait": ("cyan", "not due yet"),

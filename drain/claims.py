@@ -13,7 +13,7 @@ from shared.model.incidents import Drain, EvictionProgress, closed_key, incident
 from shared.model.kube_objects import MarkedEvent, Node
 from shared.model.notices import FORCED_EVENTS, Notice
 from shared.model.reasons import Reason
-from shared.model.scheduled_events import VmEvent, VmEvents
+from shared.model.scheduled_events import VmEvent, VmEvents, undated_event
 from shared.model.verdicts import Verdict
 
 
@@ -120,18 +120,6 @@ def with_its_event(drain: Drain, known: VmEvents) -> tuple[Drain, VmEvent]:
     lost = None if drain.until else "The stored record of its scheduled event was deleted."
     event = undated_event(drain.event, drain.event_type, drain.opened)
     return replace(drain, stopped=drain.stopped or lost), event
-
-
-def undated_event(key: str, event_type: str, announced: datetime) -> VmEvent:
-    """Returns an event that is due as soon as it is announced."""
-    return VmEvent(
-        key=key,
-        type=event_type,
-        event_id=None,
-        status="scheduled",
-        not_before=None,
-        announced=announced,
-    )
 
 
 def _upgraded(drain: Drain) -> Drain:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 
-from drain import drain_rules, event_matching, outcomes
+from drain import condition_rules, drain_rules, event_matching, outcomes
 from drain.moves import Close, Decision, DrainObservation, Evict, Pending
 from shared.model.cluster_rows import Pause
 from shared.model.copying import replace
@@ -34,7 +34,7 @@ def noting_new_boot(drain: Drain, seen: DrainObservation) -> Drain:
     outcome = drain.outcome if node.uid == drain.progress.node_uid else None
     drain = replace(drain, evictions=replace(drain.progress, boot_id=node.boot_id), outcome=outcome)
     message = f"The node has rebooted, but the {drain.event_type} is still to come."
-    if drain.until:
+    if drain.until or drain.action:
         message = f"The node has rebooted. {drain_rules.awaited(drain)}"
     return replace(drain, rebooted_early=True).noted(seen.now, Reason.EVENT_STILL_DUE, message)
 
@@ -45,7 +45,8 @@ def noting_stops(drain: Drain, seen: DrainObservation) -> Drain:
     went = seen.vm_gone or not (node and node.ready) or drain_rules.has_rebooted(drain, node)
     if not (went and drain.evictions and event.type != "Freeze" and event.ending != "canceled"):
         return drain
-    at = max(min(drain.until or drain_rules.deadline(event), seen.now), drain.evictions.began)
+    due = seen.now if drain.action else drain.until or drain_rules.deadline(event)
+    at = max(min(due, seen.now), drain.evictions.began)
     return replace(drain, downtimes=downtime.stopped(drain.downtimes, at))
 
 
@@ -67,6 +68,8 @@ def next_move(drain: Drain, seen: DrainObservation) -> Decision:
     event, node, policy, now = seen.event, seen.node, seen.rules, seen.now
     if drain.cancelled:
         return outcomes.cancel(drain, seen)
+    if drain.action:
+        return condition_rules.next_move(drain, seen)
     if how := drain_rules.ending(drain, seen):
         return outcomes.wind_down(drain, replace(seen, event=event_matching.end(event, how, now)))
     verdict = drain_rules.judge(event, policy, now)
@@ -126,7 +129,7 @@ def paused(drain: Drain, pauses: Iterable[Pause], now: datetime) -> Verdict | No
 
 def needs_a_place(drain: Drain) -> bool:
     """Says whether the drain must still get a place under drain.max_optional."""
-    return drain.event_type not in FORCED_EVENTS and not drain.admitted
+    return drain.event_type not in FORCED_EVENTS and not (drain.admitted or drain.action)
 
 
 def capped(
@@ -180,8 +183,11 @@ def after_evicting(before: Drain, drain: Drain, seen: DrainObservation) -> Decis
         drain = outcomes.with_result(drain, now)
     summary, idle = drain_rules.summary(progress), _idle(drain, seen)
     if drain.outcome == Outcome.DRAINED:
-        return _waiting(drain, seen, summary, DrainPhase.AWAITING_EVENT_END, idle)
-    if drain.until and drain.outcome and progress.emptied:  # only spared pods are left
+        awaiting = DrainPhase.AWAITING_CLEAR if drain.action else DrainPhase.AWAITING_EVENT_END
+        return _waiting(drain, seen, summary, awaiting, idle)
+    if (
+        (drain.until or drain.action) and drain.outcome and progress.emptied
+    ):  # only spared pods are left
         return _waiting(drain, seen, summary, DrainPhase.EVICTING, idle)
     return _waiting(drain, seen, "Pods are leaving.", DrainPhase.EVICTING)
 
@@ -242,7 +248,7 @@ def _waiting(
     """
     event, now = seen.event, seen.now
     late = now - max(drain_rules.deadline(event), drain.opened)
-    if not drain.until and late >= seen.rules.drain.overstay_after:
+    if not (drain.until or drain.action) and late >= seen.rules.drain.overstay_after:
         overdue = (
             f"The {drain.event_type} was due {span(late)} ago, and Azure has not reported its "
             "end, so the drain is still open."

@@ -46,7 +46,7 @@ def with_pods_now(services: Services, drain: Drain, seen: DrainObservation) -> D
 def would_do(services: Services, drain: Drain, seen: DrainObservation) -> Forecast:
     """Returns what would be done with each pod, for a drain that is due in observe mode."""
     due = seen.now >= drain_rules.start_time(seen.event, seen.rules) and not seen.event.ending
-    if seen.rules.mode == "observe" and seen.node and due:
+    if seen.rules.mode == "observe" and seen.node and due and drain.action != "cordon":
         with suppress(Unavailable):
             options = drain_rules.options_of(drain, seen.event, seen.node, seen.rules, seen.now)
             return drain_pass.would_do(services, drain, seen.node, options)
@@ -70,6 +70,8 @@ class VmReader:
         self, drain: Drain, seen: DrainObservation, turn_began: datetime
     ) -> tuple[Drain, DrainObservation]:
         """Returns the drain with its VM's id, and the observation with whether the VM is gone."""
+        if drain.action:  # it ends with its Node, whatever becomes of the VM
+            return drain, seen
         if drain.until:
             return drain, replace(seen, vm_gone=self._is_another_vm(drain, seen))
         if not (seconds := self._patience(drain, seen, turn_began)):

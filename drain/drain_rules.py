@@ -6,7 +6,14 @@ from drain.moves import DrainObservation
 from shared.model.copying import replace
 from shared.model.incidents import Drain, EvictionProgress
 from shared.model.kube_objects import MarkedEvent, Node
-from shared.model.notices import EXTERNAL, FORCED_EVENTS, REMOVALS, Notice, condition_notices
+from shared.model.notices import (
+    BAD_CONDITION,
+    EXTERNAL,
+    FORCED_EVENTS,
+    REMOVALS,
+    Notice,
+    condition_notices,
+)
 from shared.model.reasons import Finding
 from shared.model.scheduled_events import Ending, VmEvent
 from shared.model.text import counted, listing
@@ -18,6 +25,8 @@ from shared.workloads.storage import Loss
 
 #: The type of the event that stands for `nodemend drain`.
 REQUEST = "Request"
+#: The drains for these types of event have no deadline. The words complete "Draining N pods ...".
+_UNDATED = {REQUEST: "on request", BAD_CONDITION: "because of its condition"}
 #: A node is Ready on its new boot only this long after a restart has ended.
 _TO_BOOT = timedelta(minutes=5)
 _TO_START = timedelta(minutes=15)
@@ -56,6 +65,8 @@ def judge(event: VmEvent, rules: Rules, now: datetime) -> Verdict:
     """Returns whether the event calls for a drain now, later or never, and why."""
     if event.type == REQUEST:
         return Verdict("drain", Finding.REQUESTED, "A person has asked for a drain.")
+    if event.type == BAD_CONDITION:
+        return Verdict("drain", Finding.CONDITION, "A condition's rule calls for it.")
     text = cause(event)
     if event.type == EXTERNAL:
         return Verdict("drain", Finding.EXTERNAL_DRAIN, text)
@@ -124,8 +135,8 @@ def options(
 ) -> EvictionOptions:
     """Returns how pods are evicted for this event."""
     drain = rules.drain
-    if event.type == REQUEST:
-        return options_for(rules, why="on request", forced=False, deadline=None)
+    if why := _UNDATED.get(event.type):
+        return options_for(rules, why=why, forced=False, deadline=None)
     usual = options_for(
         rules,
         why=f"ahead of the {event.type}",
@@ -151,7 +162,7 @@ def result_time(event: VmEvent, evictions: EvictionProgress, rules: Rules) -> da
 
     After a late notice that is later than the deadline, so that the pods get their shortest grace.
     """
-    if event.type == REQUEST:  # pods that are spared will not leave, however long it waits
+    if event.type in _UNDATED:  # pods that are spared will not leave, however long it waits
         return evictions.emptied or evictions.began + rules.repair.drain_timeout
     floor = rules.drain.min_grace_preempt if event.type == "Preempt" else rules.drain.min_grace
     return max(deadline(event), evictions.began + floor + 2 * rules.drain.check_every)
@@ -186,7 +197,7 @@ def is_still_to_come(drain: Drain, node: Node, seen: DrainObservation) -> bool:
     That is so if the boot has another cause, or if Azure may still announce the event.
     """
     event, known, now = seen.event, seen.known, seen.now
-    if drain.until:
+    if drain.until or drain.action:
         return True
     if event.ending or event.status != "scheduled" or now >= deadline(event):
         return False
@@ -227,6 +238,8 @@ def ending(drain: Drain, seen: DrainObservation) -> Ending | None:
     event, node, now = seen.event, seen.node, seen.now
     if event.ending:
         return event.ending
+    if drain.action:  # `condition_rules` ends it
+        return None
     if seen.vm_gone or (node and is_successor(node, event, now)):
         return "gone"
     if drain.until:  # not `completed`, which would pass for a reboot by Azure
@@ -267,6 +280,11 @@ def awaited(drain: Drain) -> str:
     """Returns the sentence that says what a drained node is waiting for."""
     if drain.until:
         return f"The node stays cordoned until {moment(drain.until)}."
+    if drain.bad_conditions:
+        clear = f" It has been since {moment(drain.clear_since)}." if drain.clear_since else ""
+        names = listing(drain.bad_conditions.names)
+        when = f"the node has been clear of {names} for health.cordon.lift_after"
+        return f"The cordon is lifted when {when}.{clear}"
     return f"Waiting for the {drain.event_type} to end."
 
 

@@ -20,6 +20,7 @@ class DrainStage(StrEnum):
     HOLD = "drain_on_hold"
     EVICT = "cordon_and_evict"
     EVENT = "wait_for_event_end"
+    CLEAR = "wait_for_condition"
     SURGE = "surge_for_drainer"
     DRAINER = "wait_for_drainer"
     UNCORDON = "uncordon_node"
@@ -33,6 +34,7 @@ _STAGES = {
     DrainPhase.ON_HOLD: DrainStage.HOLD,
     DrainPhase.EVICTING: DrainStage.EVICT,
     DrainPhase.AWAITING_EVENT_END: DrainStage.EVENT,
+    DrainPhase.AWAITING_CLEAR: DrainStage.CLEAR,
     DrainPhase.SURGING: DrainStage.SURGE,
     DrainPhase.AWAITING_DRAINER: DrainStage.DRAINER,
 }
@@ -62,6 +64,7 @@ def while_open(decision: Decision, current: str, rules: Rules, now: datetime) ->
         "podsLeft": len(drain.evictions.left) if drain.evictions else None,
     }
     status |= {"drainer": drain.drainer, "deadline": None} if drain.drainer else {}
+    status |= {"step": drain.action, "deadline": None} if drain.action else {}
     status |= {"state": wait.state} if wait.state else {}
     status |= {"error": wait.message} if wait.state == "failing" else {}
     stage, message = _STAGES[wait.phase] if wait.phase else current, wait.message

@@ -43,6 +43,8 @@ class Evict:
     """This move cordons the node and makes a pass of evictions."""
 
     node: Node
+    #: Whether it stops after the cordon, as a condition's rule may ask.
+    only_cordon: bool = False
 
 
 @dataclass(frozen=True, slots=True)

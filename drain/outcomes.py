@@ -56,7 +56,19 @@ def with_result(drain: Drain, now: datetime, *, too_late: bool = False) -> Drain
         sooner = f"To uncordon the node sooner: `nodemend cancel {drain.id}`."
         staying = f"The pods named still run there. {sooner}"
         advice = staying if outcome == Outcome.PARTIAL else NothingToDo(then=sooner)
+    elif drain.action:
+        message += f" {drain_rules.awaited(drain)}"
+        staying = "The pods named still run there. " * (outcome == Outcome.PARTIAL)
+        severity, advice = "warning", staying + look_into(drain)
     return replace(drain, outcome=outcome).noted(now, reason, message, severity, advice)
+
+
+def look_into(drain: Drain) -> str:
+    """Returns the advice for a node that is cordoned or drained for a condition."""
+    return (
+        f"Find the cause, or restart it: `nodemend repair {drain.node} --reason WHY`. "
+        f"To uncordon it now: `nodemend cancel {drain.id}`."
+    )
 
 
 def needs_recount(drain: Drain, seen: DrainObservation) -> bool:
@@ -109,7 +121,23 @@ def dismiss(drain: Drain, seen: DrainObservation, why: str) -> Decision:
     """Ends a drain at once. Its event stays known, so that no later notice cordons again."""
     if drain.outcome and seen.event.ending != "canceled":
         return _dismissed(drain.noted(seen.now, Reason.DRAIN_DISMISSED, why), seen)
-    return _cancelled(drain, seen, why, NothingToDo())
+    return cancelled(drain, seen, why, NothingToDo())
+
+
+def lift(
+    drain: Drain,
+    seen: DrainObservation,
+    why: str,
+    severity: Severity = "info",
+    advice: Advice | None = None,
+) -> Decision:
+    """Ends a drain for a condition. One that never cordoned its node needs no alert."""
+    if not drain.evictions:
+        stopped = replace(drain, outcome=Outcome.STOPPED)
+        return _dismissed(stopped.noted(seen.now, Reason.DRAIN_DISMISSED, why), seen)
+    outcome = drain.outcome or Outcome.STOPPED
+    lifted = drain.noted(seen.now, Reason.CORDON_LIFTED, why, severity, advice or NothingToDo())
+    return _dismissed(replace(lifted, outcome=outcome), seen)
 
 
 def cancel(drain: Drain, seen: DrainObservation) -> Decision:
@@ -119,7 +147,7 @@ def cancel(drain: Drain, seen: DrainObservation) -> Decision:
     if not event.ending:
         seen = replace(seen, event=replace(event, cancelled_by_person=True))
     forced = event.type in FORCED_EVENTS and not event.ending
-    return _cancelled(
+    return cancelled(
         drain, seen, irreversible.cancellation(drain), to_come if forced else NothingToDo()
     )
 
@@ -134,12 +162,15 @@ def give_up(drain: Drain, seen: DrainObservation) -> Decision:
 def observed(drain: Drain, seen: DrainObservation) -> Decision:
     """Ends a drain in observe mode, and says what it would have done."""
     closed, pods = pass_notes.observed(drain, seen.would_do.words, seen.now, seen.would_do.blocked)
-    message = f"The node would be cordoned and drained now.{pods}"
-    closed = closed.noted(seen.now, Reason.DRAIN_OBSERVED, message, "warning", OBSERVING)
+    reason, message = Reason.DRAIN_OBSERVED, f"The node would be cordoned and drained now.{pods}"
+    if drain.action == "cordon":
+        reason, message = Reason.CORDON_OBSERVED, "The node would be cordoned now."
+    closed = closed.noted(seen.now, reason, message, "warning", OBSERVING)
     return _dismissed(replace(closed, outcome=Outcome.OBSERVED), replace(seen, node=None))
 
 
-def _cancelled(drain: Drain, seen: DrainObservation, why: str, advice: Advice) -> Decision:
+def cancelled(drain: Drain, seen: DrainObservation, why: str, advice: Advice) -> Decision:
+    """Ends a drain with the outcome `cancelled`."""
     closed = drain.noted(seen.now, Reason.DRAIN_CANCELLED, why, "info", advice)
     return _dismissed(replace(closed, outcome=Outcome.CANCELLED), seen)
 

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
-from drain import claims, decide, drain_reads, drain_rules
+from drain import claims, condition_rules, decide, drain_reads, drain_rules
 from drain.drain_reads import VmReader
 from drain.external import assist, assist_notes
 from drain.moves import Close, Decision, DrainObservation, Evict
@@ -154,6 +154,8 @@ class Reconcile:
             return self._close_if_due(self._assist(drain, self._observation(drain, event, node)))
         drain, seen = self.vms.read(drain, self._observation(drain, event, node), began)
         decision = self._decide(drain, seen)
+        if isinstance(decision.move, Evict) and decision.move.only_cordon:
+            return self._cordon(decision.drain, decision.move.node, seen)
         if isinstance(decision.move, Evict):
             return self._evict(decision.drain, decision.move.node, seen)
         return self._close_if_due(decision)
@@ -198,6 +200,13 @@ class Reconcile:
             return "Waiting for the Durable engine to say that nobody has halted its run."
         return _HALTED if is_halted else None
 
+    def _cordon(self, drain: Drain, node: Node, seen: DrainObservation) -> Decision:
+        """Cordons the node for a condition, and evicts nothing."""
+        drain = self._save(drain, seen.event)
+        node = cordon.cordon(self._kube, node, drain.id, taint=False, for_its_health=True)
+        self._cordoned = node, drain.id
+        return condition_rules.waiting(condition_rules.cordoned(drain, node, seen.now), seen)
+
     def _evict(self, drain: Drain, node: Node, seen: DrainObservation) -> Decision:
         """Makes one pass: it cordons the node, waits for the other nodes' cordons, and evicts."""
         services, event = self.services, seen.event
@@ -212,7 +221,7 @@ class Reconcile:
         self._cordoned = node, drain.id
         others = self.queue.begin(self.key, Priority.EVICT, options.deadline) - 1
 
-        before = drain
+        before = condition_rules.before_a_pass(drain)
 
         def is_over(fresh: Node) -> bool:
             return bool(drain_rules.ending(before, replace(seen, node=fresh, now=services.now())))
@@ -227,7 +236,7 @@ class Reconcile:
             is_over=is_over,
         )
         self.queue.begin(self.key, Priority.CHECK)
-        if before.evictions is None and not drain.requested:
+        if before.evictions is None and not (drain.requested or drain.action):
             _measure(drain, seen)
         decision = decide.after_evicting(before, drain, replace(seen, now=services.now()))
         has_result = decision.drain.outcome != drain.outcome

@@ -9,6 +9,7 @@ health:
   report_within: 3s
   never_joined_after: 15s
   flapping: {window: 60s, ready_for: 10s}
+  cordon: {lift_after: 10s}
   conditions:
     KernelDeadlock: {after: 5s}
     ReadonlyFilesystem: {after: 5s}

@@ -181,6 +181,9 @@ def _of_drain(services: Services, tx: Transaction, drain: Drain) -> Verdict:
     progress = f"{drain.id}: {phases.state(drain).replace('_', ' ')}."
     if drain.hold:
         return Verdict("hold", drain.hold, f"{drain.cause} {incident_lookup.latest(drain)}")
+    if drain.action:
+        message = f"{drain.cause} {progress} {drain_rules.awaited(drain)}"
+        return Verdict(drain.action, Finding.CONDITION, message)
     try:
         event = event_matching.find(tx.get(VM_EVENTS, drain.machine.key), drain.event)
     except Unreadable:

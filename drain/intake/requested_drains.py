@@ -13,7 +13,7 @@ from shared.model.ids import ClusterId
 from shared.model.incidents import DRAINS, REPAIRS, Drain, incident_id
 from shared.model.reasons import Reason
 from shared.model.requests import Preview, Request
-from shared.model.scheduled_events import VM_EVENTS, VmEvents
+from shared.model.scheduled_events import VM_EVENTS, VmEvents, undated_event
 from shared.model.text import listing
 from shared.model.times import moment, span
 from shared.nodes import drain_pass
@@ -39,7 +39,7 @@ def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Re
     for running in tx.all(DRAINS, f"{machine.key}|").values():
         if running.until and not running.cancelled and running.vm_id == target.vm.vm_id:
             return _joining(tx, known, running, request, target, now)
-    event = claims.undated_event(request.id, drain_rules.REQUEST, now)
+    event = undated_event(request.id, drain_rules.REQUEST, now)
     cause = request.asked.says(f"asked for a drain{_with_flag(request)}")
     drain = Drain(
         id=incident_id("drain", cluster, node.name, now, event.key),

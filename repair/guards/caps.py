@@ -112,7 +112,7 @@ def _in_flight(s: Situation, repairs: Iterable[Repair], drains: Iterable[Drain])
         drain.machine.key
         for drain in drains
         if drain.pool == pool
-        and not drain.drainer
+        and not (drain.drainer or drain.action)
         and drain.evictions
         and s.now - drain.evictions.began < guards.drain_counts_for
     }

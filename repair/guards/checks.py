@@ -11,6 +11,7 @@ from repair.guards import breaker
 from repair.guards.situation import Situation
 from repair.health import monitoring_gaps
 from repair.health.diagnosis import MOST_SHARED
+from shared.model import kube_objects
 from shared.model.arm_objects import Cluster, Vm, pool_of
 from shared.model.cluster_rows import WHOLE_CLUSTER
 from shared.model.kube_objects import KARPENTER_TAINT, KURED_ANNOTATION, Node
@@ -23,7 +24,7 @@ from shared.model.verdicts import Verdict
 from shared.nodes import identity
 from shared.policy.schema import Rules
 
-SKIP = "nodemend/skip"
+SKIP = kube_objects.SKIP
 AKS_REPAIR = "aks-auto-repair"
 _UPGRADE_REASON = "kubernetes.azure.com/azure-cluster-autoscaler-scale-down-disabled-reason"
 _UPGRADE_STATUS = "kubernetes.azure.com/upgrade-status"
@@ -325,6 +326,18 @@ _FAILOVER_GUARDS = (
 def holds_failover(s: Situation) -> Verdict | None:
     """Returns the first hold on evicting a dead node's pods without proof, if there is one."""
     return next(filter(None, (guard(s) for guard in _FAILOVER_GUARDS)), None)
+
+
+#: The guards that hold a cordon or a drain for a condition. The others are about touching the VM.
+_CORDON_GUARDS = (
+    *(_exempt, _deleting, _marked_by_others, _identity, _paused, _breaker),
+    *(_unreadable, _after_monitoring_gap, _upgrading),
+)
+
+
+def holds_cordon(s: Situation) -> Verdict | None:
+    """Returns the first hold on cordoning or draining a node for a condition, if there is one."""
+    return next(filter(None, (guard(s) for guard in _CORDON_GUARDS)), None)
 
 
 def _others_at_work(s: Situation) -> Iterator[tuple[Hold, str, str, timedelta]]:

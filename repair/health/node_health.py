@@ -15,11 +15,13 @@ from shared.model.notices import CONDITIONS
 from shared.model.reasons import Finding, Hold
 from shared.model.text import plain
 from shared.model.times import moment, span
+from shared.nodes import bad_conditions
 from shared.policy.schema import Health
 
 STALE_TAINT = Finding.STALE_TAINT
 UNREADABLE = Hold.UNREADABLE_NODE
 _CONDITION = "condition:"
+_STRENGTH = {None: 0, "cordon": 1, "drain": 2}
 
 
 def heartbeat(
@@ -104,7 +106,8 @@ def observe(
             symptoms[name] = Symptom(since, rules.checks if confirmed else 1)
     drops = _drops(node, before, symptoms, rules, now, last_scan, cured)
     drops = tuple(drop for drop in drops if not monitoring_gaps.explains(drop, gaps, rules))
-    if not (symptoms or beat or drops):
+    bad = bad_conditions.follow(before.bad_conditions, node, rules, now)
+    if not (symptoms or beat or drops or bad):
         return None
     history = NodeHistory(
         name=node.name,
@@ -114,11 +117,12 @@ def observe(
         symptoms=symptoms,
         old_heartbeat=beat,
         drops=drops,
+        bad_conditions=bad,
         registered_again=before.registered_again,
         silence=before.silence if is_quiet(node, symptoms) else None,
         ready_since=changed_at(node, "Ready") if node.ready else None,
         fault=monitoring_gaps.postponed(
-            _fault(node, symptoms, () if is_steady(node, rules, now) else drops, rules),
+            _fault(node, symptoms, () if is_steady(node, rules, now) else drops, rules, now),
             gaps,
             rules,
         ),
@@ -226,9 +230,17 @@ def _drops(
 
 
 def _fault(
-    node: Node, symptoms: dict[str, Symptom], drops: tuple[datetime, ...], rules: Health
+    node: Node,
+    symptoms: dict[str, Symptom],
+    drops: tuple[datetime, ...],
+    rules: Health,
+    now: datetime,
 ) -> Fault | None:
-    """Returns the fault that matters most: repairable first, then confirmed, then due soonest."""
+    """Returns the fault that matters most.
+
+    A repairable one comes first, then a drain or a cordon that is due, then one that is confirmed,
+    and then the one that is due soonest.
+    """
     faults = [
         _describe(node, name, seen, rules)
         for name, seen in symptoms.items()
@@ -244,7 +256,12 @@ def _fault(
                 repairable=rules.flapping.action == "repair",
             )
         )
-    return min(faults, key=lambda f: (not f.repairable, not f.confirmed, f.due), default=None)
+
+    def rank(fault: Fault) -> tuple[bool, int, bool, datetime]:
+        strength = _STRENGTH[fault.action] if fault.confirmed and fault.due <= now else 0
+        return not fault.repairable, -strength, not fault.confirmed, fault.due
+
+    return min(faults, key=rank, default=None)
 
 
 def _describe(node: Node, name: str, seen: Symptom, rules: Health) -> Fault:
@@ -275,5 +292,6 @@ def _describe(node: Node, name: str, seen: Symptom, rules: Health) -> Fault:
             repairable=rule.action == "repair",
             condition=condition.type,
             first_step=rule.first_step,
+            action=bad_conditions.action_for(condition.type, rules),
         )
     return fault

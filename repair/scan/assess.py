@@ -7,7 +7,8 @@ from datetime import datetime
 
 from repair.failover import early_restart
 from repair.failover.failover_rules import DeadNode
-from repair.guards import breaker, caps, checks
+from repair.guards import breaker, caps, checks, cordon_guards
+from repair.guards.cordon_guards import ConditionDrains, DrainChange
 from repair.guards.situation import ClusterFacts, Situation, situation
 from repair.health import diagnosis, node_health
 from repair.repair_moves import (
@@ -42,6 +43,7 @@ class Facts(ClusterFacts):
     histories: Mapping[str, NodeHistory]
     ledger: Ledger = field(default_factory=Ledger)
     drains: Sequence[Drain] = ()
+    condition_drains: ConditionDrains = field(default_factory=ConditionDrains)
     #: The error for each node that has a row of its own that cannot be read.
     bad_rows: Mapping[str, str] = field(default_factory=dict)
     gaps: tuple[MonitoringGap, ...] = ()
@@ -75,6 +77,8 @@ class Assessment:
     may_fail_over: frozenset[str]
     #: Virtual and hosted nodes that are unwell. They have no history, so nothing alerts on them.
     left_alone: Mapping[str, Verdict] = field(default_factory=dict)
+    #: The drains for conditions that are to be opened or changed.
+    cordons: Sequence[DrainChange] = ()
 
     def verdict(self, node: str) -> Verdict:
         """Returns the verdict on a node."""
@@ -109,9 +113,17 @@ def assess(facts: Facts) -> Assessment:
             message = f"Its Node cannot be read, so its health is not checked. {node.problem}"
             verdict = checks.hold(Hold.UNREADABLE_NODE, message)
             histories[node.name] = replace(histories[node.name], verdict=verdict)
+    cordons = cordon_guards.judge(
+        facts, snapshot, facts.nodes, histories, facts.condition_drains, facts.now
+    )
     free = _judge_failovers(histories, snapshot, facts)
     return Assessment(
-        snapshot=snapshot, histories=histories, due=due, may_fail_over=free, left_alone=left_alone
+        snapshot=snapshot,
+        histories=histories,
+        due=due,
+        may_fail_over=free,
+        left_alone=left_alone,
+        cordons=cordons,
     )
 
 
@@ -283,7 +295,7 @@ def _not_due(node: Node, fault: Fault, cause: str, facts: Facts) -> Verdict:
         scans = facts.rules(node.pool).health.checks
         message = f"{cause} It takes {scans} scans in a row (health.checks)."
         return Verdict("wait", Finding.UNCONFIRMED, message)
-    what = "A repair" if fault.repairable else "An alert"
+    what = "A repair" if fault.repairable else f"A {fault.action}" if fault.action else "An alert"
     message = f"{cause} {what} is due at {moment(fault.due)}."
     return Verdict("wait", Finding.NOT_DUE, message, (), fault.due)
 

@@ -5,7 +5,15 @@ from datetime import datetime
 
 from repair.guards import caps
 from repair.health import node_health
-from repair.scan import holds, node_alerts, observe_mode, outage_reads, outage_rules, scan_alerts
+from repair.scan import (
+    condition_cordons,
+    holds,
+    node_alerts,
+    observe_mode,
+    outage_reads,
+    outage_rules,
+    scan_alerts,
+)
 from repair.scan.assess import Assessment, Facts, assess
 from repair.scan.dead_nodes import fail_over
 from repair.scan.facts import Stopped, gather
@@ -62,6 +70,7 @@ def scan(services: Services, client: Engine, cluster: ClusterId) -> None:
     with suppress(Conflict):
         _store(services, tx, cluster, facts, stored, found)
         fail_over(services, cluster, facts, found)
+        condition_cordons.store(services, client, facts, found)
         ledger = facts.ledger
         for repair in found.due:
             if facts.rules(repair.pool).mode == "enforce":

@@ -5,6 +5,7 @@ from datetime import datetime
 from repair.failover import early_restart, silence, silence_reads
 from repair.guards import caps, checks
 from repair.health import monitoring_gaps, node_health, vm_status
+from repair.scan import condition_cordons
 from repair.scan.assess import Facts
 from shared.alerts.error_alerts import alert_unexpected_error, isolated
 from shared.model.cluster_rows import NO_SCAN, SNAPSHOT
@@ -85,7 +86,7 @@ def gather(
     facts = _with_early_restarts(_with_vms(services, cluster_id, facts))
     if facts.dead or any(each.fault and each.fault.due <= now for each in histories.values()):
         facts = _with_guard_facts(services, tx, cluster_id, facts)
-    return facts, stored
+    return replace(facts, condition_drains=condition_cordons.read(tx, histories)), stored
 
 
 def _bad_rows(tx: Transaction, nodes: list[Node]) -> dict[str, str]:

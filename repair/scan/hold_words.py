@@ -7,6 +7,8 @@ from shared.model.reasons import Hold, Severity
 
 _WAIT = NothingToDo("Nothing, unless a workload cannot wait.")
 _MARK = "If that work is over, remove the label, annotation or taint named above."
+_NOT_CORDONED = "Node is not being cordoned"
+_STILL_OPEN = "New pods can still land on it. Add nodes to its pool, or cordon it yourself."
 ONE_CAUSE = "Look for a common cause: a firewall rule, a route, DNS, a bad rollout."
 RUN_DOCTOR = "Run `nodemend doctor`."
 
@@ -100,6 +102,22 @@ WORDS: dict[str, Words] = {
     ),
     Hold.MAX_IN_FLIGHT: Words("another repair or drain ends", passes=True),
     Hold.MAX_RATE: _PASSING,
+    Hold.MAX_CORDONED: Words(
+        "another node's condition has cleared", _STILL_OPEN, title=_NOT_CORDONED
+    ),
+    Hold.LAST_NODES: Words("its pool has more schedulable nodes", _STILL_OPEN, title=_NOT_CORDONED),
+    Hold.ALREADY_CORDONED: Words(
+        "that cordon is removed",
+        NothingToDo("Nothing, if somebody is dealing with the node."),
+        "info",
+        _NOT_CORDONED,
+    ),
+    Hold.CORDON_CANCELLED: Words(
+        "the condition has cleared",
+        NothingToDo("Nothing, if somebody is dealing with the node."),
+        "info",
+        _NOT_CORDONED,
+    ),
     Hold.NOT_IN_POOL: Words("AKS lists its VM", "Fix or delete the machine."),
     Hold.POOL_BUSY: Words("the change to its pool ends", passes=True),
     Hold.POOL_FAILED: Words("that operation is finished", "Finish or repeat that operation."),

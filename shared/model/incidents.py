@@ -17,7 +17,7 @@ from shared.model.cluster_rows import MonitoringGap
 from shared.model.copying import replace
 from shared.model.ids import ClusterId, MachineId, digest
 from shared.model.kinds import Kind, newest_first
-from shared.model.node_history import Fault, Heartbeat
+from shared.model.node_history import BadConditions, CordonAction, Fault, Heartbeat
 from shared.model.outages import Downtime
 from shared.model.reasons import Hold, Outcome, Reason, Severity
 from shared.model.scheduled_events import VmEvent
@@ -377,7 +377,7 @@ class Repair(Incident, frozen=True, kw_only=True):
 
 
 class Drain(Incident, frozen=True, kw_only=True):
-    """A Drain empties a node for a scheduled event or on request, or follows an external drain."""
+    """A Drain empties a node for an event, a condition or a request, or follows an external one."""
 
     #: The key of its VmEvent.
     event: str
@@ -393,6 +393,11 @@ class Drain(Incident, frozen=True, kw_only=True):
     until: datetime | None = None
     #: For a requested drain: whether `--delete-emptydir-data` was given.
     delete_emptydir_data: bool = False
+    #: For a condition's drain: whether it only cordons, and the conditions that keep it open.
+    action: CordonAction | None = None
+    bad_conditions: BadConditions | None = None
+    #: For a condition's drain: whether a scan has found that its pool needs the node back.
+    lifted: bool = False
     #: When it took its place under drain.max_optional.
     admitted: datetime | None = None
     hold: Hold | None = None
@@ -402,6 +407,16 @@ class Drain(Incident, frozen=True, kw_only=True):
     rebooted_early: bool = False
     #: Whether it ended by taking its cordon off the node, or by trying to.
     uncordoned: bool = False
+
+    @property
+    def clear_since(self) -> datetime | None:
+        """Returns since when the conditions of a condition's drain have been clear, if they are."""
+        return self.bad_conditions.clear_since if self.bad_conditions else None
+
+    @property
+    def only_cordoned(self) -> bool:
+        """Says whether it has cordoned its node for a condition, and has evicted nothing."""
+        return self.outcome == Outcome.CORDONED
 
     @property
     def is_stuck(self) -> bool:

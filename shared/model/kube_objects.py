@@ -12,6 +12,8 @@ from shared.model.steps import VmKind
 from shared.model.times import Time
 
 MARK = "nodemend/cordon"
+#: With this label or annotation a person exempts a node.
+SKIP = "nodemend/skip"
 #: On a released pod this is both an annotation, and a label to list such pods by.
 RELEASED = "nodemend/released"
 #: This label is on each budget that we make for an upgrade. Its value is the pool.

@@ -18,6 +18,8 @@ from shared.model.verdicts import Verdict
 #: No scan finds `requested`. It means that a person asked for the repair of a node that was Ready.
 FaultKind = Literal["not_ready", "silent", "never_joined", "condition", "flapping", "requested"]
 Diagnosis = Literal["vm_down", "host_failed", "cut_off", "kubelet_down"]
+#: These are the actions of a condition's rule that lie between an alert and a repair.
+CordonAction = Literal["cordon", "drain"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,8 +36,22 @@ class Fault:
     repairable: bool = True
     condition: str | None = None
     first_step: Step | None = None
+    #: Set if the condition's rule cordons or drains. Such a fault is not repairable.
+    action: CordonAction | None = None
     #: When a step that wipes the disk is due. Set if failover has brought `due` forward.
     wipe_due: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BadConditions:
+    """Holds the conditions that call for a Node's cordon, until they have long been clear."""
+
+    node_uid: str
+    names: tuple[str, ...]
+    #: Since when all of them have been clear on a Ready node, if they are.
+    clear_since: datetime | None = None
+    #: In a node's history: the key that its latest drain for them has among the closed ones.
+    drain: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +100,7 @@ class NodeHistory(Struct, frozen=True, kw_only=True):
     #: When the node lately left Ready. Too many such drops are flapping.
     drops: tuple[datetime, ...] = ()
     ready_since: datetime | None = None
+    bad_conditions: BadConditions | None = None
     fault: Fault | None = None
     vm_status: VmStatus | None = field(default=None, name="reading")
     diagnosis: Diagnosis | None = None

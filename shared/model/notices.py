@@ -20,6 +20,8 @@ REMOVALS = ("Preempt", "Terminate")
 FORCED_EVENTS = ("Redeploy", *REMOVALS)
 #: This is the type of the event that stands for a drain which somebody else has begun.
 EXTERNAL = "External"
+#: This is the type of the event that stands for a node condition whose rule cordons or drains.
+BAD_CONDITION = "Condition"
 
 _DATE = re.compile(r"\w{3},\s\d{1,2}\s\w{3}\s\d{4}\s[\d:]{8}\s\w{3}")
 _MESSAGE = re.compile(rf"\s*(\w+)\s(\w+)(?:\s*:\s*({_DATE.pattern}))?")

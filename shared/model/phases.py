@@ -30,6 +30,8 @@ class DrainPhase(StrEnum):
     ON_HOLD = "on_hold"
     EVICTING = "evicting"
     AWAITING_EVENT_END = "awaiting_event_end"
+    # Of a condition's drain.
+    AWAITING_CLEAR = "awaiting_clear"
     # Of an external drain.
     SURGING = "surging"
     AWAITING_DRAINER = "awaiting_drainer"
@@ -97,5 +99,5 @@ def _of_drain(drain: Drain) -> DrainPhase:
     if drain.hold:
         return DrainPhase.ON_HOLD
     if drain.outcome:
-        return DrainPhase.AWAITING_EVENT_END
+        return DrainPhase.AWAITING_CLEAR if drain.action else DrainPhase.AWAITING_EVENT_END
     return DrainPhase.EVICTING if drain.evictions else DrainPhase.WAITING

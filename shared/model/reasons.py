@@ -52,6 +52,10 @@ class Hold(StrEnum):
     POOL_BUSY = "pool_busy"
     POOL_FAILED = "pool_failed"
     MAX_OPTIONAL = "max_optional"
+    MAX_CORDONED = "max_cordoned"
+    LAST_NODES = "last_nodes"
+    ALREADY_CORDONED = "already_cordoned"
+    CORDON_CANCELLED = "cordon_cancelled"
 
 
 class Finding(StrEnum):
@@ -112,6 +116,8 @@ class Outcome(StrEnum):
     DRAINED = "drained"
     PARTIAL = "partial"
     MISSED = "missed"
+    #: A condition's rule asked only for a cordon.
+    CORDONED = "cordoned"
     #: Somebody else began it, and stopped before the node was empty.
     ABANDONED = "abandoned"
     # Of a failover.
@@ -142,6 +148,12 @@ class Reason(StrEnum):
     REPAIR_CANCELLED = "RepairCancelled"
     REQUESTED = "Requested"
     CANCEL_REQUESTED = "CancelRequested"
+    CONDITION_DUE = "ConditionDue"
+    NODE_CORDONED = "NodeCordoned"
+    CORDON_OBSERVED = "CordonObserved"
+    EVICTIONS_STOPPED = "EvictionsStopped"
+    POOL_NEEDS_NODE = "PoolNeedsNode"
+    CORDON_LIFTED = "CordonLifted"
     DRAIN_SCHEDULED = "DrainScheduled"
     DRAIN_STARTED = "DrainStarted"
     DRAIN_OBSERVED = "DrainObserved"

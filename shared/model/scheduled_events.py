@@ -42,6 +42,18 @@ class VmEvent(Struct, frozen=True, kw_only=True):
     drainer: str = ""
 
 
+def undated_event(key: str, event_type: str, announced: datetime) -> VmEvent:
+    """Returns an event that is due as soon as it is announced."""
+    return VmEvent(
+        key=key,
+        type=event_type,
+        event_id=None,
+        status="scheduled",
+        not_before=None,
+        announced=announced,
+    )
+
+
 @dataclass(frozen=True, slots=True)
 class OwnCall:
     """Holds one of our repair calls, which will raise a scheduled event of this type."""

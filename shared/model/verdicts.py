@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from shared.model.steps import Step
 
 #: The most pressing comes first.
-Action = Literal["drain", "repair", "hold", "wait", "none"]
+Action = Literal["drain", "repair", "cordon", "hold", "wait", "none"]
 ACTIONS = get_args(Action)
 
 

@@ -45,7 +45,8 @@ def read(
     repairs = [each for each in tx.all(REPAIRS).values() if each.node != incident.node]
     cordoned = set(known.cordoned) - own
     drains = [each for each in tx.all(DRAINS).values() if each.node in cordoned] if cordoned else []
-    drains = [each for each in drains if not each.drainer]  # an external drain takes no turn
+    # An external drain takes no turn, and neither does a cordon that evicts nothing.
+    drains = [each for each in drains if not (each.drainer or each.action == "cordon")]
     return OtherNodes(
         quiet=(tx.get(SNAPSHOT) or NO_SCAN).quiet.keys() - own,
         going={

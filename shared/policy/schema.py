@@ -48,7 +48,7 @@ class PolicySection(BaseModel):
 class ConditionRule(PolicySection):
     """Says what to do when a node condition has had this status for this long."""
 
-    action: Response = "alert"
+    action: Literal["ignore", "alert", "cordon", "drain", "repair"] = "alert"
     status: Literal["True", "False"] = "True"
     after: Duration = 5 * MINUTE
     first_step: Step | None = None
@@ -69,6 +69,14 @@ class Flapping(PolicySection):
     ready_for: Period = 10 * MINUTE
 
 
+class CordonPolicy(PolicySection):
+    """Limits the cordons of the conditions whose action is cordon or drain, and ends them."""
+
+    max_nodes: Share = "20%"
+    min_schedulable: Count = 1
+    lift_after: Period = 10 * MINUTE
+
+
 class Health(PolicySection):
     """Says when a node counts as unhealthy, and when its repair is due."""
 
@@ -79,6 +87,7 @@ class Health(PolicySection):
     report_within: Duration = 2 * MINUTE
     never_joined_after: Period = 15 * MINUTE
     flapping: Flapping = Field(default_factory=Flapping)
+    cordon: CordonPolicy = Field(default_factory=CordonPolicy)
     conditions: dict[str, ConditionRule] = Field(
         default_factory=lambda: {
             "KernelDeadlock": ConditionRule(),

@@ -128,6 +128,14 @@ def blocked_drain(world):
     return lambda: vm.node.cordoned
 
 
+def cordon_for_a_condition(world):
+    world.configure("health: {conditions: {GPUMissing: {action: cordon}}}")
+    vm = world.pools["apps"][0]
+    vm.fail("GPUMissing")
+    world.run("10m")
+    return lambda: vm.node.cordoned
+
+
 def assisted_drain(world):
     world.configure("workloads: {assist_drains: true}")
     vm, shop = world.pools["apps"][0], Controllers(world)
@@ -185,6 +193,7 @@ KINDS = {
                 drain_that_is_not_due,
                 paused_drain,
                 blocked_drain,
+                cordon_for_a_condition,
                 stuck_external_drain,
             )
         ],
