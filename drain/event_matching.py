@@ -140,9 +140,14 @@ def _only_condition_can_update(event: VmEvent, notice: Notice) -> bool:
     return bool(waits and changes and not notice.condition)
 
 
+def _is_not_ours(notice: Notice) -> bool:
+    """Says whether the notice shows that no call of ours raised its event. Ours name one VM."""
+    return notice.source == "platform" or notice.names_others
+
+
 def _comes_from(call: OwnCall, notice: Notice, within: timedelta, now: datetime) -> bool:
     """Says whether the notice is for the event that our own call to ARM raised."""
-    if notice.type != call.event_type or notice.source == "platform":
+    if notice.type != call.event_type or _is_not_ours(notice):
         return False
     if not call.is_announced and notice.source != "user":
         return False
@@ -174,8 +179,10 @@ def _updated(event: VmEvent, notice: Notice, now: datetime) -> VmEvent:
         or (notice.announced if notice.status == "started" and not notice.condition else None),
         conditions=tuple(sorted({*event.conditions, *filter(None, [notice.condition])})),
     )
-    if notice.source == "platform":
+    if _is_not_ours(notice):
         event = replace(event, by_platform=True, ours=False, ended=None)
+    elif notice.source == "user" and notice.event_id:
+        event = replace(event, user_event_id=notice.event_id)
     if notice.status == "completed" or notice.status == "canceled":
         return end(event, notice.status, now)
     return event

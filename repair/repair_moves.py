@@ -13,7 +13,7 @@ from shared.model.kube_objects import Node
 from shared.model.node_history import Fault
 from shared.model.pools import VmTraits
 from shared.model.reasons import Outcome
-from shared.model.steps import Step
+from shared.model.steps import Half, Step, VmAction
 from shared.model.verdicts import Verdict
 from shared.policy.schema import Rules
 
@@ -46,6 +46,13 @@ class Try:
     """This move makes one attempt at a step."""
 
     step: Step
+    #: Set for a restart that is made as a power-off and a start.
+    half: Half | None = None
+
+    @property
+    def action(self) -> VmAction:
+        """Returns the call that the attempt makes."""
+        return self.half or self.step
 
 
 @dataclass(frozen=True, slots=True)

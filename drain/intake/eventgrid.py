@@ -69,6 +69,7 @@ def notices(notification: Notification, now: datetime) -> list[Notice]:
             not_before=not_before,
             announced=min(notification.time or now, now),
             source=event.event_source.lower() if event.event_source else None,
+            names_others=len(machines) > 1,
         )
         for machine in machines
         if machine

@@ -53,7 +53,7 @@ def after_operation(services: Services, repair: Repair, node: Node | None) -> No
     cluster = repair.cluster_id
     policy = services.policy.rules(cluster, repair.pool)
     enforced = policy.workloads.failover and policy.mode == "enforce"
-    if not (enforced and node and repair.last and repair.last.confirmed):
+    if not (enforced and node and repair.last and repair.last.state == "succeeded"):
         return
     with isolated(services, cluster, "failover", node.name):
         tx = services.begin(cluster)

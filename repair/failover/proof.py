@@ -72,9 +72,10 @@ def our_reboot(silence: Silence, attempts: Sequence[Attempt]) -> Reboot | None:
     signs = silence.signs
     for attempt in attempts:
         unheard = (attempt.heartbeat, attempt.boot_id) == (signs.lease, signs.boot_id)
-        rebooted = attempt.confirmed and not attempt.spec.deletes_vm
+        # A start also succeeds on a VM that has never stopped.
+        rebooted = attempt.confirmed and not attempt.spec.deletes_vm and attempt.half != "start"
         if rebooted and attempt.finished and unheard and attempt.at >= silence.seen:
-            return Reboot(f"Our {attempt.step}", attempt.finished)
+            return Reboot(f"Our {attempt.action}", attempt.finished)
     return silence.rebooted
 
 

@@ -13,7 +13,7 @@ from repair.health import monitoring_gaps
 from repair.health.diagnosis import MOST_SHARED
 from shared.model.arm_objects import Cluster, Vm, pool_of
 from shared.model.cluster_rows import WHOLE_CLUSTER
-from shared.model.kube_objects import KARPENTER_TAINT, KURED_ANNOTATION, Node
+from shared.model.kube_objects import KARPENTER_TAINT, KURED_ANNOTATION, SHUTDOWN_TAINT, Node
 from shared.model.node_history import VmStatus
 from shared.model.reasons import Hold
 from shared.model.repair_rows import Handover
@@ -37,10 +37,14 @@ def hold(reason: Hold, message: str, until: datetime | None = None) -> Verdict:
     return Verdict("hold", reason, message, look_again=until)
 
 
-def exemption(node: Node, rules: Rules) -> Verdict | None:
-    """Returns a hold if the node has an exempt taint or the skip mark."""
+def exemption(node: Node, rules: Rules, *, powered_off: bool) -> Verdict | None:
+    """Returns a hold if the node has an exempt taint or the skip mark.
+
+    If we have `powered_off` its VM, the shutdown taint is our doing. It stays until the node is
+    Ready, and exempts nothing.
+    """
     for key in rules.guards.exempt_taints:
-        if node.has_taint(key):
+        if node.has_taint(key) and not (powered_off and key == SHUTDOWN_TAINT):
             return hold(
                 Hold.EXEMPT_TAINT,
                 f"It has the taint {key}, which guards.exempt_taints exempts from repair.",
@@ -82,7 +86,7 @@ def _alert_only(s: Situation) -> Verdict | None:
 
 
 def _exempt(s: Situation) -> Verdict | None:
-    return exemption(s.node, s.rules)
+    return exemption(s.node, s.rules, powered_off=s.powered_off)
 
 
 def _deleting(s: Situation) -> Verdict | None:
@@ -140,7 +144,7 @@ def _power(s: Situation) -> Verdict | None:
         return hold(Hold.VM_EVICTED, "Azure has evicted its spot VM. No setting changes this.")
     if vm is None or vm.provisioning == "deleting":
         return hold(Hold.VM_GONE, "Its VM is gone or being deleted. No setting changes this.")
-    return hold(Hold.VM_STOPPED, f"Its VM is {vm.power}, and nodemend never starts one.")
+    return hold(Hold.VM_STOPPED, f"Its VM is {vm.power}, and nodemend did not stop it.")
 
 
 def is_about(handover: Handover, vm: Vm | None) -> bool:

@@ -93,6 +93,8 @@ class Situation:
     waits: Mapping[str, datetime]
     #: Whether a person asked for this repair.
     requested: bool
+    #: Whether we have powered the node's VM off during its fault.
+    powered_off: bool
 
     def breakers(self) -> Iterator[tuple[str, Breaker, Guards]]:
         """Yields the scope, state and rules of the node's pool's breaker, then its cluster's."""
@@ -110,6 +112,7 @@ def situation(
     vm_status: VmStatus | None,
     waits: Mapping[str, datetime],
     running: Repair | None,
+    powered_off: bool,
     now: datetime,
 ) -> Situation:
     """Picks one node's situation out of its cluster's facts.
@@ -143,4 +146,5 @@ def situation(
         own_operation=running.tried[-1].finished if running and running.tried else None,
         waits=waits,
         requested=bool(running and running.requested),
+        powered_off=powered_off,
     )

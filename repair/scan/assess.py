@@ -164,7 +164,7 @@ def _snapshot(facts: Facts, histories: Mapping[str, NodeHistory]) -> Snapshot:
         if (
             node.problem
             or (node.machine is None and node.vm_kind.left_alone)
-            or checks.exemption(node, rules)
+            or checks.exemption(node, rules, powered_off=bool(history and history.powered_off))
             or checks.is_stopped_or_gone(node, facts.cluster, vm_status)
         ):
             continue
@@ -270,6 +270,7 @@ def _judge(
         fault=fault,
         old_heartbeat=history.old_heartbeat,
         waits=waits,
+        was_powered_off=history.powered_off,
     )
 
 
@@ -319,5 +320,6 @@ def _situation(node: Node, history: NodeHistory, snapshot: Snapshot, facts: Fact
         vm_status=history.vm_status,
         waits=history.waits,
         running=None,
+        powered_off=history.powered_off,
         now=facts.now,
     )

@@ -185,7 +185,9 @@ def _start(
     found: Assessment,
 ) -> Ledger:
     """Opens the repair, adds it to the ledger and starts its run. Returns the new ledger."""
-    repair = starts.started(services, repair, node, found.verdict(repair.node).message)
+    repair = starts.started(
+        services, repair, node, found.histories[repair.node].vm, found.verdict(repair.node).message
+    )
     tx = services.begin(repair.cluster_id)
     ledger = tx.get_or_new(LEDGER)
     if not caps.still_allows(assessed, ledger, repair):

@@ -121,7 +121,9 @@ def _histories(
             alert_unexpected_error(services, cluster, "health_check", error, node.name)
             continue
         if history:
-            histories[node.name] = history
+            repair = facts.repair_of(node)
+            is_ours = repair and repair.has_powered_off and not node.ready
+            histories[node.name] = replace(history, powered_off=True) if is_ours else history
     for name in stored.keys() - {node.name for node in facts.nodes} if stored else ():
         if history := node_health.while_absent(
             stored[name], facts.rules(stored[name].pool).health, facts.now
@@ -187,7 +189,7 @@ def _with_vms(services: Services, cluster_id: ClusterId, facts: Facts) -> Facts:
         and history.fault.repairable
         and node.machine
         and cluster.owns(node.machine)
-        and (_is_failing_over(node, facts) or not checks.exemption(node, facts.rules(node.pool)))
+        and (_is_failing_over(node, facts) or not _is_exempt(node, history, facts))
         and _is_stale(history.vm_status, history.fault.due, node, facts)
     ]
     nodes = [node for _, node in sorted(wanted, key=lambda item: item[0])][:READS_PER_SCAN]
@@ -220,6 +222,10 @@ def _may_have_begun_afresh(history: NodeHistory, fault: Fault, status: VmStatus)
         return known.vm_id != vm.vm_id or (known.stopped and not vm.stopped)
     # The fault was carried over from an earlier Node, and nothing shows that this is the same VM.
     return bool(status.error and history.vm_status and history.vm_status.at < fault.since)
+
+
+def _is_exempt(node: Node, history: NodeHistory, facts: Facts) -> bool:
+    return bool(checks.exemption(node, facts.rules(node.pool), powered_off=history.powered_off))
 
 
 def _is_failing_over(node: Node, facts: Facts) -> bool:

@@ -3,10 +3,11 @@
 It is pure.
 """
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from repair.health import monitoring_gaps, node_health
-from repair.workflow.ladder import RepairObservation, is_gone, time_held
+from repair.workflow import power_fence
+from repair.workflow.ladder import RepairObservation, time_held
 from shared.model.arm_objects import Operation, Pool, Vm, pool_of
 from shared.model.cluster_rows import MonitoringGap
 from shared.model.copying import replace
@@ -22,6 +23,8 @@ from shared.policy.schema import Rules
 _MOST_PUT_OFF = 20
 #: ARM's error code when somebody else's call took the place of ours. The step has not failed.
 _PREEMPTED = "OperationPreempted"
+#: ARM's power state is only the last one that it knows, and is given this long to catch up.
+_POWER_STATE_LAGS = timedelta(minutes=1)
 #: The advice for each hold that only a person can end.
 _ADVICE: dict[str, str] = {
     Hold.UNREADABLE: "Run `nodemend doctor`.",
@@ -38,19 +41,22 @@ def answered(
     """
     attempt = repair.attempts[-1]
     if not isinstance(answer, Unavailable):
-        number = sum(earlier.step == attempt.step for earlier in repair.tried)
-        message = f"ARM accepted the {attempt.step} (attempt {number} of {rules.repair.attempts})."
+        number = sum(earlier.action == attempt.action for earlier in repair.tried)
+        count = f" (attempt {number} of {rules.repair.attempts})" * (attempt.half != "power-off")
+        message = f"ARM accepted the {attempt.action}{count}."
         repair = repair.with_last(replace(attempt, state="running", operation=answer))
         return repair.noted(now, attempt.spec.reasons.started, message)
     if not isinstance(answer, Refused):
         message = (
-            f"It is not known whether ARM got the {attempt.step}. "
+            f"It is not known whether ARM got the {attempt.action}. "
             f"nodemend watches the VM to find out. {answer}"
         )
         repair = repair.with_last(replace(attempt, error=str(answer)))
         return repair.noted(now, attempt.spec.reasons.unconfirmed, message)
     if isinstance(answer, Forbidden):
-        return repair.with_last(replace(attempt, state="denied", error=str(answer), finished=now))
+        repair = repair.with_last(replace(attempt, state="denied", error=str(answer), finished=now))
+        is_fence = attempt.half == "power-off"
+        return power_fence.refused(repair, str(answer), now) if is_fence else repair
     if isinstance(answer, Throttled | Conflict | NotSent | Gone):
         return _put_off(repair, answer, rules, now)
     return _ended(repair, Operation("failed", str(answer)), rules, now)
@@ -68,7 +74,7 @@ def _put_off(repair: Repair, answer: Refused, rules: Rules, now: datetime) -> Re
         wait = answer.retry_after
     done = replace(attempt, state="put_off", error=str(answer), finished=now, retry_at=now + wait)
     attempts = repair.attempts[:-1] if earlier < _MOST_PUT_OFF else repair.tried[:-1]
-    message = f"The {attempt.step} is put off until {moment(now + wait)}. {answer}"
+    message = f"The {attempt.action} is put off until {moment(now + wait)}. {answer}"
     repair = replace(repair, attempts=(*attempts, done))
     return repair.noted(now, attempt.spec.reasons.put_off, message)
 
@@ -80,20 +86,49 @@ def followed(
     attempt, now, vm = repair.last, seen.now, seen.vm_status.vm
     if not (attempt and attempt.in_progress):
         return repair
-    if is_gone(repair, seen.vm_status):
+    if seen.vm_status.is_gone(repair.vm_id):
         gone = Operation("succeeded") if attempt.spec.deletes_vm else Operation("failed", "VM gone")
         return _ended(repair, gone, rules, now)
     if polled and polled.state == "failed" and _may_be_deleted(attempt, vm):
         return repair.with_last(replace(attempt, operation=None, error=polled.error))
+    if polled and polled.state == "succeeded" and attempt.half == "power-off":
+        return _seen_off(repair, attempt, vm, rules, now)
     if polled and polled.state != "running":
         confirmed = replace(attempt, confirmed=polled.state == "succeeded")
         return _ended(repair.with_last(confirmed), polled, rules, now)
     if attempt.operation or vm is None:
         return repair
 
+    if attempt.half:
+        return _watched_power(repair, attempt, vm, rules, now)
     if failure := _failed_delete(attempt, vm, pool_of(seen.cluster, repair.pool)):
         return _ended(repair, Operation("failed", failure), rules, now)
     return _watched_on_vm(repair, attempt, vm, seen, rules)
+
+
+def _seen_off(
+    repair: Repair, attempt: Attempt, vm: Vm | None, rules: Rules, now: datetime
+) -> Repair:
+    """Ends a power-off that ARM says has succeeded, once the VM shows as stopped too.
+
+    If it does not do so soon, the power-off proves nothing. The VM is started all the same.
+    """
+    is_off = vm is not None and vm.power == "stopped"
+    if not is_off and (vm is None or now - (vm.changed or attempt.at) < _POWER_STATE_LAGS):
+        return repair
+    confirmed = repair.with_last(replace(attempt, confirmed=is_off))
+    return _ended(confirmed, Operation("succeeded"), rules, now)
+
+
+def _watched_power(repair: Repair, attempt: Attempt, vm: Vm, rules: Rules, now: datetime) -> Repair:
+    """Judges a power-off or a start that has no operation to poll, by the VM's power state."""
+    if vm.busy:
+        return repair
+    if vm.stopped == (attempt.half == "power-off"):
+        return _ended(repair, Operation("succeeded"), rules, now)
+    # A second start does no harm, so it need not wait until the first can no longer arrive.
+    wait = _POWER_STATE_LAGS if attempt.half == "start" else rules.repair.unconfirmed_wait
+    return repair if now - attempt.at < wait else _lost(repair, attempt, span(wait), now)
 
 
 def _may_be_deleted(attempt: Attempt, vm: Vm | None) -> bool:
@@ -137,7 +172,12 @@ def _watched_on_vm(
     if vm.busy or now - attempt.at < rules.repair.unconfirmed_wait:
         return repair.with_last(attempt)
     waited = f"{span(rules.repair.unconfirmed_wait)} (repair.unconfirmed_wait)"
-    message = f"Nothing has confirmed the {attempt.step} in {waited}. It counts as one attempt."
+    return _lost(repair, attempt, waited, now)
+
+
+def _lost(repair: Repair, attempt: Attempt, waited: str, now: datetime) -> Repair:
+    """Records that nothing has shown the attempt's effect in the time that it was given."""
+    message = f"Nothing has confirmed the {attempt.action} in {waited}. It counts as one attempt."
     repair = repair.with_last(replace(attempt, state="lost", finished=now))
     return repair.noted(now, attempt.spec.reasons.lost, message)
 
@@ -147,15 +187,15 @@ def _ended(repair: Repair, operation: Operation, rules: Rules, now: datetime) ->
     attempt = replace(repair.attempts[-1], finished=now, operation=None, error=operation.error)
     if operation.state == "succeeded":
         repair = repair.with_last(replace(attempt, state="succeeded"))
-        return repair.noted(now, attempt.spec.reasons.ended, f"The {attempt.step} has ended.")
-    if operation.error.startswith(_PREEMPTED):
+        return repair.noted(now, attempt.spec.reasons.ended, f"The {attempt.action} has ended.")
+    if operation.error.startswith(_PREEMPTED) and attempt.half != "power-off":  # it may be off
         wait = rules.repair.recover_within if attempt.spec.wipes_disk else rules.repair.retry_after
         return _put_off(repair.with_last(attempt), Throttled(operation.error, wait), rules, now)
     # A wipe that ARM took and then failed, as on an extension, may still have cured the node.
     wiped = attempt.spec.wipes_disk and repair.attempts[-1].state == "running"
     retry_at = now + (rules.repair.recover_within if wiped else rules.repair.retry_after)
     repair = repair.with_last(replace(attempt, state="failed", retry_at=retry_at))
-    message = f"The {attempt.step} failed: {operation.error}"
+    message = f"The {attempt.action} failed: {operation.error}"
     return repair.noted(now, attempt.spec.reasons.failed, message)
 
 

@@ -16,6 +16,7 @@ from repair.repair_moves import (
     SaveEvidence,
     Try,
 )
+from repair.workflow import power_fence
 from repair.workflow.ladder import RepairObservation, deadline
 from shared.model.copying import replace
 from shared.model.incidents import PodLeft, Repair
@@ -28,12 +29,6 @@ from shared.nodes.eviction_rules import EvictionOptions, options_for, spared, wa
 from shared.policy.schema import Rules
 
 _EVIDENCE_TRIES = 3
-#: The longest that Azure holds an operation back, by the scheduled event that it raises.
-_HELD_FOR = {
-    "Reboot": timedelta(minutes=15),
-    "Redeploy": timedelta(minutes=10),
-    "Terminate": timedelta(),
-}
 _UNBLOCK = "Move these pods, or let them finish. If a budget blocks one, relax it or add a replica."
 
 
@@ -46,6 +41,8 @@ class GuardFacts:
     volumes: Sequence[str]
     #: Set before a replace, if the pool is Succeeded.
     replacement: replacing.Replacement | None = None
+    #: Before a power-off, the rights that nodemend lacks for it and for the start.
+    lacking: Sequence[str] = ()
 
 
 def clear(
@@ -61,6 +58,7 @@ def clear(
         vm_status=seen.vm_status,
         waits=repair.waits,
         running=repair,
+        powered_off=repair.has_powered_off,
         now=seen.now,
     )
     held, waits = checks.check(state)
@@ -80,6 +78,9 @@ def clear(
     if isinstance(refusal, Verdict):  # whoever is asked needs the evidence to answer
         repair, move = with_evidence(repair, wanted, seen.now)
         return repair, move if isinstance(move, SaveEvidence) else refusal
+    if facts.lacking and not refusal:
+        why_not = f"nodemend lacks {listing(facts.lacking)}."
+        return power_fence.refused(repair, why_not, seen.now), Try(wanted.step)
     return repair, refusal or wanted
 
 
@@ -130,13 +131,15 @@ def drain_options_while_step_waits(
         return None
     came_back = node.boot_id == last.boot_id and node.lease_renewed != last.heartbeat
     drained_before = progress is not None and progress.began <= last.at
-    left_alone = rules.mode == "observe" or checks.exemption(node, rules)
+    left_alone = rules.mode == "observe" or checks.exemption(
+        node, rules, powered_off=repair.has_powered_off
+    )
     # A call whose answer was lost may never have reached ARM. One that ARM holds keeps the VM busy.
     held = came_back and (last.state == "running" or (vm is not None and vm.busy))
     if not held or drained_before or left_alone or was_uncordoned(repair, node):
         return None
-    why = f"ahead of our {last.step}, which Azure has accepted and not begun"
-    usual = options_for(rules, why=why, forced=True, deadline=last.at + _HELD_FOR[last.spec.raises])
+    why = f"ahead of our {last.action}, which Azure has accepted and not begun"
+    usual = options_for(rules, why=why, forced=True, deadline=last.at + last.spec.held_for)
     return replace(usual, spares=spared(rules, last.step), wipes=last.spec.wipes_disk)
 
 

@@ -17,6 +17,7 @@ from repair.repair_moves import (
     hand_over,
     steps_for,
 )
+from repair.workflow import power_fence
 from shared.model import irreversible, pools
 from shared.model.arm_objects import Cluster, Pool, pool_of
 from shared.model.cluster_rows import MonitoringGap
@@ -90,14 +91,6 @@ def _must_stay_well_for(repair: Repair, rules: Rules) -> timedelta:
     return rules.health.flapping.ready_for if flapping else rules.repair.ready_for
 
 
-def is_gone(repair: Repair, status: VmStatus) -> bool:
-    """Says whether the VM that the repair began on no longer exists.
-
-    Azure reuses instance ids, so a VM with another vmId is another machine.
-    """
-    return not status.error and (status.vm is None or status.vm.vm_id != repair.vm_id)
-
-
 def must_drain(repair: Repair, node: Node, rules: Rules, now: datetime) -> bool:
     """Says whether the node may still serve pods, so that it is drained before a step.
 
@@ -121,7 +114,18 @@ def azure_rebooted_after(attempt: Attempt, event_ended: datetime | None) -> bool
 
 def next_move(repair: Repair, seen: RepairObservation, rules: Rules) -> RepairMove:
     """Returns the repair's next move. The first rule that has an answer decides."""
+    move = _first_answer(repair, seen, rules)
+    if isinstance(move, End):
+        return power_fence.with_warning(move, repair, seen.vm_status, seen.node)
+    return move
+
+
+def _first_answer(repair: Repair, seen: RepairObservation, rules: Rules) -> RepairMove:
     move = _after_operation(repair, seen, rules)
+    if not move and (
+        start := power_fence.next_move(repair, seen.vm_status, seen.node, rules, seen.now)
+    ):
+        return start
     if repair.cancelled:
         return _cancellation(repair, move, seen, rules)
     return (
@@ -143,12 +147,26 @@ def _after_operation(
         if seen.now - last.at >= rules.repair.operation_timeout:
             limit = span(rules.repair.operation_timeout)
             return hand_over(
-                f"Azure has not finished the {last.step} in {limit} (repair.operation_timeout)."
+                f"Azure has not finished the {last.action} in {limit} (repair.operation_timeout)."
             )
-        return CheckAgain(f"Waiting for the {last.step} to end.")
+        every = poll_pace(repair, rules, seen.now)
+        return CheckAgain(f"Waiting for the {last.action} to end.", every=every)
     if last and last.deleted_vm:
         return _await_capacity(last, pool_of(seen.cluster, repair.pool), seen, rules)
     return None
+
+
+def poll_pace(repair: Repair, rules: Rules, now: datetime) -> timedelta:
+    """Returns the time between two polls, which is short if a workload waits for the proof.
+
+    For one operation ARM allows a burst of 45 polls, and then one every 4 s.
+    """
+    attempt = repair.attempts[-1]
+    is_proof = repair.fault.is_awaited and attempt.half != "start"
+    if not is_proof or any(each.state == "succeeded" for each in repair.attempts):
+        return rules.repair.check_every
+    is_burst = attempt.half == "power-off" and now - attempt.at < timedelta(minutes=2)
+    return min(rules.repair.check_every, timedelta(seconds=2 if is_burst else 4))
 
 
 def _cancellation(
@@ -182,12 +200,12 @@ def _cancellation(
 
 def _ending(repair: Repair, seen: RepairObservation, rules: Rules) -> End | None:
     """Ends the repair if the VM is gone, or if ARM refused the last attempt with a 403."""
-    vm, gone = seen.vm_status.vm, is_gone(repair, seen.vm_status)
+    vm, gone = seen.vm_status.vm, seen.vm_status.is_gone(repair.vm_id)
     if seen.vm_status.preempted and (gone or (vm and vm.stopped)):
         return End(Outcome.EVICTED, "Azure has evicted the spot VM.")
     if gone:
         return End(Outcome.GONE, "The VM is gone.")
-    if repair.last and repair.last.state == "denied":
+    if repair.last and repair.last.state == "denied" and not repair.last.half:
         return hand_over(repair.last.error)
     return None
 
@@ -223,7 +241,9 @@ def _interruption(repair: Repair, seen: RepairObservation, rules: Rules) -> End 
         return hand_over(repair.stopped)
     if rules.mode == "observe":
         return End(Outcome.STOPPED, "The mode is now observe, so the repair has stopped.")
-    if seen.node and (exempt := checks.exemption(seen.node, rules)):
+    if seen.node and (
+        exempt := checks.exemption(seen.node, rules, powered_off=repair.has_powered_off)
+    ):
         return End(Outcome.EXEMPT, f"The node is now exempt. {exempt.message}")
     if (request := repair.approval) and request.answer == "denied":
         return hand_over(f"The {request.step} was denied by {plain(request.by, 100)}.")
@@ -246,7 +266,7 @@ def _wait_after_attempt(repair: Repair, seen: RepairObservation, rules: Rules) -
     if last and last.retry_at and seen.now < last.retry_at:
         # A timer for all of ARM's Retry-After: a check in between would call ARM again.
         until_then = last.retry_at if last.state == "put_off" else None
-        return CheckAgain(f"Waiting to attempt the {last.step} again.", until_then)
+        return CheckAgain(f"Waiting to attempt the {last.action} again.", until_then)
     return None
 
 
@@ -282,7 +302,10 @@ def _next_attempt(repair: Repair, seen: RepairObservation, rules: Rules) -> Repa
         )
     if not pools.under_lockdown([move.step], seen.cluster):
         return hand_over(traits.why_locked())
-    return move
+    is_fence = move.step == "restart" and power_fence.instead_of_restart(
+        repair, seen.node, seen.vm_status.vm, rules
+    )
+    return power_fence.POWER_OFF if is_fence else move
 
 
 def _not_harsher_than_asked(
@@ -328,6 +351,7 @@ def _next_step(repair: Repair, ladder: tuple[Step, ...], rules: Rules) -> Try | 
         attempts = [attempt for attempt in repair.tried if attempt.step == step]
         if any(attempt.state == "succeeded" for attempt in attempts):
             continue
+        attempts = [attempt for attempt in attempts if not attempt.half]  # a restart comes next
         lost = [attempt for attempt in attempts if attempt.state == "lost"]
         if STEPS[step].wipes_disk and any(attempt.vm_operation_seen for attempt in lost):
             return hand_over(f"The {step} may have been carried out, so it is not sent again.")

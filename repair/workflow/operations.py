@@ -5,19 +5,20 @@ The intent is stored before each attempt, so that no crash or rerun sends an att
 
 import uuid
 
-from repair.workflow import attempts
+from repair.repair_moves import Try
+from repair.workflow import attempts, event_approval
 from repair.workflow.ladder import RepairObservation
 from shared.model.arm_objects import pool_of
 from shared.model.copying import replace
-from shared.model.errors import NotSent, Unavailable
+from shared.model.errors import Conflict, NotSent, Refused, Throttled, Unavailable
 from shared.model.incidents import REPAIRS, Attempt, Repair
 from shared.model.reasons import Reason
 from shared.model.scheduled_events import VM_EVENTS, OwnCall, VmEvents
-from shared.model.steps import Step
 from shared.nodes import downtime
 from shared.policy.schema import Rules
 from shared.services import Services
 from shared.storage import journal
+from shared.storage.pauses import read_pauses
 from shared.table.transaction import Transaction, retrying
 
 _NO_PROFILE = "The pool has no scale profile for a VM of that size."
@@ -28,36 +29,37 @@ def send(
     tx: Transaction,
     repair: Repair,
     seen: RepairObservation,
-    step: Step,
+    wanted: Try,
     rules: Rules,
 ) -> Repair:
     """Stores the intent to make an attempt, sends it to ARM, and stores the answer."""
-    assert seen.node
+    node = seen.node  # a start is sent even if the Node cannot be read
     assert seen.vm_status.vm
     pool, vm_size = pool_of(seen.cluster, repair.pool), seen.vm_status.vm.size
     scale = pool.scale(vm_size) if pool else None
     attempt = Attempt(
-        step=step,
+        step=wanted.step,
+        half=wanted.half,
         at=services.now(),
         request_id=str(uuid.uuid4()),
-        boot_id=seen.node.boot_id,
+        boot_id=node.boot_id if node else repair.attempts[-1].boot_id,
         vm_changed=seen.vm_status.vm.changed,
-        heartbeat=seen.node.lease_renewed,
+        heartbeat=node.lease_renewed if node else None,
         pool_size=scale.wanted if scale else 0,
         vm_size=vm_size,
     )
     running = downtime.seen_up(repair.downtimes, attempt.at)
     intent = replace(repair, attempts=(*repair.attempts, attempt), downtimes=running)
-    # Conditional on the row as this activity read it: of two that get here, one goes on.
-    known = tx.get_or_new(VM_EVENTS, repair.machine.key)
     call = OwnCall(attempt.spec.raises, attempt.at, is_announced=attempt.spec.is_announced)
-    calls = (*known.calls[-9:], call)
-    tx.put(VM_EVENTS, repair.machine.key, replace(known, calls=calls))
+    if attempt.half != "start":  # which raises no event
+        known = tx.get_or_new(VM_EVENTS, repair.machine.key)
+        tx.put(VM_EVENTS, repair.machine.key, replace(known, calls=(*known.calls[-9:], call)))
+    # Conditional on the row as this activity read it: of two that get here, one goes on.
     tx.write(REPAIRS, repair.key, intent)
 
     answer: str | Unavailable | None
     try:
-        if not seen.is_fresh(services.now()):
+        if attempt.half != "start" and not seen.is_fresh(services.now()):
             raise NotSent("What was read of the node had grown old.")
         answer = _call(services, repair, attempt)
     except Unavailable as error:
@@ -68,7 +70,7 @@ def send(
 def _call(services: Services, repair: Repair, attempt: Attempt) -> str | None:
     """Sends the attempt, and returns the URL to poll if ARM gave one."""
     if not attempt.spec.deletes_vm:
-        return services.compute.start(repair.machine, attempt.step, attempt.request_id)
+        return services.compute.start(repair.machine, attempt.action, attempt.request_id)
     name = repair.machine_name
     return services.aks.delete_machine(repair.cluster_id, repair.pool, name, attempt.request_id)
 
@@ -107,6 +109,44 @@ def close_call(tx: Transaction, before: Repair, after: Repair) -> None:
             for event in known.events
         )
         tx.put(VM_EVENTS, after.machine.key, VmEvents(events=tuple(events), calls=tuple(calls)))
+
+
+def approve_own_event(
+    services: Services, repair: Repair, seen: RepairObservation, rules: Rules
+) -> Repair:
+    """Approves the event for which Azure holds our step, or else says why the step waits.
+
+    An approval is safe to repeat, so it is stored only after it has been sent.
+    """
+    attempt, may_approve = event_approval.held_attempt(repair), rules.repair.approve_own_events
+    if not attempt or (attempt.hold_told and not may_approve):
+        return repair
+    cluster = repair.cluster_id
+    try:
+        known = services.begin(cluster).get_or_new(VM_EVENTS, repair.machine.key)
+        event = event_approval.own_event(attempt, known)
+        pauses = read_pauses(services) if may_approve and event else ()
+    except Unavailable:
+        return repair
+    has_rebooted = seen.node and seen.node.boot_id != attempt.boot_id
+    if has_rebooted or (event and event.status != "scheduled"):
+        return repair
+    is_paused = any(pause.covers(cluster, repair.pool, repair.node, seen.now) for pause in pauses)
+    if why := event_approval.why_not(repair, event, seen.node, rules, is_paused=is_paused):
+        return event_approval.explained(repair, why, seen.now)
+    assert event
+    assert event.event_id
+    if not seen.is_fresh(services.now()):
+        return repair
+    try:
+        services.compute.approve_event(repair.machine, event.event_id)
+    except Unavailable as error:
+        is_final = isinstance(error, Refused) and not isinstance(
+            error, Throttled | NotSent | Conflict
+        )
+        tell = event_approval.refused if is_final else event_approval.explained
+        return tell(repair, str(error), services.now())
+    return event_approval.approved(repair, event, services.now())
 
 
 def refill(services: Services, repair: Repair, seen: RepairObservation) -> Repair:

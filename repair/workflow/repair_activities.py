@@ -23,10 +23,12 @@ from repair.workflow import (
     ladder,
     operations,
     operator_marks,
+    power_fence,
     repair_reads,
     repair_stages,
 )
 from repair.workflow.ladder import RepairObservation
+from shared.alerts.error_alerts import isolated
 from shared.durable.messages import SUPERSEDED, Progress, Ticket
 from shared.model.arm_objects import Cluster, Operation
 from shared.model.copying import replace
@@ -72,17 +74,27 @@ def _run(services: Services, ticket: Ticket, *, makes: type[Try | End] | None) -
     store = partial(journal.record, services, tx)
     if isinstance(move, CheckAgain):
         repair, move = _drain_while_step_waits(services, store, repair, move, seen, rules)
+        repair = store(repair, operations.approve_own_event(services, repair, seen, rules))
+    elif move == power_fence.START:
+        move = _free_pods_before_start(services, repair, seen, rules)
     elif isinstance(move, Try):
         repair, move = _prepare(services, store, repair, move, seen, rules)
 
-    sends = isinstance(move, Try) and ticket.stage == repair_stages.stage_of(move.step)
-    if isinstance(move, Try) and makes is Try and sends and repair.evictions:
+    sends = isinstance(move, Try) and ticket.stage == repair_stages.stage_of(move.action)
+    if (
+        isinstance(move, Try)
+        and makes is Try
+        and sends
+        and repair.evictions
+        and move != power_fence.START
+    ):
         # A pass of the drain takes time, in which the node may have recovered or been skipped.
         _, _, again = _ask_guards(services, repair, seen, move, rules)
         move = move if again == move else CheckAgain("Checking again.")
     if isinstance(move, Try) and makes is Try and sends:
-        repair = operations.send(services, tx, repair, seen, move.step, rules)
-        wait = CheckAgain(f"Sent the {move.step}.", before=move.step)
+        repair = operations.send(services, tx, repair, seen, move, rules)
+        every = ladder.poll_pace(repair, rules, services.now())
+        wait = CheckAgain(f"Sent the {move.action}.", every=every, before=move.step)
         sent = repair_stages.after(
             repair, wait, replace(seen, now=services.now()), rules, ticket.stage
         )
@@ -104,7 +116,7 @@ def _decide(
         repair, seen = _observe(services, repair, rules)
     repair = attempts.watched(attempts.followed(repair, operation, seen, rules), seen, rules)
     move = ladder.next_move(repair, seen, rules)
-    if isinstance(move, Try):
+    if isinstance(move, Try) and move != power_fence.START:
         repair, seen, move = _ask_guards(services, repair, seen, move, rules)
     repair = attempts.held(repair, move if isinstance(move, Verdict) else None, seen.now)
     if not isinstance(move, End):
@@ -112,7 +124,8 @@ def _decide(
     operations.close_call(tx, stored, repair)
     repair = journal.record(services, tx, stored, repair)
     # A step that has just ended may prove that the node's pods are off.
-    if isinstance(move, CheckAgain) and repair.last != stored.last and not repair.cancelled:
+    has_ended = stored.last and stored.last.in_progress and repair.last and repair.last.confirmed
+    if isinstance(move, CheckAgain) and has_ended and not repair.cancelled:
         failover.after_operation(services, repair, seen.node)
     return repair, replace(seen, poll_at=poll_at), move
 
@@ -151,7 +164,7 @@ def _ask_guards(
     Their reads take time, so the node is read once more after them.
     """
     assert seen.node
-    facts = repair_reads.guard_facts(services, repair, seen.node, wanted.step, rules)
+    facts = repair_reads.guard_facts(services, repair, seen.node, wanted, rules)
     repair, seen = _observe(services, repair, rules, facts.cluster.cluster)
     repair = attempts.watched(repair, seen, rules)
     move = ladder.next_move(repair, seen, rules)
@@ -177,6 +190,21 @@ def _drain_while_step_waits(
         if repair.evictions and not repair.evictions.emptied:
             wait = replace(wait, every=clearance.drain_pace(rules))
     return repair, wait
+
+
+def _free_pods_before_start(
+    services: Services, repair: Repair, seen: RepairObservation, rules: Rules
+) -> Try | CheckAgain:
+    """Frees the pods of the VM that we have powered off, and lets their disks go first.
+
+    Whatever fails here, the VM is started.
+    """
+    disks = 0
+    if seen.node and not repair.cancelled and repair.last == repair.power_off:
+        failover.after_operation(services, repair, seen.node)
+        with isolated(services, repair.cluster_id, "failover", repair.node):
+            disks = repair_reads.disks_of_evicted_pods(services, repair, seen.node)
+    return power_fence.after_detaching(repair, disks, rules, seen.now)
 
 
 def _prepare(

@@ -8,6 +8,7 @@ from repair.guards import approval, caps, checks
 from repair.guards.replacing import Replacement
 from repair.guards.situation import ClusterFacts
 from repair.health import monitoring_gaps, vm_status
+from repair.repair_moves import Try
 from repair.workflow.clearance import GuardFacts
 from repair.workflow.ladder import RepairObservation
 from shared.model.arm_objects import Cluster, Operation, pool_of
@@ -19,7 +20,7 @@ from shared.model.kube_objects import Node
 from shared.model.node_history import VmStatus
 from shared.model.reasons import Reason
 from shared.model.repair_rows import LEDGER
-from shared.model.steps import STEPS, Step
+from shared.model.steps import STEPS
 from shared.nodes.lookup import find_node
 from shared.policy.schema import Rules
 from shared.services import Services
@@ -119,20 +120,22 @@ def disks_of_evicted_pods(services: Services, repair: Repair, node: Node) -> int
 
 
 def guard_facts(
-    services: Services, repair: Repair, node: Node, step: Step, rules: Rules
+    services: Services, repair: Repair, node: Node, wanted: Try, rules: Rules
 ) -> GuardFacts:
     """Reads what the guards need before this step. A read that fails becomes a hold."""
     cluster, kube = repair.cluster_id, services.kube(repair.cluster_id)
+    step, is_fence = wanted.step, wanted.half == "power-off"
     wipes = approval.may_wipe_volumes(step, rules.guards.approval)
     try:
         volumes = kube.local_volumes(node) if wipes else []
         facts = cluster_facts(services, repair, node)
         deletes = STEPS[step].deletes_vm
         replacement = _replacement(services, repair, facts.cluster) if deletes else None
+        lacking = services.compute.lacks_to_power_off(repair.machine) if is_fence else []
     except Unavailable as error:
         facts = replace(ClusterFacts.empty(services.policy, cluster), unreadable=(error,))
         return GuardFacts(facts, volumes=())
-    return GuardFacts(facts, volumes, replacement)
+    return GuardFacts(facts, volumes, replacement, lacking)
 
 
 def cluster_facts(

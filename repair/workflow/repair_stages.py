@@ -5,6 +5,7 @@ It is pure.
 
 from datetime import datetime
 from enum import StrEnum
+from typing import get_args
 
 from repair.repair_moves import (
     CheckAgain,
@@ -21,7 +22,7 @@ from shared.durable.messages import Payload, Progress
 from shared.model.copying import replace
 from shared.model.incidents import Repair
 from shared.model.reasons import Hold, Outcome
-from shared.model.steps import STEPS, Step
+from shared.model.steps import Step, VmAction
 from shared.model.verdicts import Verdict
 from shared.policy.schema import Rules
 
@@ -39,12 +40,12 @@ class RepairStage(StrEnum):
     CLOSE = "close_repair"
 
 
-def stage_of(step: Step) -> str:
-    """Returns the name of a activity that sends a step, such as restart_node."""
-    return f"{step}_node"
+def stage_of(action: VmAction) -> str:
+    """Returns the name of the activity that makes a call to Azure, such as restart_node."""
+    return f"{action.replace('-', '_')}_node"
 
 
-STEP_STAGES = tuple(map(stage_of, STEPS))
+STEP_STAGES = tuple(map(stage_of, get_args(VmAction)))
 
 
 def after(
@@ -62,7 +63,9 @@ def after(
         **messages.status(repair),
         **_ladder(repair, seen, rules, progress.about.get("step") or step),
         "step": step,
-        "attempt": sum(attempt.step == step for attempt in repair.tried),
+        "attempt": sum(
+            attempt.step == step and attempt.half != "start" for attempt in repair.tried
+        ),
         # A hold stops the clock, and the status need not change with every check.
         "deadline": messages.stamp(ladder.deadline(repair, rules, repair.held_since or seen.now)),
         "message": progress.message,
@@ -86,7 +89,8 @@ def _next(repair: Repair, move: RepairMove, seen: RepairObservation, rules: Rule
                 message=_due(repair, step), stage=RepairStage.EVIDENCE, about={"step": step}
             )
         case Try(step):
-            return Progress(message=_due(repair, step), stage=stage_of(step), about={"step": step})
+            message = f"The {move.half} is due." if move.half else _due(repair, step)
+            return Progress(message=message, stage=stage_of(move.action), about={"step": step})
         case End(outcome, message):
             stage = RepairStage.PERSON if outcome == Outcome.HANDED_OVER else RepairStage.CLOSE
             return Progress(message=message, stage=stage, about={"outcome": outcome})

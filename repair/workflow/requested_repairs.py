@@ -72,7 +72,9 @@ def propose(services: Services, tx: Transaction, cluster: ClusterId, request: Re
         tx.put(HANDOVERS, key, None)
 
     message = f"{repair.cause} The plan: {', then '.join((*steps, 'ask a person'))}."
-    return Proposal(preview, None, starts.started(services, repair, target.node, message), claim)
+    return Proposal(
+        preview, None, starts.started(services, repair, target.node, target.vm, message), claim
+    )
 
 
 def _node(services: Services, tx: Transaction, cluster: ClusterId, name: str) -> Node | None:
@@ -130,6 +132,7 @@ def _new_repair(
         waits=history.waits if history else {},
         requested=request.asked,
         boot_id=node.boot_id,
+        was_powered_off=bool(history and history.powered_off),
     )
 
 
@@ -139,7 +142,7 @@ def _refusal(wanted: Step | None, steps: tuple[Step, ...], target: Target) -> st
     if node.problem:
         return f"Its Node cannot be read. {node.problem}"
     if target.vm.stopped:
-        return f"Its VM is {target.vm.power}, and nodemend never starts one."
+        return f"Its VM is {target.vm.power}, and nodemend starts only one that its own repair has stopped."
     if wanted and wanted not in allowed:
         return f"The repair.ladder of its pool has no {wanted}; it has {listing(allowed)}."
     if steps and wanted in (None, steps[0]):
@@ -166,6 +169,7 @@ def _holds(
         fault=repair.fault,
         vm_status=status,
         waits=repair.waits,
+        powered_off=repair.has_powered_off,
         running=repair,
         now=services.now(),
     )

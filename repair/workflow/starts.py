@@ -3,7 +3,10 @@
 from contextlib import suppress
 
 from repair.failover.failover_rules import dead_since
+from repair.repair_moves import steps_for
+from repair.workflow import event_approval, power_fence
 from shared.model.advice import NothingToDo
+from shared.model.arm_objects import Vm
 from shared.model.copying import replace
 from shared.model.errors import Unavailable
 from shared.model.incidents import Repair
@@ -11,14 +14,30 @@ from shared.model.kube_objects import Node
 from shared.model.reasons import Reason
 from shared.nodes import cleanup, downtime
 from shared.nodes.eviction_rules import workloads
+from shared.policy.schema import Rules
 from shared.services import Services
 
 
-def started(services: Services, repair: Repair, node: Node, message: str) -> Repair:
+def started(services: Services, repair: Repair, node: Node, vm: Vm | None, message: str) -> Repair:
     """Returns the new repair with its workloads and its first timeline entry."""
     advice = NothingToDo("Nothing yet.", f"To stop it: `nodemend cancel {repair.id}`.")
     repair = with_workloads(services, repair, node)
+    message += _about_first_step(
+        repair, node, vm, services.policy.rules(repair.cluster_id, repair.pool)
+    )
     return repair.noted(repair.opened, Reason.REPAIR_STARTED, message, "info", advice)
+
+
+def _about_first_step(repair: Repair, node: Node, vm: Vm | None, rules: Rules) -> str:
+    """Returns the sentences that say how the first step is made, and how long Azure may hold it."""
+    if not (steps := steps_for(rules, repair.fault, node, vm)):
+        return ""
+    held = event_approval.forecast(steps[0], rules)
+    if not (steps[0] == "restart" and power_fence.is_wanted(repair.fault, rules)):
+        return held
+    if vm and vm.managed_disk:
+        return " The restart is made as a power-off and a start (workloads.fence)."
+    return f" A VM with an ephemeral OS disk cannot be powered off (workloads.fence).{held}"
 
 
 def with_workloads(services: Services, repair: Repair, node: Node) -> Repair:

@@ -12,6 +12,8 @@ TITLES: dict[str, str] = {
     Reason.REPAIR_HELD: "Repair on hold",
     Reason.APPROVAL_NEEDED: "Repair needs approval",
     Reason.EVIDENCE_MISSING: "Evidence could not be saved",
+    Reason.FENCE_REFUSED: "The VM cannot be powered off",
+    Reason.STEP_HELD: "Azure holds the repair",
     Reason.REPAIR_RECOVERED: "Node recovered",
     Reason.REPAIR_REPLACED: "Node replaced",
     Reason.REPAIR_HANDED_OVER: "Node needs a person",

@@ -21,7 +21,7 @@ from shared.model.node_history import Fault, Heartbeat
 from shared.model.outages import Downtime
 from shared.model.reasons import Hold, Outcome, Reason, Severity
 from shared.model.scheduled_events import VmEvent
-from shared.model.steps import STEPS, Step, StepSpec
+from shared.model.steps import HALVES, STEPS, Half, Step, StepSpec, VmAction
 from shared.model.times import Time
 
 #: These keep a row well under Table Storage's 1 MiB, which is about 520,000 characters.
@@ -288,11 +288,23 @@ class Attempt(Struct, frozen=True, kw_only=True):
     confirmed: bool = False
     #: For `replace`. In a VirtualMachines pool, `pool_size` counts the VMs of this size.
     vm_size: str = ""
+    #: For a restart that is made as a fence: which of its two calls this is.
+    half: Half | None = None
+    #: When we approved the event that it raised, or why ARM refused that.
+    approved: datetime | None = None
+    approval_error: str = ""
+    #: Whether the timeline says why Azure holds it.
+    hold_told: bool = False
+
+    @property
+    def action(self) -> VmAction:
+        """Returns the call that the attempt makes."""
+        return self.half or self.step
 
     @property
     def spec(self) -> StepSpec:
-        """Returns what the attempt's step does, from the table of steps."""
-        return STEPS[self.step]
+        """Returns what the attempt's call does, from the table of steps."""
+        return HALVES[self.half] if self.half else STEPS[self.step]
 
     @property
     def deleted_vm(self) -> bool:
@@ -306,7 +318,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
 
     def __str__(self) -> str:
         result = _RESULTS.get(self.state, self.state) + (self.error and f" ({self.error})")
-        return f"{self.step} at {self.at:%H:%M:%S}: {result}"
+        return f"{self.action} at {self.at:%H:%M:%S}: {result}"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -360,6 +372,25 @@ class Repair(Incident, frozen=True, kw_only=True):
     machine_name: str = ""
     #: For a `requested` fault: the node's boot id at the request. Any other boot cures it.
     boot_id: str = ""
+    #: Whether nodemend lacks the right to power the VM off, so that it restarts it.
+    fence_refused: bool = False
+    #: Whether an earlier repair of the same fault powered the VM off.
+    was_powered_off: bool = False
+
+    @property
+    def has_powered_off(self) -> bool:
+        """Says whether we have sent the VM a power-off, which Azure's shutdown taint follows."""
+        return self.was_powered_off or any(attempt.half == "power-off" for attempt in self.tried)
+
+    @property
+    def power_off(self) -> Attempt | None:
+        """Returns our power-off, until a start has succeeded or another step has been sent."""
+        for attempt in reversed(self.tried):
+            if attempt.half != "start" or attempt.state == "succeeded":
+                return (
+                    attempt if attempt.half == "power-off" and attempt.state != "denied" else None
+                )
+        return None
 
     @property
     def last(self) -> Attempt | None:

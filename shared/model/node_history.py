@@ -36,6 +36,8 @@ class Fault:
     first_step: Step | None = None
     #: When a step that wipes the disk is due. Set if failover has brought `due` forward.
     wipe_due: datetime | None = None
+    #: Whether the node is dead, and a workload waits for proof that its pod there has stopped.
+    is_awaited: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +73,10 @@ class VmStatus:
     event_ended: datetime | None = None
     preempted: bool = False
 
+    def is_gone(self, vm_id: str | None) -> bool:
+        """Says whether the VM that had this vmId no longer exists. Azure reuses instance ids."""
+        return not self.error and (self.vm is None or self.vm.vm_id != vm_id)
+
 
 class NodeHistory(Struct, frozen=True, kw_only=True):
     """Holds what scans know of a node. It exists only while something is, or lately was, wrong."""
@@ -102,6 +108,8 @@ class NodeHistory(Struct, frozen=True, kw_only=True):
     silence: Silence | None = None
     #: The id of the mass failure that its fault is part of.
     mass_failure: str = ""
+    #: Whether we have powered its VM off in this fault, so that its shutdown taint is our doing.
+    powered_off: bool = False
 
     @property
     def vm(self) -> Vm | None:

@@ -25,6 +25,8 @@ _DATE = re.compile(r"\w{3},\s\d{1,2}\s\w{3}\s\d{4}\s[\d:]{8}\s\w{3}")
 _MESSAGE = re.compile(rf"\s*(\w+)\s(\w+)(?:\s*:\s*({_DATE.pattern}))?")
 #: Kubernetes lets a source that keeps repeating an Event renew it every 5 min.
 _STILL_REPEATED = timedelta(minutes=6)
+#: This is how Azure describes a restart or a redeploy that was sent through ARM.
+_BY_USER = "as requested by authorized user"
 _EVENT_ID = re.compile(r"EventId:\s([0-9a-f-]{36})", re.I)
 
 
@@ -38,8 +40,10 @@ class Notice:
     event_id: str | None
     not_before: datetime | None
     announced: datetime
-    #: This is Platform or User. A condition does not say.
+    #: This is platform or user. A condition says only the second, and only on some node images.
     source: str | None = None
+    #: Says whether the event names other VMs too. A condition does not say.
+    names_others: bool = False
     #: Names the node condition that it came in, and is None for Event Grid.
     condition: str | None = None
     #: For an external drain, this says who is draining.
@@ -85,6 +89,7 @@ def condition_notices(node: Node, now: datetime) -> list[Notice]:
                 event_id=event_id[1].lower() if event_id else None,
                 not_before=not_before,
                 announced=min(condition.last_transition_time or now, now),
+                source="user" if _BY_USER in condition.message else None,
                 condition=name,
             )
         )
@@ -101,7 +106,8 @@ def hidden_notice(shown: Notice, event_type: str, event: NodeEvent, now: datetim
     current = event.time >= shown.announced and now - event.time <= _STILL_REPEATED
     if shown.type == event_type or not (current and not_before and not_before > now):
         return None
-    return replace(shown, type=event_type, status="scheduled", event_id=None, not_before=not_before)
+    hidden = replace(shown, type=event_type, status="scheduled", not_before=not_before)
+    return replace(hidden, event_id=None, source=None)
 
 
 def _date_in(text: str) -> datetime | None:

@@ -26,6 +26,8 @@ class ProblemKind(StrEnum):
     BREAKER_OPEN = "breaker"
     NETWORK_FAULT = "network"
     MANY_UNHEALTHY = "many"
+    #: The subject is the mass failure's id.
+    MASS_FAILURE = "mass_failure"
     GUARDS_UNREADABLE = "unreadable"
     SCANS_FAILING = "blind"
     NODES_HELD = "held"
@@ -38,6 +40,8 @@ class ProblemKind(StrEnum):
     #: A summary of held nodes has named the node.
     HELD_WITH_OTHERS = "held_with_others"
     STALE_TAINT = "stale_taint"
+    #: A VM that we powered off has not been started in time.
+    LEFT_OFF = "left_off"
     REPAIR_OBSERVED = "observed"
     # The subject of these is an incident's id.
     REPAIR = "repair"

@@ -27,8 +27,10 @@ class VmEvent(Struct, frozen=True, kw_only=True):
     started: datetime | None = None
     #: Whether one of our own repair calls raised it.
     ours: bool = False
-    #: Whether Event Grid has said that Azure itself raised it, and so that it is not ours.
+    #: Whether Event Grid has shown that it is not ours: Azure raised it, or it names other VMs.
     by_platform: bool = False
+    #: Its id, from a notice which said that a user raised it and which named no other VM.
+    user_event_id: str | None = None
     #: Whether a drain was opened for it.
     claimed: bool = False
     #: The key that its drain has, or will have, among the closed ones.

@@ -1,14 +1,17 @@
 """Defines the steps of a repair. A new step is a row here and a call in an adapter."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
 from shared.model.ids import MachineId
 
 Step = Literal["restart", "reimage", "redeploy", "replace"]
-#: A VmAction is one call to Azure: a step, or one half of a restart that is made as a fence.
-VmAction = Literal[Step, "power-off", "start"]
+#: With `workloads.fence: power_off`, a restart is made in these two halves.
+Half = Literal["power-off", "start"]
+#: A VmAction is one call to Azure.
+VmAction = Literal[Step, Half]
 
 
 class VmKind(StrEnum):
@@ -75,6 +78,8 @@ class StepSpec:
     #: Says whether Azure always announces that event. It announces a reimage only on a scale set
     #: that has opted in, with an `osImageNotificationProfile`.
     is_announced: bool = True
+    #: Azure holds the step for this long, unless that event is approved.
+    held_for: timedelta = timedelta()
     #: Says whether AKS deletes the machine, and its pool must get another. Otherwise Compute acts.
     deletes_vm: bool
     on_windows: bool
@@ -82,6 +87,11 @@ class StepSpec:
     #: Says why the step is left out on the cluster's other VMs.
     elsewhere: str = ""
     reasons: AttemptReasons
+
+    @property
+    def may_be_approved(self) -> bool:
+        """Says whether Azure always holds the step for an event, which an approval would start."""
+        return self.is_announced and bool(self.held_for)
 
     def destroys_as_much_as(self, other: "StepSpec") -> bool:
         """Says whether this step is at least as destructive as the other."""
@@ -98,6 +108,7 @@ STEPS: dict[Step, StepSpec] = {
     "restart": StepSpec(
         wipes_disk=False,
         raises="Reboot",
+        held_for=timedelta(minutes=15),
         deletes_vm=False,
         on_windows=True,
         vm_kinds=_ANY_VM,
@@ -114,6 +125,7 @@ STEPS: dict[Step, StepSpec] = {
         wipes_disk=True,
         raises="Reboot",
         is_announced=False,
+        held_for=timedelta(minutes=15),
         deletes_vm=False,
         on_windows=True,
         vm_kinds=frozenset({VmKind.SCALE_SET, VmKind.PLAIN, VmKind.AUTO_PROVISIONED}),
@@ -133,6 +145,7 @@ STEPS: dict[Step, StepSpec] = {
     "redeploy": StepSpec(
         wipes_disk=True,
         raises="Redeploy",
+        held_for=timedelta(minutes=10),
         deletes_vm=False,
         on_windows=False,
         vm_kinds=_ANY_VM,
@@ -162,6 +175,33 @@ STEPS: dict[Step, StepSpec] = {
             lost="ReplaceLost",
             ended="ReplaceEnded",
             failed="ReplaceFailed",
+        ),
+    ),
+}
+
+# No source says whether a power-off raises an event. If a user's does come, it is taken for ours.
+_HALF = replace(STEPS["restart"], is_announced=False, held_for=timedelta())
+HALVES: dict[Half, StepSpec] = {
+    "power-off": replace(
+        _HALF,
+        reasons=AttemptReasons(
+            started="PowerOffStarted",
+            unconfirmed="PowerOffUnconfirmed",
+            put_off="PowerOffPutOff",
+            lost="PowerOffLost",
+            ended="PowerOffEnded",
+            failed="PowerOffFailed",
+        ),
+    ),
+    "start": replace(
+        _HALF,
+        reasons=AttemptReasons(
+            started="PowerOnStarted",
+            unconfirmed="PowerOnUnconfirmed",
+            put_off="PowerOnPutOff",
+            lost="PowerOnLost",
+            ended="PowerOnEnded",
+            failed="PowerOnFailed",
         ),
     ),
 }

@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from shared.model.ids import ClusterId
+from shared.model.kube_objects import AUTOSCALER_TAINT, SHUTDOWN_TAINT
 from shared.model.reasons import Severity
 from shared.model.steps import Step
 from shared.policy.layers import Layers, Scope
@@ -210,10 +211,7 @@ class Approval(PolicySection):
 class Guards(PolicySection):
     """Sets the limits that can put a repair on hold."""
 
-    exempt_taints: tuple[str, ...] = (
-        "node.cloudprovider.kubernetes.io/shutdown",
-        "ToBeDeletedByClusterAutoscaler",
-    )
+    exempt_taints: tuple[str, ...] = (SHUTDOWN_TAINT, AUTOSCALER_TAINT)
     max_unhealthy: Share = "20%"
     many_unhealthy: Annotated[Count, Field(ge=2)] = 10
     settle_for: Duration = 10 * MINUTE
