@@ -72,7 +72,7 @@ class TestActing:
         pod = vm.add_pod("db", budgets=[Budget("db")])
         until_cordoned(world, vm, DISK)
         world.run("35m")
-        asked = [world.wire.watch(call) for call in ("kube.evict", "kube.would_evict", "compute")]
+        asked = [world.wire.watch(call) for call in ("kube.evict", "kube.would_evict", "compute.vm")]
         world.run("10m")
         assert (pod.untouched, vm.node.cordoned) == (True, True)
         assert [call.hits for call in asked] == [[], [], []]
