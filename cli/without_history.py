@@ -6,7 +6,8 @@ from datetime import datetime
 from cli.node_verdicts import most_pressing
 from drain import drain_rules, event_matching
 from repair.health import node_health
-from repair.scan.assess import Assessment, Facts, assess
+from repair.scan.assess import Assessment, assess
+from repair.scan.scan_facts import Facts
 from shared.model.kube_objects import Node
 from shared.model.notices import CONDITIONS, condition_notices
 from shared.model.reasons import Finding

@@ -24,7 +24,7 @@ from shared.services import app_services
 blueprint = df.Blueprint()
 
 JOBS = [
-    Job("scan", lambda app: app.scan_every, cluster_scan.scan),
+    Job("scan", lambda app: app.scan_every, cluster_scan.scan_until_settled),
     Job(
         "inventory",
         lambda app: app.inventory_every,

@@ -10,8 +10,9 @@ from cli.node_verdicts import most_pressing
 from cli.output import CommandResult, Line
 from cli.without_history import judge_conditions
 from drain import drain_rules, event_matching
-from repair.scan.assess import HEALTHY, Facts, assess, in_mode
+from repair.scan.assess import HEALTHY, assess, in_mode
 from repair.scan.facts import Stopped, gather
+from repair.scan.scan_facts import Facts
 from shared.model import phases
 from shared.model.cluster_rows import SNAPSHOT
 from shared.model.copying import replace

@@ -18,11 +18,10 @@ from shared.workloads.storage import Loss
 
 def brought_forward(fault: Fault, dead: DeadNode, status: VmStatus | None, rules: Rules) -> Fault:
     """Makes the node's repair due with its failover, if its first step wipes nothing."""
-    if not would_help(dead):
-        return fault
-    fault = replace(fault, is_awaited=True)
     first = next(iter(steps_for(rules, fault, dead.node, None)), None)
-    if first is None or STEPS[first].wipes_disk or dead.due >= fault.due or objection(dead, status):
+    if first is None or STEPS[first].wipes_disk or dead.due >= fault.due:
+        return fault
+    if not would_help(dead) or objection(dead, status):
         return fault
     return replace(fault, due=dead.due, wipe_due=fault.due)
 

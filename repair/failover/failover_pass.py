@@ -3,9 +3,11 @@
 A failover has no run. Scans make its passes, and so does a repair whose step has just ended.
 """
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from repair.failover import (
+    dead_node_reads,
     failover_rules,
     failover_words,
     pod_fates,
@@ -22,20 +24,22 @@ from shared.model.advice import OBSERVING
 from shared.model.cluster_rows import SNAPSHOT
 from shared.model.copying import replace
 from shared.model.ids import ClusterId, digest
-from shared.model.incidents import FAILOVERS, Failover, Repair
-from shared.model.kube_objects import OUT_OF_SERVICE, Node
+from shared.model.incidents import Failover, Repair
+from shared.model.kube_objects import OUT_OF_SERVICE, Node, Pod
 from shared.model.node_history import HISTORIES, Fault
 from shared.model.reasons import Outcome, Reason
 from shared.model.repair_rows import Handover
-from shared.nodes import cleanup, pass_notes
+from shared.nodes import pass_notes
 from shared.services import Services
 from shared.storage import journal
+from shared.table.transaction import Transaction
 
 
-def replace_pods(services: Services, cluster: ClusterId, dead: DeadNode, fault: Fault) -> None:
-    """Evicts the pods that may run twice. Call it only for a node that no guard holds."""
-    now = services.now()
-    pods, refusal = dead.replaceable(now), dead.known.refusal
+def replace_pods(
+    services: Services, cluster: ClusterId, dead: DeadNode, fault: Fault, pods: Sequence[Pod]
+) -> None:
+    """Evicts these pods, which may run twice. Call it only for a node that no guard holds."""
+    now, refusal = services.now(), dead.known.refusal
     if not (dead.is_due(now) and (pods or refusal)):
         return
     tx, stored, failover = open_failover(services, cluster, dead)
@@ -63,7 +67,9 @@ def after_operation(services: Services, repair: Repair, node: Node | None) -> No
         quiet, dead = silence_reads.read_silence(
             services, cluster, node, history, snapshot.monitoring_gaps
         )
-        if dead:
+        if dead and dead.pods:
+            (dead,) = dead_node_reads.with_workloads(services.kube(cluster), [dead])
+            dead = replace(dead, mass_failure=history.mass_failure)
             status = vm_status.read(services, cluster, repair.machine, policy, repair.fault)
             history = replace(history, silence=quiet, vm_status=status)
             taint.fence(services, cluster, dead, history, snapshot.monitoring_gaps)
@@ -92,27 +98,27 @@ def observe(services: Services, cluster: ClusterId, dead: DeadNode, fault: Fault
 
 def follow(
     services: Services,
-    cluster: ClusterId,
-    key: str,
+    tx: Transaction,
+    stored: Failover,
+    failover: Failover,
     node: Node | None,
     handover: Handover | None,
     *,
     untainted: bool,
     back: bool,
     idle: bool,
+    resting: bool,
 ) -> None:
-    """Counts the downtime, and ends the failover when its node is back or gone, or on request.
+    """Stores what has become of the failover, and ends it when its node is back or gone.
 
-    It also ends a while after it has become `idle`: its VM is off, and no pod is left to free.
-    `untainted` says that this scan has removed our taint. `handover` is the record of a `nodemend
-    cancel`, which a scan that was already under way may have missed when it opened this failover.
+    It also ends on request, and a while after it has become `idle`: its VM is off, and no pod is
+    left to free. `failover` is the `stored` one with its downtime counted. A `resting` node's pods
+    are not read. `untainted` says that this scan has removed our taint. `handover` is the record of
+    a `nodemend cancel`, which a scan that was under way may have missed when it opened this one.
     """
-    tx, now = services.begin(cluster), services.now()
-    if not (stored := tx.get(FAILOVERS, key)):
-        return
-    failover = cleanup.count_downtime(services, stored)
+    now = services.now()
     failover = replace(
-        _with_pods_settled(services, failover, node),
+        failover if resting else _with_pods_settled(services, failover, node),
         back_since=(failover.back_since or now) if back else None,
         idle_since=(failover.idle_since or now) if idle else None,
     )

@@ -25,6 +25,10 @@ _SPARING = "NoSchedule"
 _TO_CLEAN_UP = timedelta(minutes=5)
 #: The time that freed pods get to start elsewhere, so that the end of their downtime is recorded.
 _TO_START_ELSEWHERE = timedelta(minutes=10)
+#: In seconds: how long a pod tolerates an unreachable node by default, and as good as for ever.
+_TOLERATED, _A_YEAR = 300, 365 * 86400
+#: The time that Kubernetes gets to delete a pod whose toleration has ended.
+_TO_EVICT = timedelta(minutes=2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +43,8 @@ class DeadNode:
     due: datetime
     pods: Sequence[Pod]
     known: Workloads
+    #: The id of the mass failure that it is part of.
+    mass_failure: str = ""
 
     @cached_property
     def plan(self) -> list[PodPlan]:
@@ -92,6 +98,27 @@ class DeadNode:
     def to_remove_one_by_one(self) -> list[Pod]:
         """Returns the pods that we must evict ourselves, under a taint that deletes none."""
         return [pod for pod in self.to_remove if not pod.terminating]
+
+
+def rests_until(
+    dead: DeadNode, history: NodeHistory, every: timedelta, now: datetime
+) -> datetime | None:
+    """Returns the time until which nothing can change for the node's pods, if there is such a time.
+
+    That is until its VM is next read, or Kubernetes begins to delete a pod that tolerated the node.
+    """
+    status, quiet = history.vm_status, history.silence
+    if not (status and quiet and now >= dead.due) or status.error or dead.replaceable(now):
+        return None
+    if dead.to_remove and (quiet.rebooted or not status.vm or status.vm.stopped):
+        return None  # there is proof
+    unreachable = node_health.changed_at(dead.node, "Ready") or dead.since
+    evictions = (
+        unreachable + timedelta(seconds=min(pod.chosen_toleration or _TOLERATED, _A_YEAR))
+        for pod in dead.pods
+        if not (pod.terminating or pod.daemon)
+    )
+    return min([status.at + every, *(at for at in evictions if now < at + _TO_EVICT)])
 
 
 def dead_since(node: Node, fault: Fault | None) -> datetime | None:

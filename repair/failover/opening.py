@@ -3,6 +3,7 @@
 from repair.failover import failover_rules, pod_fates
 from repair.failover.failover_rules import DeadNode
 from repair.guards import checks
+from shared.model.copying import replace
 from shared.model.ids import ClusterId
 from shared.model.incidents import FAILOVERS, Failover, incident_id
 from shared.model.kube_objects import Node
@@ -24,7 +25,7 @@ def open_failover(
     node, tx, now = dead.node, services.begin(cluster), services.now()
     assert node.machine
     if stored := tx.get(FAILOVERS, node.machine.key):
-        return tx, stored, stored
+        return tx, stored, replace(stored, mass_failure=dead.mass_failure or stored.mass_failure)
     failover = Failover(
         id=incident_id("failover", cluster, node.name, now),
         cluster=str(cluster),
@@ -35,8 +36,11 @@ def open_failover(
         cause=f"The node has sent no heartbeat since {moment(dead.since)}.",
         workloads=workloads(dead.pods),
         downtimes=downtime.lost(dead.pods, dead.since),
+        mass_failure=dead.mass_failure,
     )
     failover = pod_fates.with_pods_at_risk(failover, dead.pods, now)
+    if dead.mass_failure:  # it has no card of its own, and the next scan counts for all at once
+        return tx, None, failover
     return tx, None, cleanup.count_downtime(services, failover)
 
 

@@ -1,15 +1,18 @@
 """Takes pods off a dead node, and records what came of each request."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from repair.failover import failover_words, pod_fates
-from shared.model.errors import Refused
+from shared.adapters.protocols import Kube
+from shared.model.errors import Refused, Unavailable
 from shared.model.incidents import BUDGET_REFUSALS, Failover
 from shared.model.kube_objects import Eviction, Pod
 from shared.model.text import plain
 from shared.services import Services
 from shared.storage import journal
 from shared.table.transaction import Transaction
+from shared.threads import in_parallel
 
 _WITHIN = 15.0
 
@@ -60,6 +63,19 @@ def remove(
     journal.record(
         services, tx, before, failover_words.with_pod_changes(before, failover, services.now())
     )
+
+
+def force_out(kube: Kube, pods: Sequence[Pod]) -> None:
+    """Deletes pods that are proved to be off, as the pod garbage collector would up to 20 s later.
+
+    A Job's pod is left to the collector, which first marks it as failed by a disruption.
+    """
+
+    def delete(pod: Pod) -> None:
+        with suppress(Unavailable):  # the collector then does it
+            kube.delete_pod(pod, 0)
+
+    in_parallel(delete, [pod for pod in pods if not pod.runs_to_end])
 
 
 def _why_refused(answer: Eviction) -> str:

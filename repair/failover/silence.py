@@ -15,7 +15,9 @@ from shared.model.node_history import Fault, NodeHistory
 from shared.model.signs_of_life import SignsOfLife, Silence
 
 #: The time from a node's last heartbeat until Kubernetes says that it is Unknown.
-_GRACE = timedelta(seconds=50)
+GRACE = timedelta(seconds=50)
+#: It checks every 5 s, and so can be that late both to see a heartbeat and to miss the next.
+CHECKS_LAG = timedelta(seconds=10)
 
 
 def last_heartbeat(node: Node, fault: Fault | None) -> datetime | None:
@@ -28,19 +30,26 @@ def last_heartbeat(node: Node, fault: Fault | None) -> datetime | None:
         return None
     if ready.status == "Unknown" and (given_up := ready.last_transition_time):
         # The control plane wrote that time. The Lease's own is used only where it agrees.
-        earliest = given_up - _GRACE
-        return beat if earliest <= beat <= given_up + timedelta(seconds=1) else earliest
+        usual, second = given_up - GRACE, timedelta(seconds=1)
+        return beat if usual - CHECKS_LAG - second <= beat <= given_up + second else usual
     return min(beat, fault.since) if fault.kind == "silent" else None
 
 
-def needs_watching(node: Node, history: NodeHistory) -> bool:
-    """Says whether the node is quiet and may have pods to free.
+def needs_watching(node: Node, history: NodeHistory, now: datetime) -> bool:
+    """Says whether the node is quiet, and its pods are to be read in this scan.
 
     A deallocated node soon has none, and then costs a scan no more reads.
     """
     known = history.silence
-    emptied = known and known.emptied and is_unbroken(known, node, ())
-    return last_heartbeat(node, history.fault) is not None and not emptied
+    is_settled = (
+        known and (known.emptied or is_resting(known, now)) and is_unbroken(known, node, ())
+    )
+    return last_heartbeat(node, history.fault) is not None and not is_settled
+
+
+def is_resting(silence: Silence | None, now: datetime) -> bool:
+    """Says whether a dead node's pods are left unread for now."""
+    return bool(silence and silence.rests_until and now < silence.rests_until)
 
 
 def signs_of_life(node: Node, pods: Iterable[Pod]) -> SignsOfLife:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from repair.failover import dead_node_reads, early_restart, silence
+from repair.failover import silence
+from repair.failover.failover_plan import concerns_failover
 from repair.failover.failover_rules import DeadNode
 from repair.failover.proof import Operations, Proof, expected_back_by, our_reboot, proof
 from repair.guards import checks
@@ -17,6 +18,7 @@ from shared.model.scheduled_events import VM_EVENTS
 from shared.model.signs_of_life import Silence
 from shared.nodes import identity
 from shared.services import Services
+from shared.workloads.known import Workloads
 
 
 def read_silence(
@@ -26,11 +28,14 @@ def read_silence(
     history: NodeHistory,
     gaps: Sequence[MonitoringGap],
 ) -> tuple[Silence | None, DeadNode | None]:
-    """Returns the node's silence as it is now, and the node with its pods if it counts as dead."""
+    """Returns the node's silence as it is now, and the node with its pods if it counts as dead.
+
+    `dead_node_reads.with_workloads` adds the pods' workloads.
+    """
     if not (quiet_since := silence.last_heartbeat(node, history.fault)):
         return None, None
-    kube, policy = services.kube(cluster), services.policy.rules(cluster, node.pool)
-    pods = kube.pods(node.name, cached=True)
+    policy = services.policy.rules(cluster, node.pool)
+    pods = services.kube(cluster).pods(node.name, cached=True)
     now = services.now()
     quiet = silence.watched(history.silence, node, pods, quiet_since, now)
     if not (quiet.confirmed and history.fault and history.fault.confirmed):
@@ -38,11 +43,14 @@ def read_silence(
     done = _operations(services, cluster, node)
     due = monitoring_gaps.seen_for(quiet.heard, policy.workloads.failover_after, gaps)
     expected = expected_back_by(quiet, done, policy.repair.recover_within, now)
-    dead = dead_node_reads.dead_node(kube, node, pods, quiet.heard, max(due, expected or due))
-    if dead.due <= now < history.fault.due and early_restart.would_help(dead):
-        dead = dead_node_reads.with_budgets(kube, dead)
-    rebooted = our_reboot(quiet, done.attempts)
-    return replace(quiet, rebooted=rebooted, emptied=dead.is_emptied), dead
+    dead = DeadNode(
+        node=node,
+        since=quiet.heard,
+        due=max(due, expected or due),
+        pods=list(filter(concerns_failover, pods)),
+        known=Workloads(),
+    )
+    return replace(quiet, rebooted=our_reboot(quiet, done.attempts)), dead
 
 
 def find_proof(

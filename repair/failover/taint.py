@@ -56,12 +56,17 @@ def fence(
     fault, quiet = history.fault, history.silence
     if not (dead.needs_proof(services.now()) and fault and quiet):
         return
-    if not silence_reads.find_proof(services, cluster, dead.node, quiet, history.vm_status):
+    if not (
+        first := silence_reads.find_proof(services, cluster, dead.node, quiet, history.vm_status)
+    ):
         return
     tx, stored, failover = open_failover(services, cluster, dead)
     if failover.cancelled:
         return
-    if not (proved := _prove_again(services, cluster, dead, fault, quiet, gaps)):
+    audible = first.rests_on_silence and silence_reads.would_be_heard(
+        services, cluster, dead.node, gaps
+    )
+    if not (proved := _prove_again(services, cluster, dead, fault, quiet, audible=audible)):
         return
     dead, why, asked = proved
     sparing = failover_rules.sparing_taint(dead.node) is not None
@@ -74,6 +79,8 @@ def fence(
     # If that took long, the next scan makes the proof afresh and goes on from here.
     if sparing and (pods := dead.to_remove_one_by_one()) and services.now() - asked <= FRESH:
         pod_removal.remove(services, tx, stored, failover, pods, proved_off=True)
+    if services.now() - asked <= FRESH:
+        pod_removal.force_out(services.kube(cluster), dead.to_remove)
 
 
 def _prove_again(
@@ -82,15 +89,16 @@ def _prove_again(
     dead: DeadNode,
     fault: Fault,
     quiet: Silence,
-    gaps: Sequence[MonitoringGap],
+    *,
+    audible: bool,
 ) -> tuple[DeadNode, str, datetime] | None:
     """Makes the proof again from fresh reads, since what a scan knows may be minutes old.
 
     It returns the node and its pods as they are now, the proof, and the time when the reads began.
+    `audible` says that a kubelet which had booted would have been heard.
     """
     assert dead.node.machine
     kube, policy = services.kube(cluster), services.policy.rules(cluster, dead.node.pool)
-    audible = silence_reads.would_be_heard(services, cluster, dead.node, gaps)
     asked = services.now()
     status = vm_status.read(services, cluster, dead.node.machine, policy, fault)
     found = silence_reads.find_proof(services, cluster, dead.node, quiet, status)

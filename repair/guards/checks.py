@@ -179,7 +179,7 @@ def _breaker(s: Situation) -> Verdict | None:
             return hold(
                 Hold.BREAKER_OPEN,
                 f"The breaker is open: {breaker.describe(scope, state)}. "
-                f"To close it, give the nodes that you know to be dead the label {SKIP}=true.",
+                "Repairs wait until fewer are.",
             )
     for scope, state, rules in s.breakers():
         if not state.cleared:
@@ -313,22 +313,20 @@ GUARDS: tuple[Callable[[Situation], Verdict | None], ...] = (
 )
 
 
+#: These guards suspect that a node which failed with many others only looks dead.
+_AGAINST_MANY = (_breaker, _shared_fault, _left_behind)
 #: The guards that hold the eviction of a dead node's pods. The others are about touching its VM.
-_FAILOVER_GUARDS = (
-    _exempt,
-    _identity,
-    _paused,
-    _breaker,
-    _shared_fault,
-    _left_behind,
-    _unreadable,
-    _after_monitoring_gap,
-)
+_FAILOVER_GUARDS = (_exempt, _identity, _paused, *_AGAINST_MANY, _unreadable, _after_monitoring_gap)
 
 
-def holds_failover(s: Situation) -> Verdict | None:
-    """Returns the first hold on evicting a dead node's pods without proof, if there is one."""
-    return next(filter(None, (guard(s) for guard in _FAILOVER_GUARDS)), None)
+def holds_failover(s: Situation, *, is_explained: bool) -> Verdict | None:
+    """Returns the first hold on evicting a dead node's pods without proof, if there is one.
+
+    `is_explained` says that Azure itself has the node's host or VM down, and that the rest of the
+    cluster is well.
+    """
+    guards = (each for each in _FAILOVER_GUARDS if not (is_explained and each in _AGAINST_MANY))
+    return next(filter(None, (guard(s) for guard in guards)), None)
 
 
 def _others_at_work(s: Situation) -> Iterator[tuple[Hold, str, str, timedelta]]:

@@ -97,8 +97,6 @@ def _places(node: Node, history: NodeHistory, cluster: Cluster | None) -> Iterab
     if node.pool:
         yield f"pool {plain(node.pool, 63)}"
     if pool := pool_of(cluster, node.pool):
-        # NETWORK/NAME, from an id that ends .../virtualNetworks/NETWORK/subnets/NAME
-        name = "/".join(pool.subnet.lower().split("/")[8::2])
-        yield f"subnet {name}" if name else "the subnet that AKS manages"
+        yield f"subnet {pool.subnet_name}" if pool.subnet_name else "the subnet that AKS manages"
     if history.vm and history.vm.zone:
         yield f"zone {history.vm.zone}"

@@ -134,6 +134,7 @@ def observe(
         diagnosis=before.diagnosis,
         waits=before.waits,
         alerted=alerted,
+        mass_failure=before.mass_failure,
         powered_off=before.powered_off and not node.ready,
     )
 

@@ -59,6 +59,7 @@ def with_events(
         vm=vm,
         event_ended=last_reboot_by_azure(events),
         host_failed=is_host_failure(host),
+        host_failed_at=host.state_at if host and is_host_failure(host) else None,
         event=next((event.type for event in events if is_under_way(event, wait, now)), None),
         preempted=any(event.type == "Preempt" and event.ending != "canceled" for event in events),
     )

@@ -1,27 +1,28 @@
 """Turns one cluster's facts into a verdict on every node. It is pure, and `explain` uses it too."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 
 from repair.failover import early_restart
-from repair.failover.failover_rules import DeadNode
 from repair.guards import breaker, caps, checks
-from repair.guards.situation import ClusterFacts, Situation, situation
-from repair.health import diagnosis, node_health
+from repair.guards.situation import Situation, situation
+from repair.health import diagnosis
 from repair.repair_moves import (
     steps_for,
 )
+from repair.scan import mass_failures
+from repair.scan.census import Census, take_census
+from repair.scan.scan_facts import Facts
 from shared.model import pools
-from shared.model.cluster_rows import WHOLE_CLUSTER, Breaker, MonitoringGap, Snapshot
+from shared.model.cluster_rows import WHOLE_CLUSTER, Breaker, Snapshot
 from shared.model.copying import replace
 from shared.model.ids import ClusterId
-from shared.model.incidents import Drain, Failover, Repair, incident_id
+from shared.model.incidents import Repair, incident_id
 from shared.model.kube_objects import Node
+from shared.model.mass_failures import MassFailure
 from shared.model.node_history import Fault, NodeHistory
 from shared.model.reasons import Finding, Hold
-from shared.model.repair_rows import Ledger
 from shared.model.steps import VmKind
 from shared.model.times import moment
 from shared.model.verdicts import Verdict
@@ -30,37 +31,6 @@ from shared.policy.schema import Rules
 HEALTHY = Verdict("none", Finding.HEALTHY, "The node is healthy.")
 _MOST_MARKED = 1000
 _LEFT_ALONE = {VmKind.VIRTUAL: Finding.VIRTUAL_NODE, VmKind.HOSTED: Finding.HOSTED_NODE}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Facts(ClusterFacts):
-    """Holds everything that a scan has read about a cluster."""
-
-    now: datetime
-    nodes: Sequence[Node]
-    #: Each node's history by name, already brought up to date by `node_health.observe`.
-    histories: Mapping[str, NodeHistory]
-    ledger: Ledger = field(default_factory=Ledger)
-    drains: Sequence[Drain] = ()
-    #: The error for each node that has a row of its own that cannot be read.
-    bad_rows: Mapping[str, str] = field(default_factory=dict)
-    gaps: tuple[MonitoringGap, ...] = ()
-    #: The dead nodes by name, in pools where workloads.failover is on.
-    dead: Mapping[str, DeadNode] = field(default_factory=dict)
-    failovers: Mapping[str, Failover] = field(default_factory=dict)
-
-    def node(self, name: str) -> Node:
-        """Returns the node that has this name."""
-        return next(node for node in self.nodes if node.name == name)
-
-    def history(self, name: str) -> NodeHistory:
-        """Returns the node's history, which is empty for a node that has been healthy."""
-        return self.histories.get(name) or NodeHistory(name=name)
-
-    def repair_of(self, node: Node) -> Repair | None:
-        """Returns the node's open repair, but not one that another node has on the same VM."""
-        repair = self.repairs.get(node.machine_key) if self.repairs else None
-        return repair if repair and repair.node == node.name else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +45,7 @@ class Assessment:
     may_fail_over: frozenset[str]
     #: Virtual and hosted nodes that are unwell. They have no history, so nothing alerts on them.
     left_alone: Mapping[str, Verdict] = field(default_factory=dict)
+    ended_mass_failures: Sequence[MassFailure] = ()
 
     def verdict(self, node: str) -> Verdict:
         """Returns the verdict on a node."""
@@ -94,7 +65,10 @@ def assess(facts: Facts) -> Assessment:
             found = diagnosis.diagnose(node, history.fault, history.vm_status, history.diagnosis)
             histories[node.name] = replace(history, diagnosis=found)
             faulty.append((history.fault.since, node.name, node))
-    snapshot = _snapshot(facts, histories)
+    census = take_census(facts, histories)
+    snapshot, histories, ended = mass_failures.follow(
+        facts, histories, census, _snapshot(facts, census)
+    )
 
     due: list[Repair] = []
     for _, name, node in sorted(faulty, key=lambda item: item[:2]):
@@ -109,9 +83,14 @@ def assess(facts: Facts) -> Assessment:
             message = f"Its Node cannot be read, so its health is not checked. {node.problem}"
             verdict = checks.hold(Hold.UNREADABLE_NODE, message)
             histories[node.name] = replace(histories[node.name], verdict=verdict)
-    free = _judge_failovers(histories, snapshot, facts)
+    free = _judge_failovers(histories, snapshot, facts, census.explained_by_azure(snapshot, facts))
     return Assessment(
-        snapshot=snapshot, histories=histories, due=due, may_fail_over=free, left_alone=left_alone
+        snapshot=snapshot,
+        histories=histories,
+        due=due,
+        may_fail_over=free,
+        left_alone=left_alone,
+        ended_mass_failures=ended,
     )
 
 
@@ -128,7 +107,7 @@ def _set_aside(facts: Facts) -> tuple[dict[str, NodeHistory], dict[str, Verdict]
 
 
 def _judge_failovers(
-    histories: dict[str, NodeHistory], snapshot: Snapshot, facts: Facts
+    histories: dict[str, NodeHistory], snapshot: Snapshot, facts: Facts, explained: Container[str]
 ) -> frozenset[str]:
     """Returns the dead nodes whose failover no guard holds.
 
@@ -139,7 +118,8 @@ def _judge_failovers(
         history = histories.get(name)
         if not (history and history.fault and history.verdict) or name in facts.bad_rows:
             continue
-        if not (held := checks.holds_failover(_situation(dead.node, history, snapshot, facts))):
+        around = _situation(dead.node, history, snapshot, facts)
+        if not (held := checks.holds_failover(around, is_explained=name in explained)):
             free.add(name)
         if history.verdict.action != "wait" or facts.now < dead.due:
             continue
@@ -154,24 +134,10 @@ def _judge_failovers(
     return frozenset(free)
 
 
-def _snapshot(facts: Facts, histories: Mapping[str, NodeHistory]) -> Snapshot:
+def _snapshot(facts: Facts, census: Census) -> Snapshot:
     """Returns the cluster's new snapshot, with its breakers and its network faults."""
-    nodes: Counter[str] = Counter()
-    unhealthy = []
-    for node in facts.nodes:
-        rules, history = facts.rules(node.pool), histories.get(node.name)
-        vm_status = history.vm_status if history else None
-        if (
-            node.problem
-            or (node.machine is None and node.vm_kind.left_alone)
-            or checks.exemption(node, rules, powered_off=bool(history and history.powered_off))
-            or checks.is_stopped_or_gone(node, facts.cluster, vm_status)
-        ):
-            continue
-        nodes[node.pool] += 1
-        if history and _counts_as_unhealthy(node, history, facts):
-            unhealthy.append((node, history))
-
+    unhealthy = census.unhealthy
+    nodes = Counter(node.pool for node in census.counted)
     bad = Counter(node.pool for node, _ in unhealthy)
 
     def update(scope: str, rules: Rules, total: int, broken: int) -> Breaker:
@@ -207,20 +173,6 @@ def _marked(facts: Facts) -> tuple[str, ...]:
     """Returns as many marked nodes as fit in the row, those that the sweep can uncordon first."""
     marked = sorted((node for node in facts.nodes if node.mark), key=lambda node: not node.ready)
     return tuple(node.name for node in marked[:_MOST_MARKED])
-
-
-def _counts_as_unhealthy(node: Node, history: NodeHistory, facts: Facts) -> bool:
-    """Says whether the node counts towards the breaker."""
-    fault = history.fault
-    if not (fault and fault.repairable):
-        return False
-    waited = facts.now - facts.rules(node.pool).health.repair_after
-    # Its checks start again when its row is mended or deleted, and its peers' do not.
-    if not (fault.confirmed or node_health.is_down_since(node, waited)):
-        return False
-    # Every new node is NotReady at first, and a scale-up is no mass failure.
-    young = node.created and node.created > waited
-    return not young or facts.now >= fault.due or facts.repair_of(node) is not None
 
 
 def _judge(

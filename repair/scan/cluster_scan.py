@@ -1,20 +1,23 @@
 """Runs one scan of one cluster: assesses it, stores what changed, and starts the due repairs."""
 
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from repair.guards import caps
 from repair.health import node_health
 from repair.scan import holds, node_alerts, observe_mode, outage_reads, outage_rules, scan_alerts
-from repair.scan.assess import Assessment, Facts, assess
+from repair.scan.assess import Assessment, assess
 from repair.scan.dead_nodes import fail_over
 from repair.scan.facts import Stopped, gather
+from repair.scan.next_scan import next_scan
 from repair.scan.quiet_nodes import with_quiet_nodes
+from repair.scan.scan_facts import Facts
 from repair.workflow import starts
 from shared import telemetry
 from shared.alerts.error_alerts import isolated
 from shared.durable import runs
 from shared.durable.runs import Engine
+from shared.model import mass_failures
 from shared.model.cluster_rows import NO_SCAN, SNAPSHOT, WHOLE_CLUSTER, Snapshot
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Unavailable
@@ -26,6 +29,7 @@ from shared.model.outages import place_of
 from shared.model.problems import ProblemKind
 from shared.model.reasons import Reason
 from shared.model.repair_rows import HANDOVERS, LEDGER, Ledger
+from shared.model.times import last_multiple
 from shared.services import Services
 from shared.storage import journal
 from shared.storage.addresses import remember_address
@@ -33,10 +37,27 @@ from shared.table.transaction import Transaction
 
 #: A scan posts no more Kubernetes Events than this, to spare the API server in a mass failure.
 _MOST_EVENTS = 20
+#: The host may fire a timer this much before its tick.
+_EARLY_TICK = timedelta(seconds=1)
+#: One job makes no further scan after this long, so that it ends well within its lease.
+_LONGEST_JOB = timedelta(minutes=2)
 
 
-def scan(services: Services, client: Engine, cluster: ClusterId) -> None:
-    """Scans the cluster once. If it is stopped or cannot be read, only that is recorded."""
+def scan_until_settled(services: Services, client: Engine, cluster: ClusterId) -> None:
+    """Scans the cluster, and again for each failover that falls due before the next tick."""
+    every, began = services.policy.app.scan_every, services.now()
+    while again := scan(services, client, cluster):
+        now = services.now()
+        if again >= last_multiple(now + _EARLY_TICK, every) + every or now - began > _LONGEST_JOB:
+            return
+        services.sleep((again - now).total_seconds())
+
+
+def scan(services: Services, client: Engine, cluster: ClusterId) -> datetime | None:
+    """Scans the cluster once, and returns the time at which a failover needs another scan.
+
+    If the cluster is stopped or cannot be read, only that is recorded.
+    """
     began, tx = services.now(), services.begin(cluster)
     try:
         facts, stored = gather(services, tx, cluster)
@@ -45,10 +66,10 @@ def scan(services: Services, client: Engine, cluster: ClusterId) -> None:
         telemetry.log(
             "scan", cluster, id=cluster, nodes=0, unhealthy=0, breaker_open=False, seconds=0
         )
-        return
+        return None
     except Unavailable as error:
         _record_failure(services, tx, cluster, str(error))
-        return
+        return None
     found = assess(facts)
     if any(facts.rules(repair.pool).mode == "enforce" for repair in found.due):
         try:
@@ -70,6 +91,7 @@ def scan(services: Services, client: Engine, cluster: ClusterId) -> None:
                         services, client, ledger, repair, facts.node(repair.node), found
                     )
     _report(cluster, found.snapshot, (services.now() - began).total_seconds())
+    return next_scan(facts, found)
 
 
 def _record_stop(services: Services, tx: Transaction, cluster: ClusterId, now: datetime) -> None:
@@ -108,6 +130,7 @@ def _store(
 ) -> None:
     """Stores the histories, the snapshot and the alerts. A healthy scan writes only one row."""
     unreadable = tx.unreadable(HISTORIES)
+    repairs = {repair.node: repair for repair in facts.repairs.values()}
     observed = observe_mode.would_repair(services, facts, found)
     histories, ended = outage_reads.follow(services, cluster, facts, stored, found)
     snapshot, cluster_alerts = scan_alerts.for_cluster(
@@ -125,7 +148,8 @@ def _store(
             reminders = node_alerts.reminders(
                 history, cluster, facts.rules(history.pool), facts.now
             )
-            current = {**held.get(name, {}), **reminders}
+            left_off = node_alerts.left_off(history, repairs.get(name), cluster, facts)
+            current = {**held.get(name, {}), **reminders, **left_off}
             if name in observed:
                 journal.stage(tx, None, observed[name])
                 current[observe_mode.OBSERVED] = None  # the repair's timeline has the alert
@@ -135,6 +159,8 @@ def _store(
         tx.commit_if_full()
     _end_handovers(tx, facts, found)
     journal.send(tx, *cluster_alerts)
+    for failure in found.ended_mass_failures:
+        tx.put(mass_failures.CLOSED_MASS_FAILURES, mass_failures.closed_key(failure), failure)
     tx.write(SNAPSHOT, "", snapshot)
     for repair in observed.values():
         journal.announce(services, None, repair)

@@ -1,29 +1,30 @@
 """Gathers one cluster's facts for `assess`. It only reads."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from repair.failover import early_restart, silence, silence_reads
 from repair.guards import caps, checks
 from repair.health import monitoring_gaps, node_health, vm_status
-from repair.scan.assess import Facts
-from shared.alerts.error_alerts import alert_unexpected_error, isolated
+from repair.scan import dead_node_facts, quiet_nodes
+from repair.scan.scan_facts import READS_PER_SCAN, Facts
+from shared.alerts.error_alerts import alert_unexpected_error
 from shared.model.cluster_rows import NO_SCAN, SNAPSHOT
 from shared.model.copying import replace
 from shared.model.errors import Unavailable, Unreadable
 from shared.model.ids import ClusterId, digest
 from shared.model.incidents import DRAINS, FAILOVERS, REPAIRS
 from shared.model.kube_objects import Node
-from shared.model.node_history import HISTORIES, Fault, NodeHistory, VmStatus
+from shared.model.node_history import HISTORIES, HOST_HEALTH, Fault, NodeHistory, VmStatus
 from shared.model.repair_rows import HANDOVERS, LEDGER, Ledger
+from shared.model.upgrades import CLOSED_UPGRADES, UPGRADES
 from shared.services import Services
 from shared.storage.pauses import read_pauses
 from shared.table.transaction import Transaction
 from shared.threads import in_parallel
 
-#: ARM refills 2,000 VM reads a minute for a whole subscription. The rest wait for the next scan.
-READS_PER_SCAN = 100
 #: The VM of a node that is long overdue is read so many times less often.
 _LONG_HELD = 5
+#: Only news this recent can add to a mass failure, and only an upgrade that began this recently.
+_LATELY, _UPGRADES_SINCE = timedelta(hours=1), timedelta(days=1)
 
 
 class Stopped(Exception):
@@ -81,10 +82,21 @@ def gather(
         pauses=(),
     )
     histories = _histories(services, cluster_id, facts, stored)
-    facts = _with_dead_nodes(services, cluster_id, replace(facts, histories=histories))
-    facts = _with_early_restarts(_with_vms(services, cluster_id, facts))
-    if facts.dead or any(each.fault and each.fault.due <= now for each in histories.values()):
+    facts = replace(facts, histories=histories)
+    facts = replace(facts, unconfirmed=quiet_nodes.unconfirmed(facts))
+    facts = dead_node_facts.with_dead_nodes(services, cluster_id, facts)
+    facts = dead_node_facts.with_plans(_with_vms(services, tx, cluster_id, facts))
+    faults = [
+        history.fault
+        for node in (nodes if histories else ())
+        if (history := facts.histories.get(node.name)) and history.fault
+        if not facts.is_exempt(node)
+    ]
+    if facts.dead or any(fault.due <= now for fault in faults):
         facts = _with_guard_facts(services, tx, cluster_id, facts)
+    if sum(now - fault.since < _LATELY for fault in faults) > 1:
+        closed = tx.newest(CLOSED_UPGRADES, since=now - _UPGRADES_SINCE)
+        facts = replace(facts, upgrades=[*tx.all(UPGRADES).values(), *closed])
     return facts, stored
 
 
@@ -132,42 +144,6 @@ def _histories(
     return histories
 
 
-def _with_dead_nodes(services: Services, cluster: ClusterId, facts: Facts) -> Facts:
-    """Watches the quiet nodes for signs of life, and reads the pods of those that are dead."""
-    histories = dict(facts.histories)
-    nodes = [
-        node
-        for node in (facts.nodes if histories else ())
-        if node.name in histories and facts.rules(node.pool).workloads.failover
-        if silence.needs_watching(node, histories[node.name])
-    ]
-    # In a mass failure, each gets its turn within a few scans.
-    nodes = sorted(nodes, key=lambda node: digest(f"{node.name}/{facts.now}"))[:READS_PER_SCAN]
-    dead = {}
-
-    def read(node: Node) -> None:
-        history = histories[node.name]
-        with isolated(services, cluster, "failover", node.name):
-            quiet, found = silence_reads.read_silence(services, cluster, node, history, facts.gaps)
-            histories[node.name] = replace(history, silence=quiet)
-            if found:
-                dead[node.name] = found
-
-    in_parallel(read, nodes)
-    return replace(facts, histories=histories, dead=dict(sorted(dead.items())))
-
-
-def _with_early_restarts(facts: Facts) -> Facts:
-    """Brings forward each restart that would free a dead node's pods."""
-    histories = dict(facts.histories)
-    for name, dead in facts.dead.items():
-        if (history := histories[name]).fault:
-            rules = facts.rules(dead.node.pool)
-            fault = early_restart.brought_forward(history.fault, dead, history.vm_status, rules)
-            histories[name] = replace(history, fault=fault)
-    return replace(facts, histories=histories)
-
-
 def _unjoined(stand_ins: list[Node], nodes: list[Node]) -> list[Node]:
     """Returns the stand-ins whose VM still has no Node."""
     if not stand_ins:
@@ -176,10 +152,11 @@ def _unjoined(stand_ins: list[Node], nodes: list[Node]) -> list[Node]:
     return [node for node in stand_ins if node.machine not in machines and node.name not in names]
 
 
-def _with_vms(services: Services, cluster_id: ClusterId, facts: Facts) -> Facts:
+def _with_vms(services: Services, tx: Transaction, cluster_id: ClusterId, facts: Facts) -> Facts:
     """Reads the VMs of the broken nodes whose status is stale, and updates their histories."""
     if not (cluster := facts.cluster):
         return facts
+    reported = _with_news_of_their_host(tx, facts)
     wanted = [
         (history.vm_status.at if history.vm_status else history.fault.since, node)
         for node in facts.nodes
@@ -189,8 +166,8 @@ def _with_vms(services: Services, cluster_id: ClusterId, facts: Facts) -> Facts:
         and history.fault.repairable
         and node.machine
         and cluster.owns(node.machine)
-        and (_is_failing_over(node, facts) or not _is_exempt(node, history, facts))
-        and _is_stale(history.vm_status, history.fault.due, node, facts)
+        and (_is_failing_over(node, facts) or not facts.is_exempt(node))
+        and (node.name in reported or _is_stale(history.vm_status, history.fault.due, node, facts))
     ]
     nodes = [node for _, node in sorted(wanted, key=lambda item: item[0])][:READS_PER_SCAN]
 
@@ -215,6 +192,18 @@ def _with_vms(services: Services, cluster_id: ClusterId, facts: Facts) -> Facts:
     return replace(facts, histories={**facts.histories, **found})
 
 
+def _with_news_of_their_host(tx: Transaction, facts: Facts) -> set[str]:
+    """Returns the dead nodes with pods to move whose host's failure is not in their status yet."""
+    waiting = {
+        dead.node.machine_key: name
+        for name, dead in facts.dead.items()
+        if (status := facts.histories[name].vm_status) and not (status.host_failed or status.error)
+        if dead.replaceable(facts.now)
+    }
+    hosts = tx.all(HOST_HEALTH, written_after=facts.now - _LATELY) if waiting else {}
+    return {name for key, name in waiting.items() if vm_status.is_host_failure(hosts.get(key))}
+
+
 def _may_have_begun_afresh(history: NodeHistory, fault: Fault, status: VmStatus) -> bool:
     """Says whether the VM may be new, or has just been started. Its old fault is then forgotten."""
     known, vm = history.vm, status.vm
@@ -222,10 +211,6 @@ def _may_have_begun_afresh(history: NodeHistory, fault: Fault, status: VmStatus)
         return known.vm_id != vm.vm_id or (known.stopped and not vm.stopped)
     # The fault was carried over from an earlier Node, and nothing shows that this is the same VM.
     return bool(status.error and history.vm_status and history.vm_status.at < fault.since)
-
-
-def _is_exempt(node: Node, history: NodeHistory, facts: Facts) -> bool:
-    return bool(checks.exemption(node, facts.rules(node.pool), powered_off=history.powered_off))
 
 
 def _is_failing_over(node: Node, facts: Facts) -> bool:

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from shared.model.advice import Advice, NothingToDo
+from shared.model.mass_failure_words import ONE_CAUSE
 from shared.model.reasons import Hold, Severity
 
 _WAIT = NothingToDo("Nothing, unless a workload cannot wait.")
 _MARK = "If that work is over, remove the label, annotation or taint named above."
-ONE_CAUSE = "Look for a common cause: a firewall rule, a route, DNS, a bad rollout."
 RUN_DOCTOR = "Run `nodemend doctor`."
 
 

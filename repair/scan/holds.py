@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import get_args
 
-from repair.scan import node_alerts
-from repair.scan.assess import Facts
+from repair.scan import mass_failures, node_alerts
 from repair.scan.hold_words import Words, words_for
+from repair.scan.mass_failure_alerts import problem_of
+from repair.scan.scan_facts import Facts
 from repair.workflow.ladder import time_held
 from shared.model.alert_downtime import with_workloads
 from shared.model.alert_rows import Alert, cluster_alert
@@ -20,6 +21,7 @@ from shared.model.copying import replace
 from shared.model.grouping import grouped
 from shared.model.ids import ClusterId
 from shared.model.incidents import Repair
+from shared.model.mass_failures import MassFailure
 from shared.model.node_history import NodeHistory
 from shared.model.problems import CurrentProblems, Problem, ProblemKind
 from shared.model.reasons import Finding, Hold, Severity
@@ -29,6 +31,11 @@ from shared.model.times import moment
 #: This many held nodes at once get one summary.
 MANY = 3
 _MOST_NODES, _MOST_REASONS = 250, 4
+#: These holds, and those that pass by themselves, are what a mass failure is expected to bring.
+_OF_MANY = (
+    *(Hold.ALERT_ONLY, Hold.BREAKER_OPEN, Hold.NETWORK_FAULT),
+    *(Hold.VM_STOPPED, Hold.EXEMPT_TAINT, Hold.SKIPPED),
+)
 _CRITICAL = Problem(ProblemKind.CRITICAL_HOLD)
 _WITH_OTHERS = Problem(ProblemKind.HELD_WITH_OTHERS)
 #: In the snapshot, its time is that of the last summary.
@@ -76,7 +83,7 @@ def find(
     summaries, last = [], facts.before.problems.get(_NODES_HELD)
     # Nodes that follow a summary are gathered for the next one, unless a workload is down.
     gathering = last and facts.now - last < facts.rules().health.repair_after
-    for group in groups:
+    for group in () if mass_failures.is_still_spreading(snapshot) else groups:
         if gathering and not any(held.severity == "critical" for held in group):
             continue
         if len(group) >= MANY:
@@ -117,6 +124,8 @@ def _sort_out(
         elif not worse and (held.alerted_by_repair or _is_covered(held, snapshot, facts)):
             critical = not held.alerted_by_repair and held.reason != Hold.UNREADABLE
             silent[name] = held.problems(None, critical=critical)
+        elif failure := _speaking_for(held, snapshot):
+            silent[name] = held.problems(None, critical=failure.is_critical)
         else:
             # The title keeps a foreign VM from being lost among nodes that wait for a window.
             groups[_audience(history.pool, facts), held.words.title].append(held)
@@ -186,6 +195,22 @@ def _is_covered(held: _Held, snapshot: Snapshot, facts: Facts) -> bool:
     # A failure that spreads is still one, but that alert could not name a later node's workloads.
     spreading = fault.since <= min(times) + facts.rules().guards.settle_for
     return fault.since <= min(times) or (spreading and not held.workloads_down)
+
+
+def _speaking_for(held: _Held, snapshot: Snapshot) -> MassFailure | None:
+    """Returns the node's mass failure, if its alert says enough about this hold.
+
+    A warning does not say enough about a hold that is critical, nor any alert about a workload that
+    went down with a node that failed after it was sent.
+    """
+    own = (each for each in snapshot.mass_failures if each.id == held.history.mass_failure)
+    if not (failure := next(own, None)) or not (held.words.passes or held.reason in _OF_MANY):
+        return None
+    if held.severity != "critical":
+        return failure
+    told = (at for problem, at in snapshot.problems.items() if problem == problem_of(failure))
+    is_named = held.history.fault and held.history.fault.since <= next(told, failure.began)
+    return failure if failure.is_critical and is_named else None
 
 
 def _audience(pool: str, facts: Facts) -> str:

@@ -7,13 +7,16 @@ together when the node is healthy again (`node_health.observe`).
 from datetime import datetime
 
 from repair.health.node_health import STALE_TAINT
+from repair.scan.scan_facts import Facts
+from repair.workflow import power_fence
 from shared.model.alert_rows import Alert, cluster_alert
 from shared.model.copying import replace
 from shared.model.ids import ClusterId, digest
+from shared.model.incidents import Repair
 from shared.model.kube_objects import REMEDIATOR_TAINT
 from shared.model.node_history import NodeHistory
 from shared.model.problems import CurrentProblems, Problem, ProblemKind, fire
-from shared.model.reasons import Hold
+from shared.model.reasons import Finding, Hold
 from shared.model.times import moment
 from shared.policy.schema import Rules
 
@@ -78,3 +81,22 @@ def reminders(
         )
         return {problem(ProblemKind.STALE_TAINT, "", history): about(history, alert)}
     return {}
+
+
+def left_off(
+    history: NodeHistory, repair: Repair | None, cluster: ClusterId, facts: Facts
+) -> CurrentProblems:
+    """Returns the problem of a VM that its repair has powered off, and is late to start.
+
+    A scan finds this, since a run that is suspended or has lost its engine cannot say it.
+    """
+    limits = facts.rules(history.pool).repair
+    off = repair.power_off if repair and history.vm and history.vm.stopped else None
+    if not (repair and off) or facts.now - off.at < limits.detach_timeout + limits.recover_within:
+        return {}
+    text = f"nodemend powered the VM off at {moment(off.at)}, and {repair.id} has not started it."
+    advice = f"{power_fence.how_to_start(repair.machine)} Then run `nodemend doctor`."
+    alert = cluster_alert(
+        cluster, facts.now, "critical", Finding.LEFT_OFF, "VM is still off", text, advice
+    )
+    return {Problem(ProblemKind.LEFT_OFF): about(history, alert)}

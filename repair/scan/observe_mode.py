@@ -5,7 +5,8 @@ It writes nothing to a cluster or to a VM.
 
 from contextlib import suppress
 
-from repair.scan.assess import Assessment, Facts
+from repair.scan.assess import Assessment
+from repair.scan.scan_facts import Facts
 from repair.workflow import clearance, evidence, ladder, starts
 from shared.alerts.error_alerts import isolated
 from shared.model.advice import OBSERVING

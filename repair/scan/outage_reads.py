@@ -10,7 +10,8 @@ from functools import cached_property, partial
 from repair.guards import checks
 from repair.health import vm_status
 from repair.scan import outage_rules
-from repair.scan.assess import Assessment, Facts
+from repair.scan.assess import Assessment
+from repair.scan.scan_facts import Facts
 from shared.alerts.error_alerts import isolated
 from shared.model.copying import replace
 from shared.model.errors import Unavailable

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from repair.failover.silence import last_heartbeat
 from repair.guards import checks
 from repair.health.node_health import changed_at
-from repair.scan.assess import Facts
+from repair.scan.scan_facts import Facts
 from repair.workflow import ladder
 from shared.model.arm_objects import pool_of
 from shared.model.copying import replace
@@ -78,6 +78,7 @@ def continued(
         holds=(*outage.holds, *new_hold)[:_MOST_HOLDS],
         downtimes=_stopped_pods(outage, history),
         missed=None,
+        mass_failure=history.mass_failure or outage.mass_failure,
     )
 
 
@@ -122,7 +123,7 @@ def _is_planned(node: Node, history: NodeHistory, repair: Repair | None, facts: 
     pool = pool_of(facts.cluster, node.pool)
     # The shutdown taint is left out: it also marks a VM that powered itself off.
     scaled_down = node.deleting or node.has_taint(AUTOSCALER_TAINT)
-    deallocated = vm and vm.power in ("deallocating", "deallocated")
+    deallocated = vm and vm.deallocated
     deleted = status and not status.error and (vm is None or vm.provisioning == "deleting")
     evicted = status and status.preempted
     return bool(

@@ -1,23 +1,23 @@
 """Finds the problems of a whole cluster or pool, and makes their alerts. It is pure."""
 
-from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from repair.guards import breaker
-from repair.guards.checks import SKIP
 from repair.health import monitoring_gaps
 from repair.health.node_health import changed_at
-from repair.scan.assess import Assessment, Facts
-from repair.scan.hold_words import ONE_CAUSE, RUN_DOCTOR
+from repair.scan import mass_failure_alerts, mass_failures
+from repair.scan.assess import Assessment
+from repair.scan.hold_words import RUN_DOCTOR
+from repair.scan.scan_facts import Facts
 from shared.model.alert_downtime import with_workloads
 from shared.model.alert_rows import Alert, cluster_alert
 from shared.model.cluster_rows import WHOLE_CLUSTER, MonitoringGap, Snapshot
 from shared.model.copying import replace
 from shared.model.ids import ClusterId
+from shared.model.node_history import NodeHistory
 from shared.model.problems import CurrentProblems, Problem, ProblemKind, fire
 from shared.model.reasons import Finding, Hold
-from shared.model.text import counted, listing
+from shared.model.text import counted
 from shared.model.times import moment
 from shared.policy.schema import Rules
 
@@ -34,7 +34,7 @@ def for_cluster(
     """Returns the snapshot with the problems that hold now, and the alerts for what has changed."""
     snapshot, now, stored = found.snapshot, facts.now, found.snapshot.problems
     current = _problems(found, facts, cluster)
-    alerts = [with_workloads(alert, found.histories.values()) for alert in fire(stored, current)]
+    alerts = [with_workloads(alert, _about(alert, found)) for alert in fire(stored, current)]
     if _breakers(stored) and not _breakers(current):
         text = "Fewer nodes are unhealthy. Repairs resume after guards.settle_for, one at a time."
         alerts.append(
@@ -52,14 +52,12 @@ def _problems(found: Assessment, facts: Facts, cluster: ClusterId) -> CurrentPro
     tripped = [scope for scope, state in snapshot.breakers.items() if state.opened]
     mass = [Problem(ProblemKind.BREAKER_OPEN, scope) for scope in tripped]
     mass += [Problem(ProblemKind.NETWORK_FAULT)] * bool(snapshot.shared_faults)
-    # A failure that spreads from a pool to the next, and to the cluster, is still one failure.
-    spreading = any(now - stored[each] < guards.settle_for for each in _breakers(stored))
-    alert = _mass_failure(found, tripped, cluster, now) if mass and not spreading else None
-    current: dict[Problem, Alert | None] = dict.fromkeys(mass, alert)
     # It holds until half are back, so that a count around the limit does not alert again and again.
     many = guards.many_unhealthy / (2 if _MANY_UNHEALTHY in stored else 1)
-    if snapshot.breakers[WHOLE_CLUSTER].unhealthy >= many:
-        current[_MANY_UNHEALTHY] = None if mass else _many_unhealthy(found, cluster, now)
+    mass += [_MANY_UNHEALTHY] * (snapshot.breakers[WHOLE_CLUSTER].unhealthy >= many)
+    if mass_failures.is_still_spreading(snapshot):
+        mass = [problem for problem in mass if problem in stored]
+    current = mass_failure_alerts.find(mass, found, facts, cluster)
     verdicts = (history.verdict for history in found.histories.values())
     if unchecked := [each for each in verdicts if each and each.reason == Hold.UNREADABLE]:
         text = (
@@ -72,27 +70,15 @@ def _problems(found: Assessment, facts: Facts, cluster: ClusterId) -> CurrentPro
     return current
 
 
+def _about(alert: Alert, found: Assessment) -> list[NodeHistory]:
+    """Returns the histories of the nodes whose workloads the alert names."""
+    is_own = alert.problem.kind is ProblemKind.MASS_FAILURE
+    failure = alert.problem.subject.partition("/")[0]
+    return [h for h in found.histories.values() if not is_own or h.mass_failure == failure]
+
+
 def _breakers(problems: Iterable[Problem]) -> list[Problem]:
     return [problem for problem in problems if problem.kind is ProblemKind.BREAKER_OPEN]
-
-
-def _many_unhealthy(found: Assessment, cluster: ClusterId, now: datetime) -> Alert:
-    """Returns the alert for many unhealthy nodes that have not opened a breaker."""
-    whole = found.snapshot.breakers[WHOLE_CLUSTER]
-    broken = [
-        h for h in found.histories.values() if h.fault and h.fault.confirmed and h.fault.repairable
-    ]
-    pools = [
-        f"{count} in {breaker.scope_name(pool)}"
-        for pool, count in Counter(h.pool for h in broken).most_common()
-    ]
-    text = (
-        f"{whole.unhealthy} of {whole.nodes} nodes are unhealthy: {listing(pools)}. "
-        "That is too few to open the breaker, so repairs go on, within guards.rate and "
-        f"guards.max_in_flight. The nodes: {listing([history.name for history in broken])}."
-    )
-    title = "Many nodes are unhealthy"
-    return cluster_alert(cluster, now, "critical", Finding.MANY_UNHEALTHY, title, text, ONE_CAUSE)
 
 
 def _monitoring_gap(
@@ -128,44 +114,6 @@ def _monitoring_gap(
     title, reason = "The cluster can be seen again", Finding.MONITORING_GAP
     alert = cluster_alert(cluster, now, "warning", reason, title, text, advice)
     return None, [replace(alert, problem=Problem(ProblemKind.MONITORING_GAP))]
-
-
-def _mass_failure(
-    found: Assessment, tripped: list[str], cluster: ClusterId, now: datetime
-) -> Alert:
-    """Returns the one alert for open breakers and network faults together."""
-    snapshot = found.snapshot
-    places = Counter(place for shared in snapshot.shared_faults.values() for place in shared)
-    parts = [breaker.describe(scope, snapshot.breakers[scope]) + "." for scope in tripped[:10]]
-    advice = ONE_CAUSE
-    if tripped:
-        unhealthy = [
-            name
-            for name, history in found.histories.items()
-            if history.fault
-            and history.fault.repairable
-            and {history.pool, WHOLE_CLUSTER} & {*tripped}
-        ]
-        parts.append(
-            f"No repair starts there until fewer are unhealthy. The nodes: {listing(unhealthy)}."
-        )
-        advice += " To close the breaker, skip the nodes that you know are dead: "
-        advice += f"`kubectl label node NODE {SKIP}=true`."
-    if places:
-        shared = listing([f"{place} ({count} nodes)" for place, count in places.most_common()])
-        parts.append(
-            f"{len(snapshot.shared_faults)} VMs run but cannot reach the API server: "
-            f"{listing(sorted(snapshot.shared_faults))}. They share {shared}. None is reimaged "
-            "until the others are back."
-        )
-    reason, title = (
-        (Hold.BREAKER_OPEN, "Breaker open: too many nodes are unhealthy")
-        if tripped
-        else (Hold.NETWORK_FAULT, "Network fault")
-    )
-    pools = [scope for scope in tripped if scope != WHOLE_CLUSTER]
-    summary = cluster_alert(cluster, now, "critical", reason, title, " ".join(parts), advice)
-    return replace(summary, pool=pools[0] if len(pools) == 1 else "")
 
 
 def for_failure(

@@ -10,7 +10,7 @@ from repair.workflow import attempts, event_approval
 from repair.workflow.ladder import RepairObservation
 from shared.model.arm_objects import pool_of
 from shared.model.copying import replace
-from shared.model.errors import Conflict, NotSent, Refused, Throttled, Unavailable
+from shared.model.errors import Conflict, Gone, NotSent, Refused, Throttled, Unavailable
 from shared.model.incidents import REPAIRS, Attempt, Repair
 from shared.model.reasons import Reason
 from shared.model.scheduled_events import VM_EVENTS, OwnCall, VmEvents
@@ -140,6 +140,8 @@ def approve_own_event(
         return repair
     try:
         services.compute.approve_event(repair.machine, event.event_id)
+    except Gone as error:  # the event may be over, or not known to ARM yet
+        return event_approval.explained(repair, str(error), services.now())
     except Unavailable as error:
         is_final = isinstance(error, Refused) and not isinstance(
             error, Throttled | NotSent | Conflict

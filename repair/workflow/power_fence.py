@@ -11,6 +11,7 @@ from repair.guards import checks
 from repair.repair_moves import CheckAgain, End, RepairMove, Try
 from shared.model.arm_objects import Vm
 from shared.model.copying import replace
+from shared.model.ids import MachineId
 from shared.model.incidents import Attempt, Repair
 from shared.model.kube_objects import Node
 from shared.model.node_history import Fault, VmStatus
@@ -75,7 +76,7 @@ def _why_not_started(repair: Repair, status: VmStatus, rules: Rules, now: dateti
     failed = [attempt for attempt in starts if attempt.state != "put_off"]
     if rules.mode == "observe":
         return "The mode is now observe, so nodemend sends nothing more."
-    if status.vm and status.vm.power in ("deallocating", "deallocated"):
+    if status.vm and status.vm.deallocated:
         return "Somebody else has deallocated the VM, so nodemend does not start it."
     if status.forbidden:
         return str(status.error)
@@ -92,18 +93,16 @@ def with_warning(end: End, repair: Repair, status: VmStatus, node: Node | None) 
     """Makes any end of a repair a hand-over, for as long as its VM may be off by our doing."""
     if not _may_be_off(repair, status, node):
         return end
-    command = "vmss start" if (machine := repair.machine).scale_set else "vm start"
-    name = (
-        f"{machine.scale_set} --instance-ids {machine.name}" if machine.scale_set else machine.name
-    )
-    return End(
-        Outcome.HANDED_OVER,
-        f"{end.message} nodemend sent the VM a power-off, and it may still be off.",
-        advice=(
-            f"Start the VM: `az {command} --subscription {machine.subscription} "
-            f"-g {machine.group} -n {name}`."
-        ),
-    )
+    message = f"{end.message} nodemend sent the VM a power-off, and it may still be off."
+    return End(Outcome.HANDED_OVER, message, advice=how_to_start(repair.machine))
+
+
+def how_to_start(machine: MachineId) -> str:
+    """Returns the advice to start the VM, with the command."""
+    command = f"vm start -n {machine.name}"
+    if machine.scale_set:
+        command = f"vmss start -n {machine.scale_set} --instance-ids {machine.name}"
+    return f"Start the VM: `az {command} -g {machine.group} --subscription {machine.subscription}`."
 
 
 def after_detaching(repair: Repair, disks: int, rules: Rules, now: datetime) -> Try | CheckAgain:

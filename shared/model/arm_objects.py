@@ -41,6 +41,11 @@ class Vm:
         return self.power in ("stopping", "stopped", "deallocating", "deallocated")
 
     @property
+    def deallocated(self) -> bool:
+        """Says whether the VM has given up its host, or is about to. No fault does that."""
+        return self.power in ("deallocating", "deallocated")
+
+    @property
     def busy(self) -> bool:
         """Says whether an operation on the VM is running, or the VM is starting."""
         return self.provisioning not in ("succeeded", "failed") or self.power == "starting"
@@ -97,6 +102,11 @@ class Pool:
         if self.sizes is None:
             return Scale(wanted=self.count, present=self.count, autoscaled=self.autoscaled)
         return self.sizes.get(vm_size)
+
+    @property
+    def subnet_name(self) -> str:
+        """Returns its subnet as NETWORK/NAME, or "" for the subnet that AKS manages."""
+        return "/".join(self.subnet.lower().split("/")[8::2])
 
     @property
     def failed(self) -> bool:

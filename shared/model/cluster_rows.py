@@ -65,6 +65,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     late_leases: dict[str, datetime] = field(default_factory=dict)
     #: The mass failures that have not ended.
     mass_failures: tuple[MassFailure, ...] = ()
+    #: Since when nodes have been failing together, with some of them not confirmed yet.
+    spreading_since: datetime | None = None
 
     @property
     def problems(self) -> dict[Problem, datetime]:

@@ -3,7 +3,7 @@
 from shared.model import alert_downtime, phases, problems
 from shared.model.alert_rows import Alert
 from shared.model.ids import digest
-from shared.model.incidents import Entry, Incident, Repair
+from shared.model.incidents import Entry, Failover, Incident, Repair
 from shared.model.reasons import Reason
 
 #: Every reason whose entry can have a severity needs a title here, and a line in docs/runbook.md.
@@ -45,6 +45,14 @@ TITLES: dict[str, str] = {
     Reason.UNCORDON_FAILED: "Node could not be uncordoned",
     Reason.EVENT_OVERDUE: "Scheduled event has not ended",
 }
+
+
+def is_spoken_for(incident: Incident, entry: Entry) -> bool:
+    """Says whether the alert of a mass failure stands for this entry of one of its failovers."""
+    routine = (Reason.PODS_FAILED_OVER, Reason.NODE_OUT_OF_SERVICE, Reason.FAILOVER_OBSERVED)
+    return (
+        isinstance(incident, Failover) and bool(incident.mass_failure) and entry.reason in routine
+    )
 
 
 def alert_for_entry(before: Incident | None, after: Incident, entry: Entry) -> Alert:

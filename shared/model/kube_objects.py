@@ -172,6 +172,15 @@ class Node:
         return pool or labels.get(KARPENTER_LABEL, "")
 
     @property
+    def zone(self) -> str:
+        """Returns the node's zone, such as westeurope-1, or "" if it is in none.
+
+        The label of a VM that is in no zone holds its fault domain, which is just a number.
+        """
+        label = self.labels.get(ZONE_LABEL, "")
+        return "" if label.isdecimal() else label
+
+    @property
     def spot(self) -> bool:
         """Says whether the node is a spot VM, by its taint or its label."""
         tainted = any(taint.key == SPOT_KEY and taint.value == "spot" for taint in self.taints)

@@ -26,7 +26,7 @@ _ADVICE: dict[TraitKind, str] = {
     "pool": "Look for what is special to the pool: its VM size, a DaemonSet, or a workload on it.",
     "subnet": "Check what changed on the subnet: its network security group, its routes, its DNS.",
 }
-_NETWORK = "Look for a common cause: a firewall rule, a route, DNS, a bad rollout."
+ONE_CAUSE = "Look for a common cause: a firewall rule, a route, DNS, a bad rollout."
 _ALSO_NETWORK = "Their VMs seem to run, so also check their way to the API server."
 _AZURE = "Look the cluster's region up in Azure Service Health, and add nodes if pods stay Pending."
 _ROLLOUT = "Look for a common cause, such as a DaemonSet or a workload that has just changed."
@@ -69,7 +69,7 @@ def advice(failure: MassFailure) -> str:
         return _ADVICE["zone"] if cause == "zone" else _AZURE
     network = failure.cut_off or (failure.symptom == DOWN and not cause)
     if not cause:
-        return _NETWORK if network else _ROLLOUT
+        return ONE_CAUSE if network else _ROLLOUT
     if network and cause != "subnet":
         return f"{_ADVICE[cause]} {_ALSO_NETWORK}"
     return _ADVICE[cause]

@@ -52,6 +52,8 @@ class MassFailure(Struct, frozen=True, kw_only=True):
     #: VM ran but was cut off.
     down_in_azure: int = 0
     cut_off: int = 0
+    #: Whether so many are down that it is worth a page.
+    is_critical: bool = False
     ended: datetime | None = None
 
     def length(self, now: datetime) -> timedelta:

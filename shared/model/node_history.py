@@ -67,6 +67,8 @@ class VmStatus:
     forbidden: bool = False
     retry_at: datetime | None = None
     host_failed: bool = False
+    #: When Resource Health said so.
+    host_failed_at: datetime | None = None
     #: The type of a platform event that has begun on the VM or is about to remove it.
     event: str | None = None
     #: When a platform event last rebooted it.

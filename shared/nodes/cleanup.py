@@ -1,6 +1,6 @@
 """Looks after an incident's node and workloads: counts downtime, settles pods, and uncordons."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 
@@ -29,24 +29,40 @@ _SECONDS = 3
 
 
 def count_downtime[I: Incident](services: Services, incident: I) -> I:
-    """Updates the downtime of the incident's workloads.
+    """Updates the downtime of the incident's workloads."""
+    with suppress(Unavailable):
+        incident = _noting_reboot(services, incident)
+    return count_downtimes(services, [incident])[0]
+
+
+def count_downtimes[I: Incident](services: Services, incidents: Sequence[I]) -> Sequence[I]:
+    """Updates the downtime of several incidents of one cluster, with the reads that one takes.
 
     A read that fails is no error, since a later check catches up.
     """
-    with suppress(Unavailable):
-        incident = _noting_reboot(services, incident)
-        records = {incident.node: incident.downtimes}
-        may_lose_cover = incident.kind != "drain" and any(e.covered_on for e in incident.downtimes)
-        if may_lose_cover or any(each.is_followed for each in incident.downtimes):
-            counted = downtime_reads.count(
-                services.kube(incident.cluster_id),
-                records,
-                services.now(),
-                quiet=_quiet_nodes(services, incident),
-                back={incident.node: _back_since(incident)},
-            )
-            return replace(incident, downtimes=counted[incident.node])
-    return incident
+    followed = {each.node: each for each in incidents if _may_change(each)}
+    if not followed:
+        return incidents
+    try:
+        counted = downtime_reads.count(
+            services.kube(incidents[0].cluster_id),
+            {node: each.downtimes for node, each in followed.items()},
+            services.now(),
+            quiet=_quiet_nodes(services, incidents[0]),
+            back={node: _back_since(each) for node, each in followed.items()},
+        )
+    except Unavailable:
+        return incidents
+    return [
+        replace(each, downtimes=counted[each.node]) if followed.get(each.node) is each else each
+        for each in incidents
+    ]
+
+
+def _may_change(incident: Incident) -> bool:
+    """Says whether another count could change the incident's downtime."""
+    may_lose_cover = incident.kind != "drain" and any(e.covered_on for e in incident.downtimes)
+    return may_lose_cover or any(each.is_followed for each in incident.downtimes)
 
 
 def _noting_reboot[I: Incident](services: Services, incident: I) -> I:

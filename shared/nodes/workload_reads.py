@@ -77,9 +77,14 @@ def with_selectors(kube: Kube, known: Workloads, pods: Iterable[Pod]) -> Workloa
     return replace(known, selectors=selectors)
 
 
-def with_quotas(kube: Kube, known: Workloads, pods: Sequence[Pod]) -> Workloads:
-    """Adds which of these pods have no room in a quota for a second copy."""
-    groups = grouped(pods, lambda pod: (pod.namespace, pod.node))
+def with_quotas(
+    kube: Kube, known: Workloads, pods: Sequence[Pod], *, all_at_once: bool = False
+) -> Workloads:
+    """Adds which of these pods have no room in a quota for a second copy.
+
+    The pods of one node take room from each other, and with `all_at_once` so do those of all nodes.
+    """
+    groups = grouped(pods, lambda pod: (pod.namespace, "" if all_at_once else pod.node))
     try:
         answers = in_parallel(kube.beyond_quota, [groups[key] for key in sorted(groups)])
     except Forbidden as error:
@@ -111,6 +116,13 @@ def with_named(kube: Kube, known: Workloads, wanted: Iterable[str]) -> Workloads
         controllers={name: each for name, each in answers.items() if not isinstance(each, Refused)},
         refusal=next((str(each) for each in answers.values() if isinstance(each, Refused)), None),
     )
+
+
+def peers(kube: Kube, known: Workloads, pods: Iterable[Pod]) -> list[Pod]:
+    """Lists at least all the pods of these pods' workloads, whose controllers are known."""
+    selected = _peer_selectors(known, pods)
+    wanted = [(names.parts(name).namespace, selector) for name, selector in selected.items()]
+    return list(pods_selected(kube, wanted).values())
 
 
 def _peer_selectors(known: Workloads, pods: Iterable[Pod]) -> dict[str, Selector | None]:

@@ -12,7 +12,7 @@ from shared import telemetry
 from shared.model.alert_rows import OUTBOX, Alert
 from shared.model.errors import Unavailable
 from shared.model.ids import ClusterId
-from shared.model.incident_alerts import alert_for_entry
+from shared.model.incident_alerts import alert_for_entry, is_spoken_for
 from shared.model.incidents import (
     CLOSED_DRAINS,
     CLOSED_FAILOVERS,
@@ -54,7 +54,7 @@ def stage(tx: Transaction, before: Incident | None, after: Incident) -> None:
     if after.closed:
         tx.put(closed_kind, closed_key(after), after)
     for entry in _new_entries(before, after):
-        if entry.severity:
+        if entry.severity and not is_spoken_for(after, entry):
             send(tx, alert_for_entry(before, after, entry))
 
 

@@ -308,16 +308,17 @@ class KubeAdapter:
     def beyond_quota(self, pods: Sequence[Pod]) -> dict[str, str]:
         """Returns, by a pod's UID, the quota that has no room for a second copy of that pod.
 
-        The pods must be of one namespace and one node.
+        The pods must be of one namespace.
         """
-        namespace, on_node = pods[0].namespace, f"spec.nodeName={pods[0].node}"
+        namespace, hosts = pods[0].namespace, {pod.node for pod in pods}
+        on_node = f"spec.nodeName={pods[0].node}" if len(hosts) == 1 else ""
         limits = self._items(QuotaManifest, Api.list_namespaced_resource_quota, namespace)
         if not (free := {each.metadata.name: each.free() for each in limits}):
             return {}
         query = {"field_selector": on_node, "resource_version": "0"}
         listed = self._items(UsageManifest, Api.list_namespaced_pod, namespace, **query)
-        uids = {pod.uid for pod in pods}
-        usage = {each.metadata.uid: each.model() for each in listed if each.metadata.uid in uids}
+        by_uid = {each.metadata.uid: each for each in listed}
+        usage = {pod.uid: by_uid[pod.uid].model() for pod in pods if pod.uid in by_uid}
         return quotas.without_room(free, usage)
 
     def cordoned_nodes(self) -> set[str]:

@@ -1,0 +1,150 @@
+"""Makes the one alert for many nodes that have failed together. It is pure.
+
+If they open a breaker, are cut off or are just many, that alert speaks for their mass failure too.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from repair.guards import breaker
+from repair.scan.assess import Assessment
+from repair.scan.scan_facts import Facts
+from shared.model import mass_failure_words
+from shared.model.alert_rows import Alert, cluster_alert
+from shared.model.cluster_rows import WHOLE_CLUSTER
+from shared.model.copying import replace
+from shared.model.ids import ClusterId
+from shared.model.mass_failures import DOWN, MassFailure
+from shared.model.problems import Problem, ProblemKind
+from shared.model.reasons import Finding, Hold, Severity
+from shared.model.text import listing
+
+_STOPS_REPAIRS = (ProblemKind.BREAKER_OPEN, ProblemKind.NETWORK_FAULT)
+
+
+def problem_of(failure: MassFailure) -> Problem:
+    """Returns the mass failure's problem. It is a new one once it has grown worth a page."""
+    return Problem(ProblemKind.MASS_FAILURE, failure.id + "/critical" * failure.is_critical)
+
+
+def find(
+    mass: Sequence[Problem], found: Assessment, facts: Facts, cluster: ClusterId
+) -> dict[Problem, Alert | None]:
+    """Returns the problems in `mass` and those of the mass failures, with their alerts."""
+    stored, failures = found.snapshot.problems, found.snapshot.mass_failures
+    counted = {h.mass_failure for h in found.histories.values() if h.fault and h.fault.repairable}
+    related = [each for each in failures if each.id in counted] if mass else []
+    # A failure that spreads from a pool to the next, and to the cluster, is still one failure.
+    is_told = any(
+        facts.now - since < facts.rules().guards.settle_for
+        for problem, since in stored.items()
+        if problem.kind in _STOPS_REPAIRS
+    )
+    stopping = [problem for problem in mass if problem.kind in _STOPS_REPAIRS]
+    news = [problem for problem in stopping or mass if problem not in stored and not is_told]
+    main = max(related, key=lambda failure: failure.latest, default=None)
+    alert = _for_breakers(stopping, main, found, facts, cluster) if news else None
+    current = {problem: alert if problem in news else None for problem in mass}
+    for failure in failures:
+        is_spoken_for = failure in related and (alert is not None or is_told)
+        own = None if is_spoken_for else _for_failure(failure, found, facts, cluster)
+        current[problem_of(failure)] = own
+    return current
+
+
+def _for_breakers(
+    stopping: Sequence[Problem],
+    failure: MassFailure | None,
+    found: Assessment,
+    facts: Facts,
+    cluster: ClusterId,
+) -> Alert:
+    """Returns the one alert for open breakers, a network fault, and many unhealthy nodes."""
+    snapshot = found.snapshot
+    tripped = [each.subject for each in stopping if each.kind is ProblemKind.BREAKER_OPEN]
+    parts = _summary(failure, facts) if failure else []
+    parts += [breaker.describe(scope, snapshot.breakers[scope]) + "." for scope in tripped[:10]]
+    reason: str
+    if tripped:
+        reason, title = Hold.BREAKER_OPEN, "Breaker open: too many nodes are unhealthy"
+        unhealthy = [
+            name
+            for name, history in found.histories.items()
+            if history.fault and history.fault.repairable
+            if {history.pool, WHOLE_CLUSTER} & {*tripped}
+        ]
+        parts.append(
+            f"No repair starts there until fewer are unhealthy. The nodes: {listing(unhealthy)}."
+        )
+    elif stopping:
+        reason, title = Hold.NETWORK_FAULT, "Network fault"
+    else:
+        reason, title = Finding.MANY_UNHEALTHY, "Many nodes are unhealthy"
+        parts.append(_too_few_for_the_breaker(found))
+    if places := Counter(place for shared in snapshot.shared_faults.values() for place in shared):
+        shared = listing([f"{place} ({count} nodes)" for place, count in places.most_common()])
+        parts.append(
+            f"{len(snapshot.shared_faults)} VMs run but cannot reach the API server: "
+            f"{listing(sorted(snapshot.shared_faults))}. They share {shared}. None is reimaged "
+            "until the others are back."
+        )
+    advice = mass_failure_words.advice(failure) if failure else mass_failure_words.ONE_CAUSE
+    alert = cluster_alert(cluster, facts.now, "critical", reason, title, " ".join(parts), advice)
+    pools = [scope for scope in tripped if scope != WHOLE_CLUSTER]
+    return replace(
+        alert, pool=pools[0] if len(pools) == 1 else "", nodes=failure.nodes if failure else ()
+    )
+
+
+def _too_few_for_the_breaker(found: Assessment) -> str:
+    """Returns the sentences for many unhealthy nodes that have not opened a breaker."""
+    whole = found.snapshot.breakers[WHOLE_CLUSTER]
+    broken = [
+        h for h in found.histories.values() if h.fault and h.fault.confirmed and h.fault.repairable
+    ]
+    pools = [
+        f"{count} in {breaker.scope_name(pool)}"
+        for pool, count in Counter(h.pool for h in broken).most_common()
+    ]
+    return (
+        f"{whole.unhealthy} of {whole.nodes} nodes are unhealthy: {listing(pools)}. "
+        "That is too few to open the breaker, so repairs go on, within guards.rate and "
+        f"guards.max_in_flight. The nodes: {listing([history.name for history in broken])}."
+    )
+
+
+def _for_failure(
+    failure: MassFailure, found: Assessment, facts: Facts, cluster: ClusterId
+) -> Alert:
+    """Returns the alert of a mass failure for which no breaker's alert speaks."""
+    members = (h for h in found.histories.values() if h.mass_failure == failure.id)
+    verdicts = [(each.name, each.verdict) for each in members if each.verdict]
+    # A node that is due says most about what nodemend does.
+    name, verdict = min(verdicts, key=lambda each: (each[1].action == "wait", each[0]))
+    parts = [*_summary(failure, facts), f"The nodes: {listing(failure.nodes)}."]
+    text = " ".join([*parts, f"For example, {name}: {verdict.message}"])
+    severity: Severity = "critical" if failure.is_critical else "warning"
+    title, advice = "Nodes have failed together", mass_failure_words.advice(failure)
+    alert = cluster_alert(cluster, facts.now, severity, Finding.MASS_FAILURE, title, text, advice)
+    pool = failure.pools[0] if len(failure.pools) == 1 else ""
+    return replace(alert, pool=pool, nodes=failure.nodes)
+
+
+def _summary(failure: MassFailure, facts: Facts) -> list[str]:
+    """Returns the sentences that say what has failed, and what becomes of the nodes' pods."""
+    parts = [
+        f"{failure.size} nodes {mass_failure_words.symptom(failure)}.",
+        mass_failure_words.what_they_share(failure),
+    ]
+    rules = [facts.rules(pool) for pool in failure.pools]
+    if failure.symptom != DOWN:
+        return parts
+    if not any(each.workloads.failover for each in rules):
+        return [*parts, "Their pods are left to Kubernetes, since workloads.failover is off."]
+    moves = "moves" if any(each.mode == "enforce" for each in rules) else "would move"
+    return [
+        *parts,
+        f"Failover {moves} the pods that may run twice off each dead node, past their budgets. "
+        "While repairs are held, it does so only where Azure says that the host or VM is down. "
+        "Other pods need proof that they have stopped. `nodemend status` shows what has moved.",
+    ]
