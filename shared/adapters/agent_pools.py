@@ -36,6 +36,7 @@ def read(properties: Mapping[str, Any]) -> Pool:
         subnet=properties.get("vnetSubnetID") or "",
         pod_subnet=properties.get("podSubnetID") or "",
         vm_kind=_kind(properties).with_disk(managed=properties.get("osDiskType") == "Managed"),
+        ephemeral_disks=properties.get("osDiskType") == "Ephemeral",
         windows=properties.get("osType") == "Windows",
         system=properties.get("mode") == "System",
         sizes=sizes,

@@ -127,10 +127,7 @@ class AksAdapter:
         arm, lacking = Arm(self._settings, self._credential), []
         subnets = {subnet: _TO_JOIN for subnet in (pool.subnet, pool.pod_subnet) if subnet}
         for scope, actions in {str(cluster): _TO_SCALE, **subnets}.items():
-            try:
-                missing = arm.missing_actions(scope, actions)
-            except Forbidden:  # each of our roles may read its own permissions
-                missing = list(actions)
+            missing = arm.lacking(scope, actions)
             lacking += [f"{action} on {scope.rpartition('/')[2]}" for action in missing]
         return lacking
 

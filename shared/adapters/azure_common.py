@@ -20,6 +20,7 @@ _GONE = (
     "ParentResourceNotFound",
     "ResourceGroupNotFound",
     "DeploymentNotFound",
+    "InvalidScheduledEventId",
 )
 
 
@@ -98,6 +99,8 @@ def _translate(what: str, error: HttpResponseError) -> Unavailable:
             "set the cluster's lockdown to Unrestricted, or, for a node of an AKS pool, set "
             "repair.ladder to [replace]."
         )
+    if code == "MissingSubscriptionRegistration":  # a 409, but no later try would fare better
+        return Forbidden(message, "Register that resource provider with `az provider register`.")
     if status == 403:
         return Forbidden(
             f"Could not {what}: ARM answered 403 {code}.",

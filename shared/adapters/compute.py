@@ -9,7 +9,7 @@ from urllib.parse import quote, urlsplit
 
 from azure.core import PipelineClient
 from azure.core.credentials import TokenCredential
-from azure.core.exceptions import AzureError
+from azure.core.exceptions import AzureError, HttpResponseError, ODataV4Format
 from azure.core.rest import HttpRequest
 from azure.mgmt.compute import ComputeManagementClient
 
@@ -29,6 +29,7 @@ from shared.model.text import plain, redact
 from shared.settings import Settings
 
 POOL_TAG = "aks-managed-poolName"
+#: No stable version has the acknowledgement. This is the one that the Azure CLI sends.
 _MAINTENANCE_VERSION = "2025-10-01-preview"
 
 
@@ -94,17 +95,18 @@ class ComputeAdapter:
         kind = "virtualMachineScaleSets/virtualMachines" if machine.scale_set else "virtualMachines"
         actions = [f"Microsoft.Compute/{kind}/{verb}/action" for verb in ("powerOff", "start")]
         group = f"/subscriptions/{machine.subscription}/resourceGroups/{machine.group}"
-        return self._arm().missing_actions(group, actions)
+        return self._arm().lacking(group, actions)
 
     def approve_event(self, machine: MachineId, event_id: str) -> None:
         """Approves a scheduled event through Microsoft.Maintenance. It is safe to repeat."""
         # An event of a scale set's VM belongs to the scale set.
         owner = str(machine).rpartition("/virtualMachines/")[0] if machine.scale_set else machine
         event = f"providers/Microsoft.Maintenance/scheduledevents/{quote(event_id, safe='')}"
-        url = f"{owner}/{event}/acknowledge"
-        request = HttpRequest("POST", url, params={"api-version": _MAINTENANCE_VERSION})
         with calling_arm(f"approve the scheduled event of VM {machine.label}"):
-            self._client(machine.subscription).send_request(request).raise_for_status()
+            # The SDK's client would try to register the provider, and then send the call again.
+            response = self._arm().post(f"{owner}/{event}/acknowledge", _MAINTENANCE_VERSION)
+            if response.status_code not in (200, 204):  # a 207 holds an error
+                raise HttpResponseError(response=response, error_format=_MaintenanceError)
 
     def poll(self, machine: MachineId, url: str) -> Operation:
         """Returns the state of the operation at this URL."""
@@ -155,6 +157,15 @@ class ComputeAdapter:
         return client.virtual_machines, (machine.group, machine.name)
 
 
+class _MaintenanceError(ODataV4Format):
+    """Reads an error of Microsoft.Maintenance, which writes some with capitals in their keys."""
+
+    def __init__(self, body: Mapping[str, Any]) -> None:
+        if error := body.get("Error"):
+            body = {"code": error.get("Code"), "message": error.get("Message")}
+        super().__init__(body)
+
+
 def _origin(url: str) -> tuple[str, str | None, int]:
     parts = urlsplit(url)
     return parts.scheme, parts.hostname, parts.port or 443
@@ -190,5 +201,7 @@ def _vm(machine: MachineId, found: Mapping[str, Any], pool: str = "") -> Vm:
             for status in statuses[:10]
         ),
         size=(field_at(properties, "hardwareProfile", "vmSize") or "").lower(),
-        managed_disk=not disk.get("diffDiskSettings"),
+        # An ephemeral disk has `managedDisk` too, so that key does not tell them apart.
+        managed_disk=bool(disk) and not disk.get("diffDiskSettings"),
+        disk_known=bool(disk),
     )

@@ -1,4 +1,4 @@
-"""Asks ARM what the caller may do, without doing any of it."""
+"""Makes plain calls to ARM, such as the one that asks what the caller may do."""
 
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -8,10 +8,10 @@ import msgspec
 from azure.core import PipelineClient
 from azure.core.credentials import TokenCredential
 from azure.core.pipeline.policies import BearerTokenCredentialPolicy
-from azure.core.rest import HttpRequest
+from azure.core.rest import HttpRequest, HttpResponse
 
 from shared.adapters.azure_common import calling_arm, client_options
-from shared.model.errors import Unavailable
+from shared.model.errors import Forbidden, Unavailable
 from shared.settings import Settings
 
 _AUDIENCE = "https://management.azure.com/.default"
@@ -20,7 +20,7 @@ type Resource = dict[str, Any]
 
 
 class Arm:
-    """An Arm client makes plain GETs, for resource types that would each need their own SDK."""
+    """An Arm client makes plain calls, for resource types that would each need their own SDK."""
 
     def __init__(self, settings: Settings, credential: TokenCredential) -> None:
         self._endpoint = settings.arm_endpoint.rstrip("/")
@@ -41,6 +41,19 @@ class Arm:
         while link := page.get("nextLink"):
             page = self._read(link, path)
             yield from page.get("value") or ()
+
+    def post(self, path: str, version: str) -> HttpResponse:
+        """Sends a POST with no body, once, and returns the answer whatever its status."""
+        request = HttpRequest("POST", f"{self._endpoint}{path}?api-version={version}")
+        response: HttpResponse = self._client.send_request(request)
+        return response
+
+    def lacking(self, scope: str, actions: Sequence[str]) -> list[str]:
+        """Does as `missing_actions`, but takes a caller who may not ask to lack every action."""
+        try:
+            return self.missing_actions(scope, actions)
+        except Forbidden:  # each of our roles may read its own permissions
+            return list(actions)
 
     def missing_actions(self, scope: str, actions: Sequence[str]) -> list[str]:
         """Returns those of the actions that none of the caller's roles allows on the scope.

@@ -32,8 +32,10 @@ class Vm:
     statuses: tuple[str, ...] = ()
     #: This is the VM size, in lower case.
     size: str = ""
-    #: Says whether its OS disk is a managed one, and not ephemeral.
+    #: Says whether ARM shows that its OS disk is a managed one, and not ephemeral.
     managed_disk: bool = False
+    #: Says whether ARM showed its OS disk at all.
+    disk_known: bool = True
 
     @property
     def stopped(self) -> bool:
@@ -82,6 +84,8 @@ class Pool:
     subnet: str = ""
     pod_subnet: str = ""
     vm_kind: VmKind = VmKind.SCALE_SET
+    #: Says whether AKS gives its VMs ephemeral OS disks. Such a VM cannot be stopped and started.
+    ephemeral_disks: bool = False
     windows: bool = False
     system: bool = False
     #: Holds a VirtualMachines pool's scale profiles, by VM size in lower case.

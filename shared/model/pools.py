@@ -40,7 +40,8 @@ class VmTraits(NamedTuple):
         if vm and not kind.left_alone:
             if vm.machine.scale_set or not kind.auto_provisioned:
                 kind = VmKind.of(vm.machine)
-            kind = kind.with_disk(managed=vm.managed_disk)
+            # A plain VM is reimaged only if its disk is known to be ephemeral.
+            kind = kind.with_disk(managed=vm.managed_disk or not vm.disk_known)
         return cls(kind, any(each and each.windows for each in (node, vm)))
 
     def steps(self, ladder: Sequence[Step]) -> tuple[Step, ...]:

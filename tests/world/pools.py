@@ -96,6 +96,7 @@ class AgentPool:
             autoscaled=self.autoscaled,
             subnet=f"{_SUBNETS}/{self.subnet}",
             vm_kind=kind.with_disk(managed=self.managed_disk),
+            ephemeral_disks=not self.managed_disk,
             windows=self.system == "windows",
             system=self.mode == "System",
             sizes=None if self.scale_set else {size: self._scale(size) for size in self.vm_sizes},

@@ -139,6 +139,13 @@ def test_a_plain_vm_with_a_managed_disk_cannot_be_reimaged(azure):
         azure.start(machine, "reimage")
 
 
+@pytest.mark.parametrize("managed", [True, False], ids=["managed", "ephemeral"])
+def test_a_scale_set_and_its_vm_show_their_kind_of_os_disk(azure, managed):
+    (machine,) = azure.add(1, managed=managed)
+    assert azure.compute.vm(machine).managed_disk == managed
+    assert azure.view().ephemeral_disks != managed
+
+
 def test_a_lockdown_refuses_compute_and_not_aks(azure):
     machine, _ = azure.add(2)
     azure.lock()
