@@ -11,6 +11,8 @@ param principalId string
 param clusterIds array
 param nodeResourceGroups array
 param allowReplace bool
+param allowPowerOff bool
+param allowApproveEvents bool
 
 @description('Of the pools that replace may scale: ARM lets only those who may join a subnet write its pool')
 param subnetIds array
@@ -36,6 +38,7 @@ resource clusterRole 'Microsoft.Authorization/roleDefinitions@2022-04-01' = if (
   }
 }
 
+// The same goes for the power-off and the approval of events.
 resource nodesRole 'Microsoft.Authorization/roleDefinitions@2022-04-01' = if (!empty(clusterIds)) {
   name: guid(subscription().id, appName, 'nodes')
   properties: {
@@ -43,7 +46,15 @@ resource nodesRole 'Microsoft.Authorization/roleDefinitions@2022-04-01' = if (!e
     description: mark
     type: 'CustomRole'
     assignableScopes: [subscription().id]
-    permissions: [{ actions: actions.nodeResourceGroup }]
+    permissions: [
+      {
+        actions: concat(
+          actions.nodeResourceGroup,
+          allowPowerOff ? actions.powerOff : [],
+          allowApproveEvents ? actions.approveEvents : []
+        )
+      }
+    ]
   }
 }
 

@@ -9,7 +9,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from cli.output import CommandResult, Json, Line, section
 from shared.model.text import listing
 from shared.policy.loader import PolicyError, defaults, load_policy
-from shared.policy.optional_roles import OPTIONAL_ROLES
+from shared.policy.optional_roles import OPTIONAL_GRANTS
 from shared.policy.schema import App, Policy, Rules
 
 #: Items of a list, which replace the default whole. Every other section is merged key by key.
@@ -45,7 +45,7 @@ def check(path: Path) -> CommandResult:
 def _needs(policy: Policy) -> Iterator[str]:
     if any("replace" in rules.repair.ladder for rules in policy.all_rules()):
         yield "NODEMEND_ALLOW_REPLACE"
-    yield from (role.parameter for role in OPTIONAL_ROLES if role.is_needed(policy.all_rules()))
+    yield from (each.parameter for each in OPTIONAL_GRANTS if each.is_needed(policy.all_rules()))
 
 
 def _describe(override: Json) -> str:

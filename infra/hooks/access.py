@@ -7,10 +7,21 @@ ledger, for the next run.
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from infra.hooks import arm, bindings, budgets, clusters, environment, events, gitops, ledger, roles
+from infra.hooks import (
+    arm,
+    bindings,
+    budgets,
+    clusters,
+    environment,
+    events,
+    gitops,
+    ledger,
+    powered_off,
+    roles,
+)
 from infra.hooks.clusters import Cluster
 from infra.hooks.programs import HookError
-from shared.policy.optional_roles import BUDGETS
+from shared.policy.optional_roles import BUDGETS, POWER_OFF
 
 
 def reconcile(app_id: str, watched: Sequence[Cluster], topics: Sequence[str]) -> None:
@@ -50,14 +61,29 @@ def _set_roles(
     app = app_id.rpartition("/")[2]
     watched = [cluster for cluster in watched if cluster.subscription == subscription]
     topics = [topic for topic in topics if arm.subscription_of(topic) == subscription]
-    if watched or topics:
-        print(f"Granting roles in {subscription}", flush=True)
-        roles.grant(app, subscription, watched, topics)
-    else:
-        print(f"Removing roles from {subscription}", flush=True)
-        roles.revoke(app, subscription)
+    with _naming_vms_left_off(app, subscription, watched):
+        if watched or topics:
+            print(f"Granting roles in {subscription}", flush=True)
+            roles.grant(app, subscription, watched, topics)
+        else:
+            print(f"Removing roles from {subscription}", flush=True)
+            roles.revoke(app, subscription)
     if not watched:
         events.unsubscribe(app_id, subscription)
+
+
+@contextmanager
+def _naming_vms_left_off(app: str, subscription: str, watched: Sequence[Cluster]) -> Iterator[None]:
+    """Names the VMs that are off wherever a change of roles takes the right to start them away."""
+    allowed = environment.flag(POWER_OFF.parameter)
+    kept = {cluster.node_group_id.lower() for cluster in watched if allowed}
+    lost = [each for each in roles.may_start_vms_in(app, subscription) if each.lower() not in kept]
+    try:
+        yield
+    finally:  # a change that fails halfway may have taken it, and the next run could not tell
+        for group_id in sorted(lost):
+            for line in powered_off.warnings(group_id):
+                print(line, flush=True)
 
 
 def _bind(app: str, cluster: Cluster) -> None:

@@ -4,7 +4,7 @@ import re
 
 from infra.hooks import arm, clusters, environment, gitops
 from infra.hooks.programs import HookError, az
-from shared.policy.optional_roles import OPTIONAL_ROLES
+from shared.policy.optional_roles import APPROVE_EVENTS, OPTIONAL_GRANTS
 
 _GUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _IN_GROUP = rf"/subscriptions/{_GUID}/resourceGroups/[\w.()-]+/providers/"
@@ -35,7 +35,7 @@ _SECRETS = {
 _FLAGS = (
     "NODEMEND_ALLOW_ADMIN_CREDENTIAL",
     "NODEMEND_ALLOW_REPLACE",
-    *(role.parameter for role in OPTIONAL_ROLES),
+    *(grant.parameter for grant in OPTIONAL_GRANTS),
 )
 
 
@@ -51,8 +51,13 @@ def check_parameters() -> list[clusters.Cluster]:
     # azd has a sign-in of its own, so it does not notice when az has none.
     az("account", "show", "--subscription", environment.required("AZURE_SUBSCRIPTION_ID"))
     _check_topic()
-    _check_provider()
+    if environment.optional("NODEMEND_SUBNET_ID"):
+        home = environment.required("AZURE_SUBSCRIPTION_ID")
+        _check_provider("NODEMEND_SUBNET_ID", "Microsoft.App", home)
     watched = clusters.watched()
+    if environment.flag(APPROVE_EVENTS.parameter):
+        for subscription in sorted({cluster.subscription for cluster in watched}):
+            _check_provider(APPROVE_EVENTS.parameter, "Microsoft.Maintenance", subscription)
     for cluster in watched:
         if not (cluster.entra or environment.flag("NODEMEND_ALLOW_ADMIN_CREDENTIAL")):
             raise HookError(
@@ -76,16 +81,13 @@ def _check_forms() -> None:
             raise HookError(f"{name} is not {meaning}.")
 
 
-def _check_provider() -> None:
-    if not environment.optional("NODEMEND_SUBNET_ID"):
-        return
-    subscription = environment.required("AZURE_SUBSCRIPTION_ID")
-    provider = arm.get(f"/subscriptions/{subscription}/providers/Microsoft.App", "2021-04-01")
+def _check_provider(parameter: str, namespace: str, subscription: str) -> None:
+    provider = arm.get(f"/subscriptions/{subscription}/providers/{namespace}", "2021-04-01")
     # Registration goes region by region, so ours may be done while the whole is not.
     if not provider or provider["registrationState"] not in ("Registered", "Registering"):
         raise HookError(
-            "NODEMEND_SUBNET_ID needs a resource provider that the subscription lacks. Run"
-            f" `az provider register --namespace Microsoft.App --subscription {subscription}"
+            f"{parameter} needs a resource provider that the subscription lacks. Run"
+            f" `az provider register --namespace {namespace} --subscription {subscription}"
             " --wait`."
         )
 

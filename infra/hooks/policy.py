@@ -15,7 +15,7 @@ from infra.hooks.arm import INFRA
 from infra.hooks.clusters import Cluster
 from infra.hooks.programs import HookError, run
 from shared.policy.layers import Document, Layers, Scope
-from shared.policy.optional_roles import OPTIONAL_ROLES
+from shared.policy.optional_roles import OPTIONAL_GRANTS, OptionalRole
 
 FILE = INFRA.parent / "policy.yaml"
 #: PyYAML is installed here if the Python that runs the hooks lacks it. Git and azd ignore .azure.
@@ -58,12 +58,13 @@ def read() -> Layers:
     return Layers(top, overrides)
 
 
-def turns_on(layers: Layers, key: str, cluster: Cluster) -> bool:
-    """Says whether any pool of the cluster could have a key on, such as `workloads.surge`."""
+def turns_on(layers: Layers, key: str, cluster: Cluster, value: bool | str = True) -> bool:
+    """Says whether any pool of the cluster could have this value for the key."""
+    spellings = _TRUE if value is True else (value,)
     section, _, switch = key.partition(".")
     pools = {None, *(pool for _, pool in layers.overrides)}
     merged = (layers.merged(layers.applying(cluster.id, pool)) for pool in pools)
-    return any(str(_mapping(each.get(section)).get(switch)).lower() in _TRUE for each in merged)
+    return any(str(_mapping(each.get(section)).get(switch)).lower() in spellings for each in merged)
 
 
 def routes_to(layers: Layers, kind: str) -> bool:
@@ -76,13 +77,15 @@ def routes_to(layers: Layers, kind: str) -> bool:
 
 
 def _missing_rights(layers: Layers, watched: Sequence[Cluster]) -> Iterator[str]:
-    lacking = (role for role in OPTIONAL_ROLES if not environment.flag(role.parameter))
-    for key, parameter in ((key, role.parameter) for role in lacking for key in role.keys):
-        # Without Entra ID the app is an admin, and lacks no right.
-        if names := [each.name for each in watched if each.entra and turns_on(layers, key, each)]:
+    lacking = (grant for grant in OPTIONAL_GRANTS if not environment.flag(grant.parameter))
+    for key, grant in ((key, each) for each in lacking for key in each.keys):
+        # Without Entra ID the app is the cluster's admin, which gives it no right in Azure.
+        limited = (each for each in watched if each.entra or not isinstance(grant, OptionalRole))
+        if names := [each.name for each in limited if turns_on(layers, key, each, grant.value)]:
+            setting = key if grant.value is True else f"{key} to {grant.value}"
             yield (
-                f"policy.yaml sets {key} for {', '.join(names)}, but nodemend is not"
-                f" granted the rights for it. Run `azd env set {parameter} true`, then `azd up`."
+                f"policy.yaml sets {setting} for {', '.join(names)}, but nodemend is not granted"
+                f" the rights for it. Run `azd env set {grant.parameter} true`, then `azd up`."
             )
 
 

@@ -5,8 +5,10 @@ from collections.abc import Collection, Sequence
 from infra.hooks import arm, environment
 from infra.hooks.clusters import Cluster
 from infra.hooks.programs import HookError
+from shared.policy.optional_roles import APPROVE_EVENTS, POWER_OFF
 
 _VERSION = "2022-04-01"
+_START = "Microsoft.Compute/virtualMachines/start/action"
 
 
 def grant(app: str, subscription: str, clusters: Sequence[Cluster], topics: Sequence[str]) -> None:
@@ -27,6 +29,8 @@ def grant(app: str, subscription: str, clusters: Sequence[Cluster], topics: Sequ
                 "clusterIds": [cluster.id for cluster in clusters],
                 "nodeResourceGroups": node_groups,
                 "allowReplace": replace,
+                "allowPowerOff": environment.flag(POWER_OFF.parameter),
+                "allowApproveEvents": environment.flag(APPROVE_EVENTS.parameter),
                 "subnetIds": subnets,
                 "topicIds": topics,
             },
@@ -51,20 +55,44 @@ def grant(app: str, subscription: str, clusters: Sequence[Cluster], topics: Sequ
 def revoke(app: str, subscription: str) -> None:
     """Deletes the app's role assignments and custom roles in a subscription."""
     unassign(subscription, _mark(app))
-    definitions = f"/subscriptions/{subscription}/providers/Microsoft.Authorization/roleDefinitions"
-    for role in list(arm.each(definitions, _VERSION, "&$filter=type eq 'CustomRole'")):
-        if role["properties"].get("description") == _mark(app):
-            arm.delete(role["id"], _VERSION)
+    for role in _definitions(subscription, _mark(app)):
+        arm.delete(role["id"], _VERSION)
+
+
+def may_start_vms_in(app: str, subscription: str) -> set[str]:
+    """Returns the ids of the resource groups in which the app may start VMs now."""
+    starting = {
+        role["name"].lower()
+        for role in _definitions(subscription, _mark(app))
+        if any(_START in each["actions"] for each in role["properties"]["permissions"])
+    }
+    return {
+        each["properties"]["scope"]
+        for each in (_assignments(subscription, _mark(app)) if starting else ())
+        if each["properties"]["roleDefinitionId"].rpartition("/")[2].lower() in starting
+    }
 
 
 def unassign(subscription: str, mark: str, but: Collection[tuple[str, str]] = ()) -> None:
     """Deletes the assignments that carry the mark, but for these (scope, principal) pairs."""
-    assignments = f"/subscriptions/{subscription}/providers/Microsoft.Authorization/roleAssignments"
-    for assignment in list(arm.each(assignments, _VERSION)):
+    for assignment in _assignments(subscription, mark):
         found = assignment["properties"]
-        pair = (found["scope"].lower(), found["principalId"])
-        if found.get("description") == mark and pair not in but:
+        if (found["scope"].lower(), found["principalId"]) not in but:
             arm.delete(assignment["id"], _VERSION)
+
+
+def _definitions(subscription: str, mark: str) -> list[arm.Resource]:
+    return _marked(subscription, mark, "roleDefinitions", "&$filter=type eq 'CustomRole'")
+
+
+def _assignments(subscription: str, mark: str) -> list[arm.Resource]:
+    return _marked(subscription, mark, "roleAssignments")
+
+
+def _marked(subscription: str, mark: str, kind: str, query: str = "") -> list[arm.Resource]:
+    collection = f"/subscriptions/{subscription}/providers/Microsoft.Authorization/{kind}"
+    found = arm.each(collection, _VERSION, query)
+    return [each for each in found if each["properties"].get("description") == mark]
 
 
 def _mark(app: str) -> str:

@@ -1,21 +1,38 @@
-"""Lists the ClusterRoles that a deployment grants only on request, and the keys that need them.
+"""Lists the rights that a deployment grants only on request, and the keys that need them.
 
 The deployment hooks use this module too, so it must run on Python 3.10 with no packages.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 
 
 @dataclass(frozen=True)
-class OptionalRole:
+class OptionalGrant:
+    """An optional grant is a set of rights that the app has only while its parameter is true."""
+
+    #: Gives the parameter, and doctor's check, their names.
+    topic: str
+    #: Lists the keys of policy.yaml that need the rights.
+    keys: tuple[str, ...]
+    #: A key needs the rights while it has this value.
+    value: bool | str = field(default=True, kw_only=True)
+
+    @property
+    def parameter(self) -> str:
+        """Returns the variable of the azd environment that grants the rights."""
+        return f"NODEMEND_ALLOW_{self.topic.upper().replace('-', '_')}"
+
+    def is_needed(self, rules: Iterable[object]) -> bool:
+        """Says whether any of these sets of a policy's rules has one of the grant's keys on."""
+        return any(attrgetter(key)(each) == self.value for each in rules for key in self.keys)
+
+
+@dataclass(frozen=True)
+class OptionalRole(OptionalGrant):
     """An optional role is a ClusterRole that is bound only while its parameter is true."""
 
-    #: Gives the role, its files and its parameter their names.
-    topic: str
-    #: Lists the keys of policy.yaml that need the role.
-    keys: tuple[str, ...]
     #: Says whether an admission policy must be in place for as long as the role is bound.
     confined: bool = False
 
@@ -23,11 +40,6 @@ class OptionalRole:
     def name(self) -> str:
         """Returns the name of the ClusterRole."""
         return f"nodemend-{self.topic}"
-
-    @property
-    def parameter(self) -> str:
-        """Returns the variable of the azd environment that grants the role."""
-        return f"NODEMEND_ALLOW_{self.topic.upper().replace('-', '_')}"
 
     @property
     def role_file(self) -> str:
@@ -39,9 +51,13 @@ class OptionalRole:
         """Returns the name of the file in infra/ that holds a confined role's admission policy."""
         return f"admission-{self.topic}.yaml"
 
-    def is_needed(self, rules: Iterable[object]) -> bool:
-        """Says whether any of these sets of a policy's rules has one of the role's keys on."""
-        return any(attrgetter(key)(each) for each in rules for key in self.keys)
+
+@dataclass(frozen=True)
+class OptionalActions(OptionalGrant):
+    """Optional actions are ARM's, and join the app's role on each node resource group."""
+
+    #: This is the key under which infra/roles.json lists them.
+    listed_as: str
 
 
 DELETE_PODS = OptionalRole("delete-pods", ("drain.delete_blocked_pods", "workloads.failover"))
@@ -52,3 +68,9 @@ SURGE = OptionalRole(
 )
 BUDGETS = OptionalRole("budgets", ("workloads.protect_upgrades",), confined=True)
 OPTIONAL_ROLES = (DELETE_PODS, SURGE, BUDGETS)
+
+POWER_OFF = OptionalActions("power-off", ("workloads.fence",), "powerOff", value="power_off")
+APPROVE_EVENTS = OptionalActions("approve-events", ("repair.approve_own_events",), "approveEvents")
+OPTIONAL_ACTIONS = (POWER_OFF, APPROVE_EVENTS)
+
+OPTIONAL_GRANTS: tuple[OptionalGrant, ...] = (*OPTIONAL_ROLES, *OPTIONAL_ACTIONS)

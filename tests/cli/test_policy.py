@@ -75,6 +75,12 @@ def test_check_names_the_parameters_for_others_drains(check, key, needs):
     assert printed["needs"] == [f"NODEMEND_ALLOW_{name}" for name in needs]
 
 
+def test_check_names_the_parameters_for_a_power_off_and_an_approval(check):
+    text = "repair: {approve_own_events: true}\npools: {db: {workloads: {fence: power_off}}}"
+    printed = json.loads(check(text, "-o", "json").stdout)
+    assert printed["needs"] == ["NODEMEND_ALLOW_POWER_OFF", "NODEMEND_ALLOW_APPROVE_EVENTS"]
+
+
 def test_check_says_what_the_deployment_must_allow(check):
     text = "pools: {a: {repair: {ladder: [replace]}, drain: {delete_blocked_pods: true}}}"
     assert json.loads(check(text, "-o", "json").stdout) == {

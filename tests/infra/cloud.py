@@ -21,6 +21,9 @@ DEFINITION = "Microsoft.Authorization/roleDefinitions"
 TOPIC = "Microsoft.EventGrid/systemTopics"
 SUBSCRIBER = "Microsoft.EventGrid/systemTopics/eventSubscriptions"
 SITE = "Microsoft.Web/sites"
+VM = "Microsoft.Compute/virtualMachines"
+SCALE_SET = "Microsoft.Compute/virtualMachineScaleSets"
+SCALE_SET_VM = f"{SCALE_SET}/virtualMachines"
 PAGE = 4
 CONFINED = ("nodemend-surge", "nodemend-budgets")
 REMOVE_BUDGETS = "kubectl delete pdb --all-namespaces --selector nodemend/upgrade"
@@ -108,8 +111,8 @@ class Cloud:
         #: Deployments by name.
         self.history = {}
         self.signed_in = "user"
-        #: Of the resource provider Microsoft.App.
-        self.registration = "Registered"
+        #: By subscription and resource provider, each state that is not "Registered".
+        self.registrations = {}
 
     def add(self, resource_id, kind, /, **fields):
         name = resource_id.rpartition("/")[2]
@@ -126,6 +129,16 @@ class Cloud:
         self.add(cluster_id, "cluster", properties=usual | properties)
         self.clusters[name] = Cluster(cluster_id, f"{groups}/MC_{group}_{name}")
         return self.clusters[name]
+
+    def add_vm(self, cluster, name, power, scale_set=None):
+        kind, parent = VM, f"{cluster.node_group_id}/providers/Microsoft.Compute"
+        if scale_set:
+            kind, parent = SCALE_SET_VM, f"{parent}/virtualMachineScaleSets/{scale_set}"
+            self.add(parent, SCALE_SET)
+        statuses = [{"code": "ProvisioningState/succeeded"}, {"code": f"PowerState/{power}"}]
+        vm_id = f"{parent}/virtualMachines/{name}"
+        self.add(vm_id, kind, properties={"instanceView": {"statuses": statuses}})
+        return vm_id
 
     def enable_preview(self, subscription, state="Registered"):
         for feature in (
@@ -152,7 +165,7 @@ class Cloud:
         return result
 
     def _check_provider(self):
-        if self.registration not in ("Registered", "Registering"):
+        if self.registrations.get((HOME, "Microsoft.App")) == "NotRegistered":
             raise RefusedError("The subscription cannot join an app to a virtual network.")
 
     def _check_topic_is_first(self, topic, subscription):
@@ -252,8 +265,9 @@ class Cloud:
         path, _, query = url.partition("?")
         if method == "delete":
             return self.delete(path)
-        if path == f"/subscriptions/{HOME}/providers/Microsoft.App":
-            return {"namespace": "Microsoft.App", "registrationState": self.registration}
+        if provider := re.fullmatch(r"/subscriptions/([^/]+)/providers/([^/]+)", path):
+            state = self.registrations.get(provider.groups(), "Registered")
+            return {"namespace": provider[2], "registrationState": state}
         if method == "post" and path.endswith("/config/appsettings/list"):
             site = self.resources[path.removesuffix("/config/appsettings/list").lower()]
             settings = site["properties"]["siteConfig"]["appSettings"]
@@ -265,6 +279,8 @@ class Cloud:
             return {"kubeconfigs": [{"value": base64.b64encode(config.encode()).decode()}]}
         if path.endswith(SITE) and path.split("/providers/")[0].lower() not in self.resources:
             raise RefusedError('ERROR: Not Found({"error":{"code":"ResourceGroupNotFound"}})')
+        if path.endswith("/virtualMachines"):
+            return {"value": self._vms(path, query)}
         if (found := self._list(path)) is not None:
             start = int(parse_qs(query).get("skip", [0])[0])
             more = f"{path}?api-version=1&skip={start + PAGE}" if found[start + PAGE :] else None
@@ -273,9 +289,21 @@ class Cloud:
             raise RefusedError('ERROR: Not Found({"error":{"code":"NotFound"}})')
         return self.resources[path.lower()]
 
+    def _vms(self, path, query):
+        """ARM gives a VM's state only if asked, and each kind of list is asked in its own way."""
+        in_set = "/virtualMachineScaleSets/" in path
+        under = path if in_set else path.partition("/providers/")[0]
+        has_states = ("$expand=instanceView" if in_set else "statusOnly=true") in query
+        return [
+            vm if has_states else vm | {"properties": {}}
+            for vm in self.of_type(SCALE_SET_VM if in_set else VM)
+            if vm["id"].lower().startswith(f"{under.lower()}/")
+        ]
+
     def _list(self, path):
         for suffix, kind in (
             *((f"providers/{kind}", kind) for kind in (ASSIGNMENT, DEFINITION, SITE, TOPIC)),
+            (f"providers/{SCALE_SET}", SCALE_SET),
             ("eventSubscriptions", SUBSCRIBER),
             ("resources", TOPIC),
         ):

@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -91,6 +92,53 @@ def test_optional_rights_are_there_only_while_switched_on(azd, cloud, shop):
     azd.set(ALLOW_REPLACE="false", ALLOW_DELETE_PODS="", EVENTS_TOPIC_ID="").up()
     assert granted(azd) == needed_for(shop)
     assert shop.bindings() == bound(azd)
+
+
+def test_power_off_and_approval_are_each_on_the_node_group_only_while_switched_on(azd, shop):
+    def with_actions(key):
+        return needed_for(shop) | {shop.node_group_id: ROLES["nodeResourceGroup"] + ROLES[key]}
+
+    azd.set(ALLOW_POWER_OFF="true").hook("preprovision")
+    azd.provision()
+    azd.hook("postprovision")
+    assert granted(azd) == with_actions("powerOff")
+
+    azd.set(ALLOW_POWER_OFF="false", ALLOW_APPROVE_EVENTS="true").hook("postprovision")
+    assert granted(azd) == with_actions("approveEvents")
+
+    azd.set(ALLOW_APPROVE_EVENTS="").hook("postprovision")
+    assert granted(azd) == needed_for(shop)
+
+
+def test_a_vm_that_is_off_is_named_when_the_right_to_start_it_goes(azd, cloud, shop):
+    def told_to_start():
+        said, azd.said = azd.said, ""
+        return set(re.findall(r'invoke-action --action start --ids "(.+?)"', said))
+
+    bank = cloud.add_cluster("bank")
+    off = {cloud.add_vm(shop, "0", "stopped", "apps"), cloud.add_vm(shop, "plain", "stopping")}
+    cloud.add_vm(shop, "1", "running", "apps")
+    cloud.add_vm(shop, "2", "deallocated", "apps")
+    off_in_bank = cloud.add_vm(bank, "plain", "stopped")
+    azd.set(shop, bank, ALLOW_POWER_OFF="true").up()
+    assert told_to_start() == set()
+
+    azd.set(shop).hook("postprovision")
+    assert told_to_start() == {off_in_bank}
+
+    azd.set(ALLOW_POWER_OFF="false").hook("postprovision")
+    assert (told_to_start(), granted(azd)) == (off, needed_for(shop))
+
+    azd.hook("postprovision")
+    assert told_to_start() == set()
+
+
+def test_down_takes_the_right_to_start_vms_even_if_they_cannot_be_read(azd, cloud):
+    azd.set(ALLOW_POWER_OFF="true").up()
+    cloud.faults.append(("virtualMachineScaleSets?", "AuthorizationFailed"))
+    azd.down()
+    assert "start VMs in MC_rg-shop_shop. Check that none is powered off" in azd.said
+    assert cloud.of_type(DEFINITION) == []
 
 
 def test_surge_is_granted_only_while_switched_on_and_never_unconfined(azd, shop):
@@ -312,6 +360,7 @@ def test_a_cluster_without_entra_id_needs_consent(azd, cloud):
         ("ALLOW_REPLACE", "yes"),
         ("ALLOW_SURGE", "yes"),
         ("ALLOW_BUDGETS", "yes"),
+        ("ALLOW_POWER_OFF", "yes"),
         ("OPERATORS_GROUP_ID", "Platform team"),
         ("SUBNET_ID", "default"),
         ("MANIFESTS_DIR", "manifests"),
@@ -331,15 +380,24 @@ def test_a_bad_parameter_is_named_before_anything_is_made(azd, cloud, name, valu
 
 
 def test_a_subnet_needs_its_provider_registered_before_anything_is_made(azd, cloud):
-    cloud.registration = "NotRegistered"
+    cloud.registrations[HOME, "Microsoft.App"] = "NotRegistered"
     azd.hook("preprovision")
     network = PLATFORM.replace("EventGrid", "Network")
     azd.set(SUBNET_ID=f"{network}/virtualNetworks/hub/subnets/nodemend")
     with pytest.raises(HookFailedError, match=r"az provider register --namespace Microsoft\.App"):
         azd.up()
     assert azd.provisioned is None
-    cloud.registration = "Registering"
+    cloud.registrations[HOME, "Microsoft.App"] = "Registering"
     azd.up()
+
+
+def test_approving_events_needs_its_provider_in_each_clusters_subscription(azd, cloud, shop):
+    cloud.registrations[OTHER, "Microsoft.Maintenance"] = "NotRegistered"
+    azd.set(shop, cloud.add_cluster("bank", OTHER)).hook("preprovision")
+    command = f"az provider register --namespace Microsoft.Maintenance --subscription {OTHER}"
+    with pytest.raises(HookFailedError, match=f"NODEMEND_ALLOW_APPROVE_EVENTS needs .*{command}"):
+        azd.set(ALLOW_APPROVE_EVENTS="true").up()
+    assert azd.provisioned is None
 
 
 def test_down_spares_the_clusters_even_if_azd_picks_a_hooks_deployment(cloud, shop, tmp_path):

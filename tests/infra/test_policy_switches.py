@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -65,6 +66,10 @@ def test_the_shipped_policy_asks_for_no_further_right():
         ("drain: {delete_blocked_pods: true}", ["DELETE_PODS"]),
         ("workloads: {assist_drains: true, surge: false}", ["SURGE"]),
         ("pools: {web: {workloads: {protect_upgrades: true}}}", ["SURGE", "BUDGETS"]),
+        ("workloads: {fence: power_off}", ["POWER_OFF"]),
+        ("clusters: {shop: {pools: {db: {workloads: {fence: power_off}}}}}", ["POWER_OFF"]),
+        ("workloads: {fence: power_off}\nclusters: {shop: {workloads: {fence: restart}}}", []),
+        ("pools: {web: {repair: {approve_own_events: true}}}", ["APPROVE_EVENTS"]),
     ],
 )
 def test_a_key_asks_for_each_of_its_parameters_until_it_is_set(
@@ -76,6 +81,13 @@ def test_a_key_asks_for_each_of_its_parameters_until_it_is_set(
         assert f"`azd env set NODEMEND_ALLOW_{name} true`" in next(policy.warnings([SHOP]))
         monkeypatch.setenv(f"NODEMEND_ALLOW_{name}", "true")
     assert list(policy.warnings([SHOP])) == []
+
+
+def test_a_clusters_admin_still_lacks_the_rights_in_azure(tmp_path, monkeypatch):
+    monkeypatch.setattr(policy, "FILE", tmp_path / "policy.yaml")
+    policy.FILE.write_text("workloads: {failover: true, fence: power_off}")
+    (line,) = policy.warnings([replace(SHOP, entra=False)])
+    assert line.startswith("policy.yaml sets workloads.fence to power_off for Shop, but")
 
 
 @pytest.mark.parametrize(

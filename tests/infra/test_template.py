@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 import yaml
 
-from shared.policy.optional_roles import OPTIONAL_ROLES
+from shared.policy.optional_roles import OPTIONAL_GRANTS
 from shared.settings import Settings
 from tests.infra import flex
 from tests.infra.azd import PARAMETERS, groups_of
@@ -214,7 +214,7 @@ def test_the_ready_instance_takes_the_notices_of_a_spot_pool_together_each_on_a_
 def test_the_guide_names_every_parameter_and_setting(azd):
     hooks = "".join(path.read_text() for path in INFRA.glob("hooks/*.py"))
     names = set(re.findall(r"NODEMEND_\w+", json.dumps(PARAMETERS) + hooks))
-    names |= {role.parameter for role in OPTIONAL_ROLES}
+    names |= {grant.parameter for grant in OPTIONAL_GRANTS}
     names.remove("NODEMEND_USER")  # a placeholder that the hooks fill in
     deployment = azd.set(**EVERYTHING | {f"{kind}_CHANNELS": "" for kind in SECRETS}).provision()
     names |= {*app_settings(deployment), *deployment.outputs}
