@@ -6,10 +6,11 @@ from typing import Any
 
 from cli.deployment import Deployment, for_each
 from shared.adapters.permissions import Arm, Resource
-from shared.commands.self_check import Check
+from shared.commands.self_check import Check, rules_of
 from shared.model.errors import Forbidden, Gone, Unavailable
 from shared.model.ids import ClusterId
 from shared.model.text import counted, listing
+from shared.policy.optional_roles import APPROVE_EVENTS
 
 _CONDITIONS = "Node conditions are used for scheduled events."
 _SCHEDULED_EVENTS = "nodemend-scheduled-events"
@@ -19,6 +20,11 @@ _WITHOUT = {
     "nodemend-health-events": "VMs are judged by their instance view alone.",
 }
 _FIX = "Run `azd hooks run postdeploy`, which says why if it cannot subscribe."
+_NO_EVENT_ID = (
+    "Where scheduled events do not come by Event Grid, only the node can report an event's id. So "
+    "repair.approve_own_events cannot approve the event of a hung VM, and Azure holds its restart "
+    "for up to 15 min."
+)
 _PUBLISHES = (
     *("properties", "scheduledEventsPolicy", "scheduledEventsAdditionalPublishingTargets"),
     *("eventGridAndResourceGraph", "enable"),
@@ -65,11 +71,16 @@ def _check(deployment: Deployment, cluster: ClusterId) -> Iterator[Check]:
     for name, without in _WITHOUT.items():
         found = next((each for each in own if each.rpartition("/")[2].startswith(name)), None)
         if found is None:
-            yield Check("event_grid", "note", f"{name} is not set up. {without}", _FIX)
+            last = Check("event_grid", "note", f"{name} is not set up. {without}", _FIX)
+        else:
+            last = _check_subscription(deployment, arm, found, without)
+        yield last
+        if name != _SCHEDULED_EVENTS:
             continue
-        yield (subscribed := _check_subscription(deployment, arm, found, without))
-        if subscribed.status == "ok" and name == _SCHEDULED_EVENTS:
-            yield _check_scale_sets(deployment, arm, cluster)
+        if last.status == "ok":
+            yield (last := _check_scale_sets(deployment, arm, cluster))
+        if last.status == "note" and APPROVE_EVENTS.is_needed(rules_of(deployment.policy, cluster)):
+            yield Check("approve_events", "note", _NO_EVENT_ID)
 
 
 def _check_subscription(deployment: Deployment, arm: Arm, path: str, without: str) -> Check:

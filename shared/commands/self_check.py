@@ -26,13 +26,22 @@ from shared.model.kube_objects import Node
 from shared.model.own_budgets import REMOVE_BUDGETS
 from shared.model.text import counted, listing
 from shared.policy.loader import read_layers
-from shared.policy.optional_roles import BUDGETS, DELETE_PODS, OPTIONAL_ROLES, SURGE, OptionalRole
+from shared.policy.optional_roles import (
+    BUDGETS,
+    DELETE_PODS,
+    OPTIONAL_ACTIONS,
+    OPTIONAL_ROLES,
+    POWER_OFF,
+    SURGE,
+    OptionalRole,
+)
 from shared.policy.schema import Mode, Policy, RouteKind, Rules
 from shared.services import Services
 from shared.threads import in_parallel
 
 PROVISION = "Run `azd provision`. Roles take some minutes to apply."
-_REPLACE = "Run `azd env set NODEMEND_ALLOW_REPLACE true`, then `azd provision`."
+_ALLOW = "Run `azd env set {} true`, then `azd provision`."
+_REPLACE = _ALLOW.format("NODEMEND_ALLOW_REPLACE")
 _ROUTE = "A private cluster, or one with authorized IP ranges, needs NODEMEND_SUBNET_ID."
 #: A request this old was left by a command that was killed.
 _ABANDONED = timedelta(hours=1)
@@ -185,7 +194,7 @@ def _check_engine(engine: Engine) -> Check:
     return Check("engine", "ok", "The Durable Task Scheduler answers.")
 
 
-def _rules_of(policy: Policy, cluster: ClusterId) -> list[Rules]:
+def rules_of(policy: Policy, cluster: ClusterId) -> list[Rules]:
     """Returns every set of rules that may apply to a pool of the cluster."""
     return [policy.rules(cluster, pool) for pool in {pool for _, pool in policy.scopes}]
 
@@ -193,7 +202,7 @@ def _rules_of(policy: Policy, cluster: ClusterId) -> list[Rules]:
 def _check_cluster(
     services: Services, request: CheckRequest, cluster_id: ClusterId
 ) -> Iterator[Check]:
-    rules, scope = _rules_of(services.policy, cluster_id), str(cluster_id)
+    rules, scope = rules_of(services.policy, cluster_id), str(cluster_id)
     steps = {step for each in rules for step in each.repair.ladder}
     yield _check_actions(services, "arm_cluster", scope, request.actions["cluster"], PROVISION)
     if "replace" in steps:
@@ -206,6 +215,11 @@ def _check_cluster(
     scope = f"/subscriptions/{cluster.subscription}/resourceGroups/{cluster.node_group}"
     actions = request.actions["nodeResourceGroup"]
     yield _check_actions(services, "arm_node_group", scope, actions, PROVISION)
+    for grant in OPTIONAL_ACTIONS:
+        # A command of an earlier release does not list them.
+        if (optional := request.actions.get(grant.listed_as)) and grant.is_needed(rules):
+            name, fix = f"arm_{grant.topic.replace('-', '_')}", _ALLOW.format(grant.parameter)
+            yield _check_actions(services, name, scope, optional, fix)
     for subnet in _subnets_to_join(services.policy, cluster_id, cluster):
         yield _check_actions(services, "arm_subnet", subnet, request.actions["subnet"], _REPLACE)
     yield _check_lockdown(cluster, sorted(steps - {"replace"}))
@@ -224,6 +238,7 @@ def _check_cluster(
             fix = PROVISION if isinstance(error, Forbidden) else _ROUTE
             yield Check("kubernetes", "fail", str(error), fix)
     yield from _check_pools(services, cluster_id, cluster, reachable=reachable)
+    yield from _check_fence(services.policy, cluster_id, cluster)
 
 
 def _check_rights(kube: Kube, request: CheckRequest, rules: Sequence[Rules]) -> Iterator[Check]:
@@ -231,7 +246,7 @@ def _check_rights(kube: Kube, request: CheckRequest, rules: Sequence[Rules]) -> 
     yield _check_role(kube, "kubernetes", request.rights, PROVISION)
     for role in OPTIONAL_ROLES:
         if (rights := request.rights_of(role)) and role.is_needed(rules):
-            fix = f"Run `azd env set {role.parameter} true`, then `azd provision`."
+            fix = _ALLOW.format(role.parameter)
             yield _check_role(kube, role.topic.replace("-", "_"), rights, fix)
 
 
@@ -270,6 +285,23 @@ def _check_pools(
             yield Check("pool", "ok", str(pool))
         else:
             yield Check("pool", "note", str(pool), "Its broken nodes go straight to a person.")
+
+
+def _check_fence(policy: Policy, cluster_id: ClusterId, cluster: Cluster) -> Iterator[Check]:
+    """Notes the pools for which the policy asks for a power-off that their disks rule out."""
+    if unfit := [
+        name
+        for name, pool in sorted(cluster.pools.items())
+        if pool.ephemeral_disks and POWER_OFF.is_needed([policy.rules(cluster_id, name)])
+    ]:
+        yield Check(
+            "fence",
+            "note",
+            "These pools have ephemeral OS disks, so their nodes are fenced by a restart and not "
+            f"by a power-off: {listing(unfit, 20)}.",
+            "Run StatefulSets in a pool that was added with `--node-osdisk-type Managed`, or set "
+            "workloads.fence to restart for these.",
+        )
 
 
 def _subnets_to_join(policy: Policy, cluster_id: ClusterId, cluster: Cluster) -> list[str]:
@@ -354,7 +386,7 @@ def _check_channels(services: Services) -> Iterator[Check]:
     routed = {
         routing.destination(route.kind, route.channel)
         for cluster in services.settings.clusters
-        for rules in _rules_of(services.policy, cluster)
+        for rules in rules_of(services.policy, cluster)
         for route in rules.alerts.routes
     }
     known = routing.configured(services.settings)

@@ -5,11 +5,11 @@ from datetime import timedelta
 
 import pytest
 
-from cli.commands import doctor
+from cli.commands import doctor, doctor_events
 from cli.deployment import Deployment
 from sandbox import Pool
 from sandbox.arm.event_subscriptions import IDS
-from shared.adapters.permissions import allows
+from shared.adapters.permissions import Arm, allows
 from shared.commands import self_check as app_side
 from shared.model.errors import Unavailable
 from shared.model.own_budgets import REMOVE_BUDGETS
@@ -21,6 +21,7 @@ REIMAGE = "Microsoft.Compute/virtualMachineScaleSets/virtualMachines/reimage/act
 LIST_SETS = "Microsoft.Compute/virtualMachineScaleSets/read"
 JOIN = "Microsoft.Network/virtualNetworks/subnets/join/action"
 DELETE_MACHINES = "Microsoft.ContainerService/managedClusters/agentPools/deleteMachines/action"
+APPROVING = {"repair": {"approve_own_events": True}}
 
 
 @pytest.mark.parametrize(
@@ -66,6 +67,60 @@ def test_it_names_every_missing_right_of_every_role_that_the_policy_needs(monkey
         f"{verb} poddisruptionbudgets" for verb in ("create", "delete", "watch")
     }
     assert "get /metrics" in missing["kubernetes"]
+
+
+@pytest.mark.parametrize(
+    ("rules", "name", "action", "parameter"),
+    [
+        ({"workloads": {"fence": "power_off"}}, "arm_power_off", "start/action", "POWER_OFF"),
+        (APPROVING, "arm_approve_events", "acknowledge/action", "APPROVE_EVENTS"),
+    ],
+)
+def test_it_names_an_optional_action_only_if_a_pool_needs_it(
+    monkeypatch, rules, name, action, parameter
+):
+    def permissions(_, path, __):
+        optional = ["*/powerOff/action", "*/start/action", "Microsoft.Maintenance/*"]
+        on_the_group = f"/{world.node_group}/providers/Microsoft.Authorization/" in path
+        return [{"actions": ["*"], "notActions": optional if on_the_group else []}]
+
+    monkeypatch.setattr(Arm, "each", permissions)
+    with World(policy={"pools": {"apps": rules}}) as world:
+        (failed,) = (check for check in answer_of(world).checks if check.status == "fail")
+    assert (failed.name, failed.detail.endswith(f"/{action}.")) == (name, True)
+    assert f"`azd env set NODEMEND_ALLOW_{parameter} true`" in failed.fix
+
+
+def test_it_names_the_pools_whose_disks_rule_out_the_power_off_that_they_ask_for(monkeypatch):
+    monkeypatch.setattr(app_side, "_check_actions", lambda *_: app_side.Check("arm", "ok", ""))
+    asking = {"workloads": {"fence": "power_off"}}
+    with World(pools={}, policy={"pools": {"db*": asking}}) as world:
+        for name, managed in (("dbdisk", True), ("dblocal", False), ("web", False)):
+            world.add_pool(name, 1, managed_disk=managed)
+        (found,) = (check for check in answer_of(world).checks if check.name == "fence")
+    assert (found.status, found.detail.rpartition(": ")[2]) == ("note", "dblocal.")
+
+
+@pytest.mark.parametrize(
+    ("rules", "is_subscribed", "scale_sets", "warns"),
+    [
+        (APPROVING, False, "ok", True),
+        (APPROVING, True, "note", True),
+        (APPROVING, True, "ok", False),
+        (APPROVING, True, "skip", False),
+        ({}, False, "ok", False),
+    ],
+)
+def test_it_warns_that_only_event_grid_gives_the_id_of_a_hung_vms_event(
+    monkeypatch, rules, is_subscribed, scale_sets, warns
+):
+    for check, status in (("_check_subscription", "ok"), ("_check_scale_sets", scale_sets)):
+        monkeypatch.setattr(doctor_events, check, lambda *_, s=status: app_side.Check("", s, ""))
+    with World(policy={"pools": {"apps": rules}}) as world:
+        made = (f"/subscriptions/{world.id.subscription}/nodemend-scheduled-events",)
+        deployment = Deployment(world.host.services, "ada", "", "", made if is_subscribed else ())
+        found = [check.name for check in doctor_events._check(deployment, world.id)]
+    assert found.count("approve_events") == warns
 
 
 @pytest.mark.parametrize(
