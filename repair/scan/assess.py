@@ -11,7 +11,7 @@ from repair.health import diagnosis
 from repair.repair_moves import (
     steps_for,
 )
-from repair.scan import mass_failures
+from repair.scan import mass_failure_rules
 from repair.scan.census import Census, take_census
 from repair.scan.scan_facts import Facts
 from shared.model import pools
@@ -66,7 +66,7 @@ def assess(facts: Facts) -> Assessment:
             histories[node.name] = replace(history, diagnosis=found)
             faulty.append((history.fault.since, node.name, node))
     census = take_census(facts, histories)
-    snapshot, histories, ended = mass_failures.follow(
+    snapshot, histories, ended = mass_failure_rules.follow(
         facts, histories, census, _snapshot(facts, census)
     )
 

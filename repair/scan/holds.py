@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import get_args
 
-from repair.scan import mass_failures, node_alerts
+from repair.scan import mass_failure_rules, node_alerts
 from repair.scan.hold_words import Words, words_for
 from repair.scan.mass_failure_alerts import problem_of
 from repair.scan.scan_facts import Facts
@@ -83,7 +83,7 @@ def find(
     summaries, last = [], facts.before.problems.get(_NODES_HELD)
     # Nodes that follow a summary are gathered for the next one, unless a workload is down.
     gathering = last and facts.now - last < facts.rules().health.repair_after
-    for group in () if mass_failures.is_still_spreading(snapshot) else groups:
+    for group in () if mass_failure_rules.is_still_spreading(snapshot) else groups:
         if gathering and not any(held.severity == "critical" for held in group):
             continue
         if len(group) >= MANY:

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from repair.health import monitoring_gaps
 from repair.health.node_health import changed_at
-from repair.scan import mass_failure_alerts, mass_failures
+from repair.scan import mass_failure_alerts, mass_failure_rules
 from repair.scan.assess import Assessment
 from repair.scan.hold_words import RUN_DOCTOR
 from repair.scan.scan_facts import Facts
@@ -55,7 +55,7 @@ def _problems(found: Assessment, facts: Facts, cluster: ClusterId) -> CurrentPro
     # It holds until half are back, so that a count around the limit does not alert again and again.
     many = guards.many_unhealthy / (2 if _MANY_UNHEALTHY in stored else 1)
     mass += [_MANY_UNHEALTHY] * (snapshot.breakers[WHOLE_CLUSTER].unhealthy >= many)
-    if mass_failures.is_still_spreading(snapshot):
+    if mass_failure_rules.is_still_spreading(snapshot):
         mass = [problem for problem in mass if problem in stored]
     current = mass_failure_alerts.find(mass, found, facts, cluster)
     verdicts = (history.verdict for history in found.histories.values())
