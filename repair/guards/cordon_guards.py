@@ -179,6 +179,7 @@ class _Pool:
             vm_status=None,
             waits={},
             running=None,
+            powered_off=False,
             now=self._now,
         )
         # A cordon does not touch the VM, so that is not read.

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from repair.guards.cordon_guards import ConditionDrains
-from repair.scan.assess import Assessment, Facts
+from repair.scan.assess import Assessment
+from repair.scan.scan_facts import Facts
 from shared.alerts.error_alerts import isolated
 from shared.durable import runs
 from shared.durable.runs import Engine

@@ -72,7 +72,9 @@ class TestActing:
         pod = vm.add_pod("db", budgets=[Budget("db")])
         until_cordoned(world, vm, DISK)
         world.run("35m")
-        asked = [world.wire.watch(call) for call in ("kube.evict", "kube.would_evict", "compute.vm")]
+        asked = [
+            world.wire.watch(call) for call in ("kube.evict", "kube.would_evict", "compute.vm")
+        ]
         world.run("10m")
         assert (pod.untouched, vm.node.cordoned) == (True, True)
         assert [call.hits for call in asked] == [[], [], []]
@@ -183,6 +185,16 @@ class TestLimits:
         apps[0].mend()
         world.run("13m")
         assert cordoned(apps) == apps[1:3]
+
+    def test_several_held_nodes_get_one_summary_that_names_the_setting(self, world, apps):
+        world.configure("health: {cordon: {max_nodes: 0}}")
+        apps[0].fail(GPU)
+        apps[1].fail(GPU)
+        apps[2].fail(DISK)
+        world.run("20m")
+        (alert,) = world.alerts()
+        assert (alert.title, world.kube.patches) == ("Nodes are not being cordoned", [])
+        assert "health.cordon.max_nodes" in alert.text
 
     def test_a_scan_that_is_overtaken_gives_out_no_second_place(self, world, apps):
         world.configure("health: {cordon: {max_nodes: 1}}")
