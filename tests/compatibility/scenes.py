@@ -31,6 +31,7 @@ RESTARTING, AWAITING_APPROVAL, DRAINING = 0, 1, 2
 
 def play_all():
     with World(POOLS, POLICY) as world:
+        world.arm.nodes_approve_events = True  # the scenes are timed to the minute
         world.run(0)
         yield from rows(world, world.pools["apps"])
 

@@ -93,6 +93,7 @@ def long_exempt(world, machines):
 def handed_over(world, machines):
     world.configure("repair: {ladder: [restart], recover_within: 10s, attempts: 1}")
     machines[0].fail(fixed_by="nothing")
+    world.run("15m")
 
 
 @pytest.mark.parametrize(

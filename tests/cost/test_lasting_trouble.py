@@ -51,7 +51,7 @@ def test_a_stage_that_stays_due_is_called_every_five_minutes_and_soon_after_the_
 ):
     vm.fail(fixed_by="reimage")
     world.run_until(lambda: vm.steps)
-    world.run("3m")
+    world.run("18m")
     trap = world.wire.fail(calls, when=group and on(world, group))
     world.run("20m")
     assert in_an_hour(world) <= 100

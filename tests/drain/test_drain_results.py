@@ -108,8 +108,11 @@ def test_an_evicted_spot_vm_whose_node_lingers_is_never_repaired(world, spot, de
     if not deallocates:
         spot.remove(node_lingers="5h")
         event.complete()
-    world.run("15m")
-    assert (world.verdict(spot).reason, spot.calls) == ("vm_evicted", [])
+    world.run("9m")
+    assert world.verdict(spot).reason == "vm_evicted"
+    world.run("6m")  # by now the cloud provider has tainted the node of a stopped VM
+    reason = "exempt_taint" if deallocates else "vm_evicted"
+    assert (world.verdict(spot).reason, spot.calls) == (reason, [])
     assert world.drain(spot).closed
 
 

@@ -63,6 +63,7 @@ def test_a_run_that_is_lost_again_and_again_goes_to_a_person(world, vm):
         world.engine.lose(world.repair(vm).run)
         world.run("2m")
     assert "lost 5 times" in told(world.repair(vm))
+    world.run("7m")  # until the restart that was sent has ended
     assert world.repair(vm).outcome == "handed_over"
 
 

@@ -44,5 +44,5 @@ def play_scenario(story, policy="{}", judged_by=Judges, clusters=1):
     with World(_POOLS, document) as world:
         for number in range(1, clusters):
             world.add_cluster(f"aks-blog{number}", _POOLS)
-        world.arm.hung_wait = "1ms"
+        world.arm.nodes_approve_events, world.arm.longest_hold = True, "1ms"
         return play(Scenario(world, document, judged_by), after_the_first_scan, with_story=True)

@@ -39,7 +39,7 @@ def draw_world(dice, policy):
         site.pools["spot"].deallocates = dice.random() < 0.3
         site.arm.own_events_via = dice.choice((("eventgrid", "condition"), ("condition",)))
         site.arm.own_event_ids = dice.random() < 0.5
-        site.arm.hung_wait = "2m"
+        site.arm.longest_hold = "2m"
     return world
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from copy import replace
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 from shared.model.arm_objects import Cluster, Operation
 from shared.model.errors import Conflict, Forbidden, Gone, Refused
@@ -91,21 +92,24 @@ class Arm:
         self.machines = {}
         #: Every request of the app to change a VM that got here, accepted or not.
         self.calls = []
-        self.on_call = lambda call: None
+        self.on_call = self.on_approval = lambda call_or_event: None
         self.state, self.stopped, self.locked = "succeeded", False, False
         #: How the events that operations raise are announced.
         self.own_events_via = BOTH
         #: Only a scale set with an `osImageNotificationProfile` does.
         self.announces_reimages = False
-        #: Set to shorten the time for which a hung VM holds an operation back.
-        self.hung_wait = None
+        #: Set to have each node that still works approve the events that a user's call raises, as
+        #: AKS's problem detector may. Otherwise Azure holds a restart 15 min and a redeploy 10.
+        self.nodes_approve_events = False
+        #: Set to shorten that hold.
+        self.longest_hold = None
         #: Whether the conditions give the EventIds of those events.
         self.own_event_ids = True
         #: The actions that the app lacks for scaling a pool.
         self.lacking = []
         #: Whether the app has the optional rights.
         self.may_power_off = self.may_approve_events = True
-        #: Each event that the app has approved, or tried to.
+        #: Each event that the app has approved.
         self.approved = []
 
     def vm(self, machine_id):
@@ -150,14 +154,11 @@ class Arm:
         events = [event for each in machines for event in each.events if event.id == event_id]
         if not events:
             raise Gone("Could not approve the event: NotFound")
-        for event in events:
-            self._clock.note(event.machine.name, f"nodemend approves {event.type} {event.id[-4:]}")
-            self.approved.append(event)
-            call = event.machine.operation
-            if call and call.event is event:
-                self._clock.soon(self._carry_out, call)
-            elif event.status == "Scheduled" and event.happens:
-                event.move(0)
+        event = events[0].parts[0]
+        self._clock.note(event.machine.name, f"nodemend approves {event.type} {event.id[-4:]}")
+        self.on_approval(event)
+        self.approved.append(event)
+        event.release()
 
     def poll(self, machine_id, url):
         for call in self.machines[machine_id].calls:
@@ -272,14 +273,17 @@ class Arm:
     def _operate(self, call):
         event_type, notice = _RAISES[call.step]
         routes = {"via": self.own_events_via, "ids": self.own_event_ids}
-        if call.step == "reimage" and not self.announces_reimages:
+        machine = call.machine
+        is_announced = call.step != "reimage" or self.announces_reimages
+        if is_announced:
+            routes["also"], machine.shares_next_event_with = machine.shares_next_event_with, ()
+        else:
             routes["via"] = ()
-        call.event = call.machine.schedule(
-            event_type, notice, source="User", happens=False, **routes
-        )
-        # The node approves the event itself, unless it is too far gone for that.
-        wait = (self.hung_wait or notice) if call.machine.kind == "hung" else 0
-        self._clock.after(wait, self._carry_out, call)
+        call.event = machine.schedule(event_type, notice, source="User", happens=False, **routes)
+        call.event.on_release = partial(self._carry_out, call)
+        hold = self.longest_hold or notice
+        is_held = machine.is_stuck or (is_announced and not self.nodes_approve_events)
+        self._clock.after(hold if is_held else 0, call.event.release)
 
     def _carry_out(self, call):
         machine = call.machine

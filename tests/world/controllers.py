@@ -10,16 +10,18 @@ from itertools import count
 
 from shared.model.kube_objects import CORDON_TAINT, HOSTED_KEY, POOL_LABEL, SPOT_KEY
 from tests.world.clock import span
+from tests.world.cloud_provider import OUT_OF_SERVICE
 from tests.world.operators import CloudNativePG, Strimzi, UnknownOperator
 from tests.world.workloads import BarePod, Job, Members, Replicated
 
-OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 TOLERATION = 300
 #: A toleration of this many seconds or more has no end.
 FOR_EVER = 10**6
 #: The pod garbage collector's period.
 COLLECT_EVERY = 20
-ATTACH, DETACH = span("10s"), span("10s")
+ATTACH, DETACH = span("10s"), span("30s")
+#: How long a detach waits for a silent kubelet to unmount, unless its node is out of service.
+UNMOUNT = span("6m")
 #: Every pod tolerates a pool's own taints. Whether it tolerates a cordon is its own affair.
 _NO_BAR = (SPOT_KEY, HOSTED_KEY, CORDON_TAINT)
 
@@ -37,6 +39,8 @@ class Controllers:
         self.local_volumes = {}
         #: Set to leave every new pod Pending.
         self.full = False
+        #: How long Azure takes to detach a disk. Most take 30 to 120 s.
+        self.detach_takes = DETACH
         self._numbers, self._due, self._alarms = count(1), False, set()
         #: By pod, when it will be Ready. By claim, the Node that has the disk and until when.
         self._ready_at, self._disks = {}, {}
@@ -259,10 +263,20 @@ class Controllers:
             node = disk[0]
             if (node.name, claim) in used and self._kube.objects.get(node.name) is node:
                 continue
-            disk[2] = disk[2] or self.clock.now + DETACH
+            if not disk[2] and self._awaits_unmount(node):
+                continue
+            disk[2] = disk[2] or self.clock.now + span(self.detach_takes)
             if self.has_come(disk[2]):
                 del self._disks[claim]
                 node.edit(volumes=node.volumes - {claim})
+
+    def _awaits_unmount(self, node):
+        """Only a pod that was deleted with no grace leaves a silent node without unmounting."""
+        if not node.lease_stopped or _out_of_service(node):
+            return False
+        ours = self._kube.objects.get(node.name) is node
+        forced = (pod for pod in self.pods.ever() if pod.node == node.name and pod.grace == 0)
+        return ours and any(not self.has_come(pod.deleted + UNMOUNT) for pod in forced)
 
 
 def _out_of_service(node):

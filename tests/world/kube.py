@@ -50,6 +50,8 @@ class ApiServer:
         self.on_news = lambda: None
         #: Called after each write to a Node or a pod, for the controllers.
         self.on_change = lambda: None
+        #: Called with a Node whose spec or readiness has changed, for the cloud provider.
+        self.on_node_edit = lambda node: None
         self._uids, self._version, self._compacted = count(1), 0, 0
 
     def new_uid(self):

@@ -6,6 +6,7 @@ from shared.model.arm_objects import Vm
 from shared.model.kube_objects import IMAGE_LABEL, POOL_LABEL, SPOT_KEY, ZONE_LABEL, Taint
 from tests.world.clock import START, span
 from tests.world.drainers import Autoscaler, Karpenter, Kubectl, Kured
+from tests.world.host_failures import HostFailure
 from tests.world.scheduled import ScheduledEvent, show_events
 
 #: Each cures whatever the ones before it cure.
@@ -35,7 +36,7 @@ class Machine:
         self.exists, self.up = True, True
         self.power, self.provisioning, self.changed = "running", "succeeded", LONG_AGO
         self.image = "AKSUbuntu-2204gen2containerd-202611.02.0"
-        self.ailment = None
+        self.ailment = self.host_failure = None
         #: Every kind of fault that it has had.
         self.kinds = set()
         #: The calls for it that reached ARM from the app, and the operation that runs on it.
@@ -45,6 +46,8 @@ class Machine:
         self.takes = {"restart": "1m", "reimage": "3m", "redeploy": "5m", "boot": "30s"}
         self.takes |= {"power-off": "30s", "start": "30s"}
         self.events = []
+        #: The other machines that the event of its next restart or redeploy names too.
+        self.shares_next_event_with = ()
         self.serial_log = ""
         #: Every Node that it has registered, oldest first.
         self.nodes = []
@@ -84,6 +87,11 @@ class Machine:
         return self.exists and self.up and self.kind not in _MUTE
 
     @property
+    def is_stuck(self):
+        """Says whether nothing in the VM can act, not even to approve an event."""
+        return self.kind == "hung" or bool(self.host_failure)
+
+    @property
     def well_since(self):
         """None unless it runs, has no fault, and has a Node or is about to register one."""
         began, ended = self.well_times[-1] if self.well_times else (None, None)
@@ -121,6 +129,10 @@ class Machine:
 
         turn(self.ailment)
 
+    def lose_host(self, **options):
+        """Takes `reported_after` and `heals_after`."""
+        return self.host_failure or HostFailure(self, **options)
+
     def mend(self):
         """The fault goes away without a reboot."""
         self.clock.note(self.name, "is well again")
@@ -155,6 +167,7 @@ class Machine:
         self.clock.note(self.name, f"is {power}")
         self.power = power
         self.go_down()
+        self.world.cloud_provider.notice_stop()
 
     def start(self):
         self.power = "running"
@@ -286,8 +299,10 @@ class Machine:
             self.lapses += 1
 
     def _boot(self, step, downs):
-        if downs != self._downs:
+        if downs != self._downs or (self.host_failure and step != "redeploy"):
             return
+        if self.host_failure:
+            self.host_failure.end()
         self.clock.note(self.name, f"boots after a {step}")
         self.up, self.boot_id = True, self._kube.new_uid()
         if self.ailment and CURES.index(step) >= CURES.index(self.ailment.fixed_by):

@@ -74,6 +74,7 @@ class NodeObject:
             added = f"{self._clock.now:%Y-%m-%dT%H:%M:%SZ}"
             self.taints = [*self.taints, Taint(CORDON_TAINT, "NoSchedule", time_added=added)]
         self.touch()
+        self._server.on_node_edit(self)
 
     def set_condition(self, name, status, message="", *, since=None):
         old, now = self.conditions.get(name), self._clock.now.replace(microsecond=0)
@@ -87,6 +88,8 @@ class NodeObject:
         beat = old.last_heartbeat_time if old and status == "Unknown" else own
         self.conditions[name] = Condition(name, status, "", message, beat, since)
         self.touch()
+        if name == "Ready":
+            self._server.on_node_edit(self)
         if message:
             self._server.on_news()
 

@@ -263,7 +263,10 @@ class Pods:
         if not pod.gone:
             self.on_removal(pod, "deletion")
         pod.deleted = pod.deleted or self._clock.now
-        self.terminate(pod, grace)
+        if grace:
+            self.terminate(pod, grace)
+        elif not pod.gone:
+            self._force_out(pod)
 
     def terminate(self, pod, grace):
         assert grace >= 1, "with no grace, two copies of the pod may run"
@@ -279,6 +282,12 @@ class Pods:
         for pod in self._by_uid.values() if terminating_only else ():  # its kubelet is back
             pod.runs_on = None if pod.gone and pod.node == node else pod.runs_on
         self._server.on_change()
+
+    def _force_out(self, pod):
+        """The API server waits for no kubelet, so the containers may well run on."""
+        self._clock.note(pod.node, f"nodemend force-deletes {pod.label}")
+        pod.grace, pod.gone = 0, True
+        self.edit(pod, terminating=True)
 
     def _stop(self, pod):
         """Without a kubelet, a pod stays Terminating."""

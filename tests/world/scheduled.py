@@ -12,21 +12,41 @@ _TYPE = "Microsoft.ResourceNotifications.MaintenanceResources.ScheduledEventEmit
 
 
 class ScheduledEvent:
-    """With `happens=False` it stays as announced until the test moves it on."""
+    """With `happens=False` it stays as announced until the test moves it on.
+
+    `also` are further machines that it names. Each has a part of its own in `parts`, under the same
+    id. Event Grid's notices are those of the first, and name them all.
+    """
 
     def __init__(
-        self, machine, event_type, notice, *, via=BOTH, source="Platform", happens=True, ids=True
+        self,
+        machine,
+        event_type,
+        notice,
+        *,
+        via=BOTH,
+        source="Platform",
+        happens=True,
+        ids=True,
+        also=(),
+        part_of=None,
     ):
         self.machine, self.type, self.source = machine, event_type, source
         self._clock = machine.clock
         site = machine.world
         self.id = str(uuid.UUID(int=(site.number << 96) + site.kube.new_version()))
+        self.names, self.parts = [machine, *also], []
+        if part_of:
+            self.id, self.names, self.parts = part_of.id, part_of.names, part_of.parts
+        self.parts.append(self)
         self.via = (via,) if isinstance(via, str) else via
         #: Whether the condition gives the EventId, as only newer node images do.
         self.ids = ids
         self.happens = happens
         #: Set where a repair call of the app raised it.
         self.ours = False
+        #: For an operation's event: lets that operation go on.
+        self.on_release = None
         #: By status, what Event Grid was or would have been given.
         self.notices = {}
         self.announced = self._clock.now
@@ -37,6 +57,9 @@ class ScheduledEvent:
         machine.events.append(self)
         self.move(notice)
         self.first_date = self.date()
+        for other in also:
+            options = {"via": via, "source": source, "ids": ids, "happens": happens}
+            ScheduledEvent(other, event_type, notice, part_of=self, **options)
 
     @property
     def pending(self):
@@ -51,6 +74,14 @@ class ScheduledEvent:
         self._become("Scheduled")
         if self.happens:
             self._clock.at(self.not_before, self._happen, self.not_before)
+
+    def release(self):
+        """As an approval does: it starts now, on every VM that it names."""
+        for part in self.parts:
+            if part.on_release:
+                self._clock.soon(part.on_release)
+            elif part.status == "Scheduled":
+                self._clock.soon(part._happen, part.not_before)
 
     def start(self):
         self._become("Started")
@@ -107,7 +138,7 @@ class ScheduledEvent:
         what = f"{self.source} {self.type} {self.id[-4:]} is {status}{when}, via {self.via}"
         self._clock.note(self.machine.name, what)
         self.notices[status] = self._notice()
-        if "eventgrid" in self.via:
+        if "eventgrid" in self.via and self is self.parts[0]:
             self.send(status)
         self.machine.report()
 
@@ -126,7 +157,7 @@ class ScheduledEvent:
                 "EventStatus": self.status,
                 "EventType": self.type,
                 "NotBefore": self.date() if self.status == "Scheduled" else "",
-                "Resources": [vm.label],
+                "Resources": [machine.id.label for machine in self.names],
                 "ResourceType": "VirtualMachine",
             },
         }

@@ -13,6 +13,7 @@ from shared.model.node_history import HISTORIES
 from shared.table.transaction import Transaction
 from tests.world.arm import Arm
 from tests.world.clock import START
+from tests.world.cloud_provider import CloudProvider
 from tests.world.kube import ApiServer
 from tests.world.pools import CLUSTER, NODE_GROUP, AgentPool
 
@@ -27,6 +28,8 @@ class Site:
         self.node_group = NODE_GROUP.replace(CLUSTER.name, name)
         self.kube, self.arm = ApiServer(self.clock), Arm(self.clock, self.node_group)
         self.pools = self.arm.pools
+        self.cloud_provider = CloudProvider(self)
+        self.kube.on_node_edit = self.cloud_provider.notice_change
         #: While its API server is down, that outage; and when the last one ended.
         self.api_outage, self.api_back = None, START.min.replace(tzinfo=START.tzinfo)
         #: Everybody else who has set about draining its nodes, oldest first.
@@ -48,6 +51,15 @@ class Site:
         for _ in range(size):
             pool.add(long_ago=True)
         return pool
+
+    def in_zone(self, zone):
+        return [machine for machine in self.machines if machine.exists and machine.zone == zone]
+
+    def lose_zone(self, zone, **options):
+        """Fails the host of every VM in zone "1", "2" or "3", and gives those machines."""
+        for machine in (machines := self.in_zone(zone)):
+            machine.lose_host(**options)
+        return machines
 
     def lose_api_server(self, outage):
         self.api_outage = outage

@@ -28,6 +28,7 @@ def really_down(world, machine):
 
 
 def test_enforce_figures_are_what_happened_against_the_period_before(world, apps, ask, run):
+    world.arm.nodes_approve_events = True  # each repair has to fit into a period of 20 min
     world.configure("repair: {ladder: [restart, reimage], recover_within: 1m}")
     (db, _), shop = world.pools["db"], Controllers(world)
     database = shop.stateful_set("db", on=db)
@@ -67,6 +68,7 @@ def test_enforce_figures_are_what_happened_against_the_period_before(world, apps
 
 
 def test_the_scorecard_says_what_became_of_those_that_we_left_alone(world, apps, ask, run):
+    world.arm.nodes_approve_events = True  # AKS's restart has to end before ours would have
     world.configure("mode: observe")
     healed, by_aks, dead, brief, skipped, blocked, free = apps[:7]
     database = Controllers(world).stateful_set("db", on=dead)
@@ -301,7 +303,7 @@ def test_one_gap_counts_once_whichever_outages_repairs_and_failovers_saw_it(worl
 
 def test_an_operators_workload_and_its_budget_are_in_the_report_and_history(world, apps, ask, run):
     database = Controllers(world).stateful_set("pg", on=apps[0], kind="Cluster", min_available=1)
-    world.arm.hung_wait = "1ms"
+    world.arm.longest_hold = "1ms"
     apps[0].fail("hung")
     world.finish(apps[0])
     truth = pytest.approx(database.downtime.total_seconds(), abs=1)

@@ -206,4 +206,4 @@ def test_a_stuck_drain_does_not_hold_the_repair_of_another_node(world, shop, app
     vm.kubectl_drain()
     world.run("5m")
     apps[1].fail()
-    assert world.finish(apps[1], within="15m").outcome == "recovered"
+    assert world.finish(apps[1], within="30m").outcome == "recovered"

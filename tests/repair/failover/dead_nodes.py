@@ -7,8 +7,10 @@ from tests.world.controllers import OUT_OF_SERVICE, Controllers
 def with_failover(world):
     """Is a fixture that switches failover on, and checks at the end that no pod ran twice."""
     world.configure("workloads: {failover: true}")
-    world.arm.hung_wait = "1ms"  # so a restart takes its 60 s
+    world.arm.nodes_approve_events = True
+    world.arm.longest_hold = "1ms"  # so a restart takes its 60 s
     shop = Controllers(world)
+    shop.detach_takes = "10s"
     yield shop
     assert shop.ran_twice == []
 

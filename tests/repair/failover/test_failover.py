@@ -38,7 +38,7 @@ def test_a_stateful_set_on_a_node_that_nothing_cures_is_back_within_240_s(
 
 
 def test_a_restart_that_azure_delays_by_15_min_delays_the_proof_as_long(world, shop, vm):
-    world.arm.hung_wait = None
+    world.arm.longest_hold = None
     db = shop.stateful_set("db", on=vm)
     hang(world, vm)
     world.run("17m")

@@ -32,7 +32,7 @@ def test_a_step_that_destroys_local_data_stops_and_alerts(world, vm, step, why):
     else:
         world.configure(f"pools: {{apps: {{guards: {{approval: {{steps: [{step}]}}}}}}}}")
     vm.fail(fixed_by="nothing")
-    world.run("5m")
+    world.run("20m")
     assert vm.steps == ["restart"]
     (alert,) = world.alerts("ApprovalNeeded")
     assert why in alert.text
@@ -85,8 +85,8 @@ def test_without_an_answer_the_node_is_handed_over_after_an_hour(world, waiting)
 
 
 def test_waiting_for_approval_does_not_use_up_the_time_limit(world, waiting):
-    world.configure("repair: {time_limit: 5m}")
-    world.run("10m")
+    world.configure("repair: {time_limit: 20m}")
+    world.run("25m")
     world.operator.answer(waiting, approved=True)
     world.run("15s")
     assert waiting.steps == ["restart", "reimage"]
@@ -109,7 +109,7 @@ def test_an_approval_does_not_override_a_pause(world, waiting):
 def test_volumes_that_cannot_be_read_hold_the_reimage(world, vm):
     world.wire.fail("kube.local_volumes")
     vm.fail(fixed_by="reimage")
-    world.run("6m")
+    world.run("21m")
     assert (vm.steps, world.repair(vm).hold) == (["restart"], "unreadable")
 
 

@@ -26,7 +26,7 @@ def test_the_wait_for_a_boot_that_never_comes_ends(world, vm):
     vm.fail(fixed_by="reimage")
     world.run("3m")
     world.arm.operate_as_another(vm, "restart")
-    world.run("8m")
+    world.run("23m")
     assert (vm.steps, world.verdict(vm).reason) == ([], "vm_booting")
     assert world.finish(vm).cured_by == "reimage"
 

@@ -116,6 +116,7 @@ def test_skipping_the_known_dead_nodes_clears_the_breaker(world, apps):
 
 @pytest.mark.parametrize("tainted", [True, False], ids=["shutdown taint", "no taint"])
 def test_deallocated_nodes_count_on_neither_side_and_get_no_calls_and_one_note(world, tainted):
+    world.arm.nodes_approve_events = True  # so it all ends before the cloud provider taints
     pool = world.add_pool("batch", 12)
     for machine in pool[3:]:
         machine.stop()

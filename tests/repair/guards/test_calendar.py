@@ -27,7 +27,7 @@ def test_no_attempt_is_made_until_the_last_of_two_freezes_ends(world, vm):
 def test_a_freeze_that_begins_holds_the_next_step(world, vm):
     world.configure(f"guards: {{freezes: [{freeze('8m', '2h')}]}}")
     vm.fail(fixed_by="reimage")
-    world.run("20m")
+    world.run("35m")
     assert (len(vm.calls), world.repair(vm).hold) == (1, "change_freeze")
 
 

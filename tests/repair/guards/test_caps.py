@@ -32,6 +32,7 @@ def test_the_cap_on_repairs_in_flight_is_rounded_up(world):
 
 
 def test_one_in_flight_and_three_an_hour_hold_across_parallel_workers(world):
+    world.arm.nodes_approve_events = True  # or the cap on repairs in flight alone would bind
     world.configure("guards: {max_in_flight: 1, rate: {repairs: 3}}")
     world.configure("app: {scan_every: 1m}")
     pool = world.add_pool("big", 100)

@@ -53,8 +53,9 @@ def due_for_a_reimage(world, vm):
     """In two minutes."""
     world.configure("{health: {repair_after: 1m}, repair: {recover_within: 3m}}")
     vm.fail(fixed_by="reimage")
-    world.run("3m")
+    world.run("18m")
     assert vm.steps == ["restart"]
+    world.cloud_provider.last_read = world.now  # so a VM that stops now gets no taint for 10 min
     return vm
 
 
@@ -153,7 +154,7 @@ def test_a_pause_of_something_else_holds_nothing(world, vm, scope):
 def test_time_on_hold_does_not_count_towards_the_hour(world, due_for_a_reimage):
     world.operator.pause("70m")
     repair = world.finish(due_for_a_reimage)
-    assert due_for_a_reimage.calls[1].at == at("73m")
+    assert due_for_a_reimage.calls[1].at == at("88m")
     assert repair.cured_by == "reimage"
 
 
@@ -177,7 +178,7 @@ def test_attempts_are_made_only_inside_a_window(world, vm):
         'guards: {windows: [{start: "10:10", end: "10:15", time_zone: Europe/Amsterdam}]}'
     )
     vm.fail(fixed_by="reimage")
-    world.run("25m")
+    world.run("40m")
     assert [call.at for call in vm.calls] == [at("10m")]
     assert world.repair(vm).hold == "outside_window"
 

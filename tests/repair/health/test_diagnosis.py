@@ -77,7 +77,7 @@ def test_a_node_that_was_restarted_before_the_others_fell_is_not_reimaged(world,
     world.run("8m")
     for machine in apps[1:3]:
         machine.fail("cut_off", fixed_by="nothing")
-    world.run("15m")
+    world.run("30m")
     assert [call.step for call in world.arm.calls] == ["restart"]
     assert world.repair(apps[0]).hold == "network_fault"
 

@@ -43,7 +43,7 @@ def test_a_node_that_stays_broken_gets_its_whole_wait_in_sight_and_is_then_repai
 def test_the_last_step_gets_its_time_before_the_node_goes_to_a_person(world, vm):
     world.configure("repair: {ladder: [restart]}")
     vm.fail()
-    world.run_until(lambda: vm.steps)
+    world.run_until(lambda: not vm.up)
     world.outage("kube", "refuse", lasts="15m", late="1m")
     repair = world.finish(vm)
     assert repair.cured_by == "restart"
@@ -94,6 +94,7 @@ def test_one_failed_scan_is_told_only_if_a_node_goes_with_it(world, spot):
 
 
 def test_a_run_waits_although_the_apps_clock_is_behind_the_engines(world, vm):
+    world.arm.nodes_approve_events = True  # so that there are few checks to count
     world.host.services.now = lambda: world.now - span("20s")
     checks = world.wire.watch("compute.poll")
     vm.fail()

@@ -64,7 +64,13 @@ def after_another(text):
     return bring_about
 
 
+def handed_over(world, vm):
+    world.arm.nodes_approve_events = True  # or Kubernetes would move the database meanwhile
+    world.configure("repair: {ladder: [restart], recover_within: 10s}")
+
+
 def repaired_before(world, vm):
+    world.arm.nodes_approve_events = True  # or Kubernetes would move the database meanwhile
     world.configure("guards: {node_rate: {repairs: 1}}")
     vm.fail()
     world.finish(vm)
@@ -111,7 +117,7 @@ SCENES = {reason: once_broken(bring_about) for reason, bring_about in HOLDS.valu
     ),
     Hold.CLUSTER_STOPPED: once_broken(stopped_in_mid_repair),
     Hold.VM_EVICTED: once_broken(evicted),
-    Hold.HANDED_OVER: policy("repair: {ladder: [restart], recover_within: 10s}"),
+    Hold.HANDED_OVER: handed_over,
     Hold.SETTLING: after_a_breaker,
     Hold.ONE_AT_A_TIME: lambda w, vm: after_a_breaker(w, vm, settle_for="1s", older=1),
     Hold.NETWORK_FAULT: cut_off_together,
@@ -218,7 +224,7 @@ def test_a_repair_that_is_held_between_its_steps_is_told_of(world, vm):
     vm.fail(fixed_by="reimage")
     world.run_until(lambda: vm.calls)
     world.operator.pause("1h")
-    world.run("6m")
+    world.run("21m")
     (alert,) = world.alerts("paused")
     assert "paused until 2026-03-10 10:01:00 UTC" in alert.text
 

@@ -51,7 +51,7 @@ def test_a_403_is_not_retried_and_does_not_climb(world, vm):
 
 def test_a_403_on_reading_the_vm_ends_a_running_repair(world, vm):
     vm.fail(fixed_by="nothing")
-    world.run("8m")
+    world.run("23m")
     world.wire.fail("compute.vm", Forbidden("403: run `azd provision`."))
     assert "azd provision" in told(world.finish(vm, within="15s"))
 
@@ -115,6 +115,7 @@ def test_the_repair_does_not_climb_while_arm_cannot_be_read(world, vm):
 
 
 def test_an_operation_that_anothers_call_preempts_costs_no_attempt(world, vm):
+    world.configure("repair: {time_limit: 2h}")  # Azure holds each of the five
     vm.fates["restart"] = ["OperationPreempted"] * 4
     vm.fail()
     repair = world.finish(vm)

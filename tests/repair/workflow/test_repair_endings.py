@@ -11,7 +11,7 @@ from tests.world.world import told
 def restarted(world, vm):
     """A machine whose restart has not helped."""
     vm.fail(fixed_by="nothing")
-    world.run("8m")
+    world.run("23m")
     assert vm.steps == ["restart"]
     return vm
 
@@ -127,6 +127,7 @@ def test_a_hand_over_does_not_pass_to_a_new_vm_under_the_same_id(world, apps, ha
 
 def test_a_restart_gets_no_credit_for_a_cure_by_azures_redeploy(world, vm):
     vm.fail(fixed_by="redeploy")
+    world.run("15m")
     vm.schedule("Redeploy", "8m")
     world.run("20m")
     repair = world.repair(vm)

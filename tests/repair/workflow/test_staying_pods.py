@@ -81,16 +81,20 @@ def test_no_reboot_while_the_budgets_cannot_be_read(world, terminal, vm):
 
 
 @pytest.mark.parametrize("other", [{"empty_dir": True}, {}], ids=["stays", "is evicted"])
-def test_two_repairs_do_not_both_take_the_one_pod_that_a_budget_spares(world, shop, apps, other):
+@pytest.mark.parametrize("held", [False, True], ids=["at once", "held"])
+def test_two_repairs_do_not_both_take_the_one_pod_that_a_budget_spares(
+    world, shop, apps, other, held
+):
     """The pods of a rebooting node look Ready for 50 s, so the budget's status allows it."""
     world.configure("guards: {max_in_flight: 2}")
+    world.arm.nodes_approve_events = not held
     kafka = shop.deployment("kafka", on=apps[:3], max_unavailable=1, empty_dir=True)
     first, second, _ = kafka.pods
     shop.pods.edit(second, empty_dir=bool(other))
     apps[0].fail("KernelDeadlock")
     world.clock.after("0s" if other else "20s", apps[1].fail, "KernelDeadlock")
     fewest = 3
-    for _ in range(600):
+    for _ in range(1200 if held else 600):
         world.run("2s")
         up = {machine.name for machine in apps if machine.up}
         fewest = min(fewest, sum(pod.model.serving and pod.node in up for pod in kafka.pods))

@@ -19,7 +19,7 @@ def trouble(world):
 def test_the_start_and_the_outcome_are_each_posted_and_published_once(world, vm):
     vm.add_pod()
     vm.fail()
-    world.run("10m")
+    world.run("25m")
     started, recovered = (post.text for post in world.teams.posts)
     assert started.startswith(f"Repair started: {vm.name}")
     assert "Deployment shop/web" in started

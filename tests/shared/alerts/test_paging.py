@@ -36,7 +36,7 @@ def story(world):
 
 
 def until_paged(world):
-    world.run_until(lambda: world.pagerduty.open, "30m")
+    world.run_until(lambda: world.pagerduty.open, "1h")
 
 
 def stays_open(world, length="4m"):

@@ -37,7 +37,7 @@ def test_a_later_fault_is_repaired_and_the_old_card_cannot_stop_that(world, term
     vm.fail()
     world.run_until(lambda: vm.calls)
     terminal.cancel(vm.name)
-    world.run("5m")
+    world.run("20m")
     vm.fail()
     world.run_until(lambda: len(vm.calls) == 2)
     assert terminal.cancel(on_the_card(world, "RepairStarted")).exit_code == 2
@@ -107,7 +107,7 @@ def test_a_request_that_waits_is_withdrawn(world, terminal, vm):
 @pytest.mark.parametrize("tainted", [False, True])
 def test_a_failover_ends_with_its_repair_and_our_taint_is_lifted(world, terminal, vm, tainted):
     world.configure("workloads: {failover: true}")
-    world.arm.hung_wait = "1ms"
+    world.arm.longest_hold = "1ms"
     shop = Controllers(world)
     shop.deployment("web", on=[vm])
     shop.stateful_set("db", on=vm)

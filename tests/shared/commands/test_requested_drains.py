@@ -118,6 +118,6 @@ def test_it_does_not_keep_a_broken_node_from_its_repair_or_a_preempt_from_its_dr
     terminal.drain(spot)
     vm.fail()
     spot.schedule("Preempt", "30s")
-    world.run("10m")
+    world.run("25m")
     assert (world.repair(vm).cured_by, vm.node.cordoned) == ("restart", True)
     assert spared.evicted

@@ -278,7 +278,7 @@ def test_a_crash_as_it_is_taken_gives_one_repair(world, terminal, vm, after):
 
     crash = world.wire.crash("table.commit", after=after, when=opens)
     terminal.repair(vm)
-    world.run("12m")
+    world.run("27m")
     assert (len(crash.hits), vm.steps, world.repair(vm).outcome) == (1, ["restart"], "recovered")
 
 

@@ -47,6 +47,7 @@ def each_accident(story, error):
 def test_a_repair_survives_an_accident_at_any_write_with_one_call(error):
     def story(world, vm):
         world.configure("{health: {repair_after: 1m}, repair: {unconfirmed_wait: 2m}}")
+        world.arm.nodes_approve_events = True  # that wait must outlast the hold
         vm.fail()
         world.finish(vm)
         assert (vm.steps, world.repair(vm).outcome) == (["restart"], "recovered"), world.story()

@@ -57,8 +57,8 @@ def test_each_attempt_and_each_wait_for_approval_shows_by_name(world, vm):
 def test_a_hold_shows_by_name(world, vm):
     vm.fail(fixed_by="reimage")
     world.run_until(lambda: vm.steps)
-    world.operator.pause("20m")
-    world.run("15m")
+    world.operator.pause("35m")
+    world.run("30m")
     run = run_of(world, world.repair(vm))
     assert (run.calls[-1][0], run.calls[-1][1]["hold"]) == ("repair_on_hold", "paused")
     assert (run.custom_status["phase"], run.custom_status["state"]) == ("on_hold", "paused")
@@ -124,9 +124,9 @@ def test_terminating_a_run_stops_the_next_attempt(world, vm):
     world.configure("app: {sweep_every: 10m}")  # so that it is not the sweep that stops it
     vm.fates["restart"] = ["AllocationFailed"]
     vm.fail()
-    world.run("6m10s")
+    world.run("21m10s")
     world.engine.terminate(world.repair(vm).run)
-    world.run("6m")
+    world.run("11m")
     assert (world.repair(vm).outcome, vm.steps) == ("handed_over", ["restart"])
 
 

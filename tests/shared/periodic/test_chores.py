@@ -43,7 +43,7 @@ def test_a_cluster_whose_chores_hang_delays_no_alert_and_no_other_clusters_repai
     world.wire.stall("table.query", "1d", times=100, when=of_the_first)
     vm = other.pools["apps"][0]
     vm.fail()
-    world.run("10m")
+    world.run("25m")
     assert other.repair(vm).outcome == "recovered"
     assert other.rows(OUTBOX) == {}
 

@@ -68,5 +68,7 @@ def test_a_bare_pod_beside_a_database_on_a_dead_node(s):
 @mutation(must.NO_STRAYS, remove(taint, "untaint"))
 def test_a_node_that_comes_back_after_its_database_was_failed_over(s):
     s.shop.stateful_set("db", on=s.vm)
-    s.vm.pool.registers_anew = False
-    s.vm.fail("hung", fixed_by="reimage")
+    s.shop.bare_pod("debug", on=s.vm)  # the cloud provider would remove a NoExecute itself
+    s.vm.fail("hung", fixed_by="nothing")
+    s.world.run_until(lambda: s.vm.node.has_taint(OUT_OF_SERVICE.key))
+    s.vm.mend()
