@@ -21,7 +21,10 @@ from shared.policy.schema import Rules
 #: A Node is born not Ready, with a condition of about its own age.
 _AT_BIRTH = timedelta(seconds=5)
 _MOST_HOLDS = 10
-_AKS_STEPS = ("NodeRebootStart", "NodeReimageStart", "NodeRedeployStart")
+#: A step's end counts too, since Azure may hold it for longer than guards.aks_repair_quiet.
+_AKS_STEPS = tuple(
+    f"Node{step}{edge}" for step in ("Reboot", "Reimage", "Redeploy") for edge in ("Start", "End")
+)
 
 
 def fault_of(history: NodeHistory | None) -> Fault | None:

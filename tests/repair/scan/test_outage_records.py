@@ -99,6 +99,8 @@ def test_one_that_aks_ends(world, vm, mode):
     world.run("3m" if mode == "observe" else "1m")
     vm.node.aks_reports("NodeRebootStart")
     world.arm.operate_as_another(vm, "restart")
+    world.run_until(lambda: not vm.operation)
+    vm.node.aks_reports("NodeRebootEnd")
     outage = recorded(world)
     assert (outage.ended_by, bool(outage.repair_at)) == ("aks", mode == "observe")
     assert_true_to(outage, vm)
@@ -127,7 +129,7 @@ def test_we_get_the_credit_for_a_repair_that_ran_while_scans_did_not(world, vm):
     vm.fail()
     world.run_until(lambda: vm.calls)
     no_scans = world.wire.fail("table", when=lambda *_: world.host.stack[-1].function == "scan")
-    world.run("5m")
+    world.run("20m")
     no_scans.remove()
     assert world.repair(vm).closed
     outage = recorded(world)
