@@ -22,6 +22,8 @@ CORDON_TAINT = "node.kubernetes.io/unschedulable"
 AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
 KARPENTER_TAINT = "karpenter.sh/disrupted"
 KURED_ANNOTATION = "weave.works/kured-reboot-in-progress"
+#: Azure's cloud provider puts this taint on a node whose VM is stopped.
+SHUTDOWN_TAINT = "node.cloudprovider.kubernetes.io/shutdown"
 TEMPLATE_HASH = "pod-template-hash"
 #: A released pod gets these annotations, or Argo CD would prune it for having no owner.
 ARGO_CD_OPTIONS = {
@@ -168,6 +170,15 @@ class Node:
         labels = self.labels
         pool = labels.get(POOL_LABEL) or labels.get("agentpool")
         return pool or labels.get(KARPENTER_LABEL, "")
+
+    @property
+    def zone(self) -> str:
+        """Returns the node's zone, such as westeurope-1, or "" if it is in none.
+
+        The label of a VM that is in no zone holds its fault domain, which is just a number.
+        """
+        label = self.labels.get(ZONE_LABEL, "")
+        return "" if label.isdecimal() else label
 
     @property
     def spot(self) -> bool:
