@@ -26,7 +26,12 @@ _MOST_HEALTHY = 30
 
 
 def combined(repair: Verdict, drain: Verdict | None) -> Verdict:
-    """Returns the verdict that matters more. A due drain wins, since the VM goes anyway."""
+    """Returns the verdict that matters more. A due drain wins, since the VM goes anyway.
+
+    A drain for a condition does not, or it would hide the repair of a node that has gone down.
+    """
+    if drain and drain.reason == Finding.CONDITION and repair.action != "none":
+        return repair
     if drain and (drain.action in ("drain", "hold") or repair.action == "none"):
         return drain
     return repair

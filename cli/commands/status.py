@@ -156,7 +156,10 @@ def _nodes(deployment: Deployment, stored: _Stored, *actions: str) -> Iterator[J
     listed |= {handover.node for handover in stored.handovers}
     for history in stored.histories:
         verdict = history.verdict
-        if verdict and verdict.action in actions and history.name not in listed:
+        observed = deployment.policy.rules(stored.cluster, history.pool).mode == "observe"
+        # In enforce mode a cordon or a drain for a condition is listed as an incident.
+        wanted = (*actions, "cordon", "drain") if observed and "repair" in actions else actions
+        if verdict and verdict.action in wanted and history.name not in listed:
             yield {
                 "cluster": stored.cluster.name,
                 "pool": history.pool,
@@ -166,7 +169,7 @@ def _nodes(deployment: Deployment, stored: _Stored, *actions: str) -> Iterator[J
                 "reason": verdict.reason,
                 "message": verdict.message,
                 "until": verdict.look_again,
-                "observed": deployment.policy.rules(stored.cluster, history.pool).mode == "observe",
+                "observed": observed,
             }
 
 

@@ -340,6 +340,12 @@ class TestOtherWork:
         world.run("1m")
         assert all(pod.evicted for pod in pods)
 
+    def test_status_shows_what_observe_mode_would_do(self, world, terminal, vm):
+        world.configure("mode: observe")
+        vm.fail(GPU)
+        world.run("6m")
+        assert f"{GPU}.action is cordon. Its mode is observe" in terminal.status().text
+
     def test_status_shows_the_incident(self, world, terminal, vm):
         until_cordoned(world, vm)
         text = terminal.status().text
