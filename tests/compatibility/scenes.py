@@ -50,6 +50,9 @@ def rows(world, pool):
         machine.add_pod("db-0", workload="StatefulSet shop/db")
         machine.stop()
     world.clock.after("5m", db[0].start)
+    for machine in world.add_pool("gpu", 3):
+        machine.fail("GPUMissing")
+        world.clock.after("7m", machine.mend)
     shop = Controllers(world)
     _begin_an_upgrade(world, shop, "done")
     world.run("11m")

@@ -15,6 +15,15 @@ def with_failover(world):
     assert shop.ran_twice == []
 
 
+def at_azures_pace(world):
+    """Is the same fixture with Azure's real waits, in which VMs can be powered off."""
+    world.configure("workloads: {failover: true}")
+    world.pools["apps"].managed_disk = True
+    shop = Controllers(world)
+    yield shop
+    assert shop.ran_twice == []
+
+
 def is_fenced(vm):
     return any(taint.key == OUT_OF_SERVICE for taint in vm.node.taints)
 

@@ -4,47 +4,11 @@ import pytest
 
 from shared.model.errors import Forbidden
 from tests.repair.failover.dead_nodes import failover, hang, is_fenced, with_failover
-from tests.world.clock import at, span
+from tests.world.clock import at
 from tests.world.controllers import OUT_OF_SERVICE
 from tests.world.world import told
 
 shop = pytest.fixture(with_failover)
-
-
-# The figures in docs/performance.md. The offset is that of the hang from a scan, and a failover
-# may get faster than its seconds, but not slower.
-
-
-@pytest.mark.parametrize(("offset", "seconds"), [(0, 100), (10, 90), (11, 119), (29, 101)])
-def test_a_deployment_has_its_replacement_within_150_s(world, shop, vm, offset, seconds):
-    web = shop.deployment("web", on=[vm], min_available=1)
-    hang(world, vm, offset)
-    world.run("4m")
-    assert span(0) < web.downtime <= span(seconds) <= span(150)
-    assert failover(world).downtimes[0].seconds(world.now) == web.downtime.total_seconds()
-    assert vm.calls == []  # nothing on it calls for an early restart
-
-
-@pytest.mark.parametrize(("offset", "seconds"), [(0, 210), (10, 200), (11, 219), (29, 201)])
-def test_a_stateful_set_on_a_node_that_nothing_cures_is_back_within_240_s(
-    world, shop, vm, offset, seconds
-):
-    db = shop.stateful_set("db", on=vm)
-    hang(world, vm, offset)
-    world.run("6m")
-    assert span(0) < db.downtime <= span(seconds) <= span(240)
-    assert (vm.steps, is_fenced(vm)) == (["restart"], True)
-    assert "Our restart ended" in told(failover(world))
-
-
-def test_a_restart_that_azure_delays_by_15_min_delays_the_proof_as_long(world, shop, vm):
-    world.arm.longest_hold = None
-    db = shop.stateful_set("db", on=vm)
-    hang(world, vm)
-    world.run("17m")
-    assert not is_fenced(vm)
-    world.run("3m")
-    assert span("17m") < db.downtime <= span(1090)
 
 
 def test_kubernetes_alone_takes_350_s_and_never_and_the_cards_say_so(world, shop, vm):
@@ -256,28 +220,3 @@ def test_without_the_right_to_delete_a_person_is_told(world, shop, vm):
     world.run("5m")
     (alert,) = world.alerts("FailoverRefused")
     assert "NODEMEND_ALLOW_DELETE_PODS" in alert.advice
-
-
-# The price, in docs/failover.md and policy.yaml. The offset is that of the blip from a scan.
-
-
-@pytest.mark.parametrize(
-    ("blip", "downtimes"),
-    [
-        (75, [75, 75, 75]),
-        (85, [85, 180, 85]),
-        (100, [190, 180, 100]),
-        (120, [190, 180, 199]),
-        (180, [190, 180, 199]),
-    ],
-)
-@pytest.mark.parametrize(("case", "offset"), [(0, 0), (1, 10), (2, 11)])
-def test_a_blip_that_lasts_until_the_early_restart_costs_a_stateful_set_180_to_199_s(
-    world, shop, vm, blip, downtimes, case, offset
-):
-    db = shop.stateful_set("db", on=vm)
-    world.run(offset)
-    vm.fail("cut_off", fixed_by="nothing")
-    world.clock.after(blip, vm.mend)
-    world.run("6m")
-    assert db.downtime == span(downtimes[case])

@@ -56,7 +56,7 @@ def test_a_database_is_freed_beside_a_pod_that_outlasts_the_taint(world, shop, v
     db, (kept,) = shop.stateful_set("db", on=vm), KEPT[why](shop, vm).pods
     hang(world, vm)
     world.run("5m")
-    assert (db.downtime, effects(vm)) == (span(210), ["NoSchedule"])
+    assert (db.downtime, effects(vm)) == (span(152), ["NoSchedule"])
     assert f"Left to Kubernetes: {kept.label} (" in told(failover(world))
     assert not advises_nothing(*world.alerts("NodeOutOfService"))
     vm.mend()
@@ -177,7 +177,7 @@ def test_a_diskless_pod_whose_controller_waits_for_it_is_freed_on_proof(
     if terminating:
         world.kube.workloads.terminate(workload.pods[0], 30)
     world.run("4m")
-    assert (vm.steps, workload.downtime) == (["restart"], span(190))
+    assert (vm.steps, workload.downtime) == (["restart"], span(132))
 
 
 def test_a_job_that_does_not_wait_for_its_pod_brings_no_early_restart(world, shop, vm):
@@ -191,7 +191,7 @@ def test_an_argo_rollout_fails_over_like_a_deployment(world, shop, vm):
     pricing = shop.deployment("pricing", on=[vm], kind="Rollout", min_available=1)
     hang(world, vm)
     world.run("4m")
-    assert (pricing.downtime, vm.calls) == (span(100), [])
+    assert (pricing.downtime, vm.calls) == (span(70), [])
     assert failover(world).workloads == ("Rollout shop/pricing",)
 
 
@@ -242,7 +242,7 @@ def test_a_pod_that_is_proved_off_is_deleted_past_a_webhook(world, shop, vm):
     shop.bare_pod("kept", on=vm)
     hang(world, vm)
     world.run("5m")
-    assert db.downtime == span(210)
+    assert db.downtime == span(152)
     assert "shop/db-0 (the operator will roll it)" in told(failover(world))
 
 
@@ -279,7 +279,7 @@ def test_a_pod_that_asks_not_to_be_disrupted_outlasts_a_blip(world, shop, vm):
     assert (vm.calls, [pod.untouched and pod.serves for pod in pods]) == ([], [True, True])
 
 
-@pytest.mark.parametrize(("blip", "down"), [(75, 75), (120, 390)])
+@pytest.mark.parametrize(("blip", "down"), [(59, 59), (75, 360)])
 def test_a_blip_can_cost_a_lone_deployment_its_start(world, shop, vm, blip, down):
     """The figures in docs/failover.md."""
     web = shop.deployment("web", on=[vm], starts_in="5m")

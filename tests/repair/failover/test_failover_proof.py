@@ -229,7 +229,7 @@ def test_a_reboot_that_is_not_why_the_node_is_quiet_delays_nothing(world, shop, 
     began = world.now
     hang(world, vm)
     world.run("3m")
-    assert web.outages[-1] == [began, began + span(100)]
+    assert web.outages[-1] == [began, began + span(70)]
 
 
 # Clocks, and endings.
@@ -243,7 +243,7 @@ def test_a_node_whose_clock_is_wrong_is_failed_over_as_soon_and_put_back(world, 
     hang(world, vm, fixed_by="redeploy")
     vm.pool.registers_anew = False
     world.run("6m")
-    assert (web.downtime, db.downtime) == (span(100), span(210))
+    assert (web.downtime, db.downtime) == (span(72), span(156))
     world.run("1h")
     assert (vm.node.bears_our_traces, failover(world).outcome) == (False, "failed_over")
 

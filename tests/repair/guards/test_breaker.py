@@ -18,7 +18,8 @@ def test_six_of_ten_failing_is_no_call_and_one_summary(world, apps):
     assert world.arm.calls == []
     (alert,) = world.alerts()
     assert alert.reason == "breaker_open"
-    assert "nodemend/skip" in alert.advice
+    assert "pool apps" in alert.text
+    assert "nodemend/skip" not in alert.advice  # which would also stop their failover
 
 
 def test_after_the_breaker_clears_repairs_settle_and_then_go_one_at_a_time(world, apps):

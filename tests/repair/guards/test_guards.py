@@ -36,6 +36,7 @@ CLEAR = Situation(
     own_operation=None,
     waits={},
     requested=False,
+    powered_off=False,
 )
 
 
