@@ -144,7 +144,7 @@ def _power(s: Situation) -> Verdict | None:
         return hold(Hold.VM_EVICTED, "Azure has evicted its spot VM. No setting changes this.")
     if vm is None or vm.provisioning == "deleting":
         return hold(Hold.VM_GONE, "Its VM is gone or being deleted. No setting changes this.")
-    return hold(Hold.VM_STOPPED, f"Its VM is {vm.power}, and nodemend did not stop it.")
+    return hold(Hold.VM_STOPPED, f"Its VM is {vm.power}, and a new repair never starts one.")
 
 
 def is_about(handover: Handover, vm: Vm | None) -> bool:

@@ -44,13 +44,15 @@ def before_first_scan(
 def most_cannot_report(nodes: Iterable[Node], rules: Rules, now: datetime) -> MonitoringGap | None:
     """Returns a gap if the Leases of most nodes have just gone stale together.
 
-    If that lasts beyond guards.shared_fault_within, it is left to the breaker.
+    If that lasts beyond guards.shared_fault_within, it is left to the breaker. A node with an
+    exempt taint was parked on purpose, and does not count.
     """
     recent = [
         node.lease_renewed
         for node in nodes
         if node.lease_renewed
         and now - node.lease_renewed < STALE + rules.guards.shared_fault_within
+        and not (node.taints and any(map(node.has_taint, rules.guards.exempt_taints)))
     ]
     stale = [renewed for renewed in recent if now - renewed > STALE]
     return MonitoringGap(min(stale), now) if len(stale) > max(1, len(recent) / 2) else None

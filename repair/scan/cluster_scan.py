@@ -5,7 +5,15 @@ from datetime import datetime, timedelta
 
 from repair.guards import caps
 from repair.health import node_health
-from repair.scan import holds, node_alerts, observe_mode, outage_reads, outage_rules, scan_alerts
+from repair.scan import (
+    holds,
+    mass_failure_rules,
+    node_alerts,
+    observe_mode,
+    outage_reads,
+    outage_rules,
+    scan_alerts,
+)
 from repair.scan.assess import Assessment, assess
 from repair.scan.dead_nodes import fail_over
 from repair.scan.facts import Stopped, gather
@@ -133,8 +141,9 @@ def _store(
     repairs = {repair.node: repair for repair in facts.repairs.values()}
     observed = observe_mode.would_repair(services, facts, found)
     histories, ended = outage_reads.follow(services, cluster, facts, stored, found)
+    snapshot = mass_failure_rules.with_severities(found.snapshot, histories)
     snapshot, cluster_alerts = scan_alerts.for_cluster(
-        replace(found, histories=histories), facts, cluster
+        replace(found, histories=histories, snapshot=snapshot), facts, cluster
     )
     held, summaries, snapshot = holds.find(histories, snapshot, facts, cluster)
     # A summary is stored before its nodes' problems, which may take several transactions.

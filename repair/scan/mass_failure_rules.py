@@ -73,6 +73,21 @@ def follow(
     return snapshot, marked, [each for each in failures if each.ended]
 
 
+def with_severities(snapshot: Snapshot, histories: Mapping[str, NodeHistory]) -> Snapshot:
+    """Makes a mass failure critical once a workload is down with a node whose repair is held."""
+    critical = {
+        each.mass_failure
+        for each in histories.values()
+        if each.verdict and each.verdict.action == "hold"
+        if each.outage and each.outage.workloads_down
+    }
+    failures = (
+        replace(each, is_critical=each.is_critical or each.id in critical)
+        for each in snapshot.mass_failures
+    )
+    return replace(snapshot, mass_failures=tuple(failures))
+
+
 def is_still_spreading(snapshot: Snapshot) -> bool:
     """Says whether alerts wait for a further scan, so that one of them can speak for all nodes."""
     since = snapshot.spreading_since

@@ -30,6 +30,12 @@ def held_attempt(repair: Repair) -> Attempt | None:
     return last if last and is_open and last.spec.may_be_approved else None
 
 
+def is_expected(repair: Repair, rules: Rules, now: datetime) -> bool:
+    """Says whether the notice of an event that we are to approve should be about to come."""
+    attempt = held_attempt(repair)
+    return bool(rules.repair.approve_own_events and attempt and now - attempt.at < _LOOKS_HELD)
+
+
 def own_event(attempt: Attempt, known: VmEvents) -> VmEvent | None:
     """Returns the scheduled event that this attempt has raised, if it has been announced."""
     earliest = attempt.at + attempt.spec.held_for - 2 * checks.SKEW

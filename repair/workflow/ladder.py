@@ -17,7 +17,7 @@ from repair.repair_moves import (
     hand_over,
     steps_for,
 )
-from repair.workflow import power_fence
+from repair.workflow import event_approval, power_fence
 from shared.model import irreversible, pools
 from shared.model.arm_objects import Cluster, Pool, pool_of
 from shared.model.cluster_rows import MonitoringGap
@@ -76,6 +76,8 @@ def next_deadline(repair: Repair, rules: Rules, now: datetime) -> datetime | Non
             ends.append(repair.approval.asked + rules.guards.approval.timeout)
     elif last and last.in_progress:
         ends.append(last.at + limits.operation_timeout)
+        if event_approval.is_expected(repair, rules, now):  # routine checks begin up to 10 s late
+            ends += [last.at + timedelta(seconds=after) for after in (2, 6)]
     elif repair.well_since:
         ends.append(repair.well_since + _must_stay_well_for(repair, rules))
     elif last and last.retry_at:
@@ -157,13 +159,14 @@ def _after_operation(
 
 
 def poll_pace(repair: Repair, rules: Rules, now: datetime) -> timedelta:
-    """Returns the time between two polls, which is short if a workload waits for the proof.
+    """Returns the time between two polls, which is short while anything waits for us.
 
     For one operation ARM allows a burst of 45 polls, and then one every 4 s.
     """
     attempt = repair.attempts[-1]
-    is_proof = repair.fault.is_awaited and attempt.half != "start"
-    if not is_proof or any(each.state == "succeeded" for each in repair.attempts):
+    is_first = not any(each.state == "succeeded" for each in repair.attempts)
+    is_proof = repair.fault.is_awaited and attempt.half != "start" and is_first
+    if not (is_proof or event_approval.is_expected(repair, rules, now)):
         return rules.repair.check_every
     is_burst = attempt.half == "power-off" and now - attempt.at < timedelta(minutes=2)
     return min(rules.repair.check_every, timedelta(seconds=2 if is_burst else 4))

@@ -52,7 +52,7 @@ class MassFailure(Struct, frozen=True, kw_only=True):
     #: VM ran but was cut off.
     down_in_azure: int = 0
     cut_off: int = 0
-    #: Whether so many are down that it is worth a page.
+    #: Whether it is worth a page: many are down, or a workload is and their repairs are held.
     is_critical: bool = False
     ended: datetime | None = None
 

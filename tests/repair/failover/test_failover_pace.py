@@ -70,7 +70,13 @@ def test_a_jobs_pod_is_left_for_the_garbage_collector_to_mark(world, shop, vm):
 
 @pytest.mark.parametrize(
     ("policy", "blip", "down"),
-    [("{}", 59, 59), ("{}", 75, 125), (APPROVE, 75, 150), (POWER_OFF, 75, 140)],
+    [
+        ("{}", 59, 59),
+        ("{}", 75, 127),
+        (APPROVE, 75, 172),
+        (POWER_OFF, 75, 127),
+        (POWER_OFF, 120, 141),
+    ],
 )
 def test_a_blip_that_outlasts_failover_after_costs_a_stateful_set_more(
     world, shop, vm, policy, blip, down
@@ -86,7 +92,7 @@ def test_a_blip_that_outlasts_failover_after_costs_a_stateful_set_more(
 def test_a_healthy_cluster_gets_no_scan_between_the_ticks(world, shop):
     scans = world.wire.watch("kube.nodes")
     world.run("5m")
-    assert len(scans.hits) == 10
+    assert {at.second for at in scans.hits} == {0, 30}
 
 
 @pytest.mark.parametrize("seconds", [-25, -45, -70, 45])
@@ -95,7 +101,7 @@ def test_nor_does_a_node_whose_clock_is_wrong_bring_any_for_long(world, shop, vm
     world.run("2m")
     scans = world.wire.watch("kube.nodes")
     world.run("5m")
-    assert len(scans.hits) == 10
+    assert {at.second for at in scans.hits} == {0, 30}
 
 
 def test_more_checks_in_the_policy_are_not_hurried_through(world, shop, vm):
@@ -110,7 +116,6 @@ def test_parked_nodes_cost_a_scan_nothing_and_delay_no_failover(world, shop, vm)
     for machine in world.add_pool("parked", 120):
         machine.stop()
         machine.node.taint(SHUTDOWN)
-    world.pools["parked"].stopped = False
     world.run("6m")
     reads = [world.wire.watch(name) for name in ("kube.pods", "kube.events", "compute.vm")]
     world.run("5m")

@@ -102,7 +102,7 @@ def test_a_users_event_that_was_raised_before_our_call_is_not_approved(world, vm
 
 def test_a_node_that_has_come_back_is_drained_before_the_approval(world, vm):
     world.arm.own_events_via = ("condition",)
-    web = Controllers(world).deployment("web", on=[vm], stops_in="25s", chosen_toleration=3600)
+    web = Controllers(world).deployment("web", on=[vm], stops_in=25, chosen_toleration=3600)
     until_sent(world, vm, "cut_off")
     left = []
     world.arm.on_approval = lambda _: left.append([pod for pod in web.pods if pod.node == vm.name])
