@@ -8,6 +8,7 @@ from repair.health import node_health
 from repair.scan import (
     condition_cordons,
     holds,
+    mass_failure_rules,
     node_alerts,
     observe_mode,
     outage_reads,
@@ -142,8 +143,9 @@ def _store(
     repairs = {repair.node: repair for repair in facts.repairs.values()}
     observed = observe_mode.would_repair(services, facts, found)
     histories, ended = outage_reads.follow(services, cluster, facts, stored, found)
+    snapshot = mass_failure_rules.with_severities(found.snapshot, histories)
     snapshot, cluster_alerts = scan_alerts.for_cluster(
-        replace(found, histories=histories), facts, cluster
+        replace(found, histories=histories, snapshot=snapshot), facts, cluster
     )
     held, summaries, snapshot = holds.find(histories, snapshot, facts, cluster)
     # A summary is stored before its nodes' problems, which may take several transactions.
