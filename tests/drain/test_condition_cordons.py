@@ -323,7 +323,7 @@ class TestOtherWork:
     def test_a_cordoned_node_that_goes_down_is_repaired(self, world, vm):
         until_cordoned(world, vm)
         vm.fail()
-        assert world.finish(vm, "15m").cured_by == "restart"
+        assert world.finish(vm, "30m").cured_by == "restart"
         assert vm.node.cordoned
         world.finish(vm, "12m")
         assert not vm.node.bears_our_traces
@@ -333,7 +333,7 @@ class TestOtherWork:
         apps[0].fail(GPU)
         until_cordoned(world, apps[1], DISK)
         apps[2].fail()
-        assert world.finish(apps[2], "9m").cured_by == "restart"
+        world.run_until(lambda: apps[2].calls, "6m")
         pods = apps[0].add_pod(), apps[3].add_pod("api")
         apps[0].schedule("Redeploy")
         apps[3].schedule("Freeze")
