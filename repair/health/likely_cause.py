@@ -194,8 +194,10 @@ def _in_azure(sources: Sources, began: datetime, fault: Fault) -> Iterator[_Clue
             if at and status.lower().startswith("provisioningstate/failed/"):
                 yield _Clue(status, Weight.PRESSURE, at)
     if host and host.annotation_at and host.annotation in _ANNOTATIONS:
+        # If the VM was available before this fault began, the annotation is an older one's.
+        is_over = host.available_at and host.annotation_at < host.available_at <= began
         text = f"Resource Health: {annotation_line(host)}"
-        yield _Clue(text, Weight.PLATFORM, host.annotation_at)
+        yield _Clue(text, Weight.NONE if is_over else Weight.PLATFORM, host.annotation_at)
 
 
 def _in_log(sources: Sources, began: datetime, now: datetime) -> Iterator[_Clue]:

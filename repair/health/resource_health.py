@@ -34,8 +34,10 @@ def merge(known: HostHealth, report: Report) -> HostHealth:
     def is_newer(than: datetime | None) -> bool:
         return than is None or report.occurred_time >= than
 
-    if report.availability_state and is_newer(known.state_at):
-        state = plain(report.availability_state, 40).lower()
+    state = plain(report.availability_state or "", 40).lower()
+    if state == "available" and is_newer(known.available_at):
+        known = replace(known, available_at=report.occurred_time)
+    if state and is_newer(known.state_at):
         return replace(known, state=state, state_at=report.occurred_time)
     if report.annotation_name and is_newer(known.annotation_at):
         return replace(

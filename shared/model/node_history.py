@@ -125,6 +125,8 @@ class HostHealth:
     annotation_at: datetime | None = None
     #: The annotation in a few words.
     reason: str = ""
+    #: When it was last reported available, which a later state does not erase.
+    available_at: datetime | None = None
 
 
 HISTORIES = Kind("node", NodeHistory)  # by a digest of the node's name

@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 from repair.health.likely_cause import Sources, likely_cause
+from repair.health.resource_health import Report, merge
 from shared.model.arm_objects import Vm
 from shared.model.kube_objects import Condition, Node, NodeEvent
 from shared.model.node_history import Fault, HostHealth
@@ -84,6 +85,18 @@ def annotation(offset, name):
     return HostHealth(annotation=name, annotation_at=minute(offset))
 
 
+def reported(*reports):
+    """What is kept of these reports of Resource Health, each a state or an annotation."""
+    known = HostHealth()
+    for offset, said in reports:
+        key = "annotation_name" if said.startswith("VirtualMachine") else "availability_state"
+        known = merge(known, Report("vm", minute(offset), **{key: said}))
+    return known
+
+
+CRASH = (-8, "Unavailable"), (-8, "VirtualMachineHostCrashed")
+
+
 def failed_vm(offset):
     statuses = ("ProvisioningState/failed/VMExtensionProvisioningError exit status=50",)
     return Vm(
@@ -154,6 +167,9 @@ NOTHING = {
     "a shutdown": [condition("Ready", 0, "node is shutting down", status="False")],
     "a live migration": [annotation(-1, "LiveMigrationSucceeded")],
     "last week's host": [annotation(-9000, "VirtualMachineHostCrashed")],
+    "the host of an earlier fault": [reported(*CRASH, (-7, "Available"))],
+    "the same, and unavailable again": [reported(*CRASH, (-7, "Available"), (1, "Unavailable"))],
+    "the same, out of order": [reported((1, "Unavailable"), (-7, "Available"), *CRASH)],
     "an extension that failed last week": [failed_vm(-9000)],
     "a line hours before the log's end": [f"[100.0] {NODE_OOM}", f"[9000.0] {ROUTINE[3]}"],
     "a line of an earlier boot": [f"[9000.0] {PANIC}", "[0.000000] Linux version 6.8.0"],
@@ -180,6 +196,8 @@ FOUND = {
         "StorageOffline",
         [annotation(-1, "VirtualMachineStorageOffline"), condition("ReadonlyFilesystem")],
     ),
+    "a host that is still down": ("HostCrashed", [reported((-60, "Available"), *CRASH)]),
+    "a host that came back in this fault": ("HostCrashed", [reported(*CRASH, (2, "Available"))]),
     "an operation that failed just then": ("exit status=50", [failed_vm(-1)]),
     "a panic over what led to it": (PANIC, [NODE_OOM, PANIC, "Rebooting in 10 seconds.."]),
     "the later of two alike": (NODE_OOM, [FULL, NODE_OOM]),
