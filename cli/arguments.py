@@ -5,10 +5,13 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from cli.unusable import Unusable
+from shared.model.name_patterns import is_pattern
 from shared.model.text import plain
 from shared.policy.loader import PolicyError, load_policy
 from shared.policy.schema import Policy
 from shared.policy.units import parse_duration
+
+_PATTERN = r"([a-z0-9._*?-]|\[!?[a-z0-9._-]+\])+"
 
 
 def name_of(option: str, text: str, longest: int = 253) -> str:
@@ -18,6 +21,16 @@ def name_of(option: str, text: str, longest: int = 253) -> str:
     """
     if not re.fullmatch(r"[a-z0-9][a-z0-9._-]*", text.lower()) or len(text) > longest:
         allowed = "one exact name, of letters, digits, dots and dashes"
+        raise Unusable(f"{option} {plain(text, 80)!r} is refused; allowed: {allowed}.")
+    return text.lower()
+
+
+def name_or_pattern_of(option: str, text: str, longest: int = 253) -> str:
+    """Returns a name as `name_of` does, or a shell-style pattern for names, in lower case."""
+    if not is_pattern(text):
+        return name_of(option, text, longest)
+    if len(text) > longest or not re.fullmatch(_PATTERN, text.lower()):
+        allowed = "a name, or a pattern with *, ? or [0-9], such as 'aks-prod-*'"
         raise Unusable(f"{option} {plain(text, 80)!r} is refused; allowed: {allowed}.")
     return text.lower()
 

@@ -1,80 +1,25 @@
 """Implements `nodemend pause` and `nodemend resume`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from cli import incident_lookup
-from cli.arguments import duration_of, name_of, reason_of, time_of
+from cli import incident_lookup, pause_scope
+from cli.arguments import duration_of, reason_of, time_of
 from cli.deployment import Deployment, for_each
 from cli.output import CommandResult, Json, Line
+from cli.pause_scope import Scope
 from cli.unusable import Unusable
 from shared.alerts.card_commands import cluster_name
-from shared.model.cluster_rows import PAUSES, SNAPSHOT, Pause
-from shared.model.errors import Unavailable, Unreadable
-from shared.model.ids import ClusterId, digest
+from shared.model.cluster_rows import PAUSES, Pause
+from shared.model.errors import Unreadable
+from shared.model.ids import ClusterId
 from shared.model.kinds import APP
-from shared.model.node_history import HISTORIES
+from shared.model.name_patterns import is_pattern
 from shared.model.repair_rows import HANDOVERS, Handover
-from shared.model.text import listing
 from shared.model.times import moment
 from shared.storage.pauses import UnreadablePause, read_pauses
 from shared.table.transaction import retrying
 
 DEFAULT_LENGTH = timedelta(hours=4)
-
-
-@dataclass(frozen=True)
-class Scope:
-    """A scope is the cluster, pool and node that a command names. None stands for all."""
-
-    cluster: str | None
-    pool: str | None
-    node: str | None
-
-    @staticmethod
-    def given(
-        deployment: Deployment, cluster: str | None, pool: str | None, node: str | None
-    ) -> "Scope":
-        """Builds the scope from the command's options, and checks the names."""
-        key = None if cluster is None else deployment.clusters(cluster)[0].key
-        # An empty name, as from an unset shell variable, must not widen the scope to everything.
-        return Scope(
-            key,
-            None if pool is None else name_of("--pool", pool, 63),
-            None if node is None else name_of("--node", node),
-        )
-
-    @property
-    def what(self) -> str:
-        """Names the node or the pool, for a message."""
-        return f"node {self.node}" if self.node else f"pool {self.pool}"
-
-    def clusters(self, deployment: Deployment) -> list[ClusterId]:
-        """Returns the watched clusters that the scope includes."""
-        return [cluster for cluster in deployment.clusters() if self.cluster in (None, cluster.key)]
-
-    def names(self, pause: Pause) -> bool:
-        """Says whether `resume` with this scope means that pause.
-
-        `--node N` is enough for a pause on N that also gave its pool or its cluster.
-        """
-        return (
-            self.node == pause.node
-            and (self.pool == pause.pool or bool(self.node and not (self.pool and pause.pool)))
-            and (
-                self.cluster == pause.cluster or bool(not self.cluster and (self.pool or self.node))
-            )
-        )
-
-    def is_named_by(self, key: str) -> bool:
-        """Says whether a row's key is exactly this scope. An unreadable pause has only its key."""
-        return f"{key}||".split("|")[:3] == [self.cluster or "", self.pool or "", self.node or ""]
-
-    def is_within(self, pause: Pause) -> bool:
-        """Says whether the pause covers all of this scope."""
-        pairs = ((pause.cluster, self.cluster), (pause.pool, self.pool), (pause.node, self.node))
-        return all(theirs in (None, ours) for theirs, ours in pairs)
 
 
 def expiry(length: str | None, until: str | None) -> datetime:
@@ -93,6 +38,7 @@ def pause(
     deployment: Deployment, scope: Scope, reason: str, until: datetime, *, drains: bool
 ) -> CommandResult:
     """Stores a pause, in place of any of the same scope."""
+    pause_scope.require_a_cluster(deployment, scope)
     new = Pause(
         cluster=scope.cluster,
         pool=scope.pool,
@@ -117,7 +63,12 @@ def pause(
         return before if before and before.until > deployment.services.now() else None
 
     replaced = retrying(store)
+    # After the write, so that a slow cluster does not delay the pause.
+    located = pause_scope.locate(deployment, scope)
+    warnings, matched = pause_scope.warnings(scope, located), pause_scope.matched(scope, located)
     lines = [Line(f"Paused {describe(deployment, new)}")]
+    if matched:
+        lines.append(Line(pause_scope.about_matches(scope, matched)))
     if replaced:
         lines.append(Line(f"It replaces the pause of {describe(deployment, replaced)}"))
     if not drains:
@@ -126,11 +77,10 @@ def pause(
         lines.append(Line("Somebody else's drain goes on, but nodemend does not assist it."))
     lines.append(Line("Any temporary budgets for an upgrade there are removed while it lasts."))
     lines.append(Line(f"To end it sooner: {_command(deployment, new)}"))
-    # After the write, so that a slow cluster does not delay the pause.
-    warnings = _warnings(deployment, scope)
     data = {
         "pause": as_json(deployment, new),
         "replaced": replaced and as_json(deployment, replaced),
+        "matches": matched,
         "warnings": warnings,
     }
     return CommandResult(data, lines, warnings)
@@ -159,13 +109,15 @@ def resume(deployment: Deployment, scope: Scope) -> CommandResult:
         for handover in _hand_back(deployment, cluster, scope)
     ]
     left = active(deployment)
-    places = _places(deployment, scope) if left else []
+    places = pause_scope.places(scope, pause_scope.locate(deployment, scope)) if left else []
     covering = [pause for pause in left if any(place.is_within(pause) for place in places)]
     lines = [Line(f"Ended the pause of {describe(deployment, pause)}") for pause in ended]
     lines += [Line(f"Removed the pause in row {row}, which could not be read.") for row in removed]
     lines += [Line(f"{h.node} may be repaired again, after {h.incident}.") for h in handovers]
     if not lines:
         lines.append(Line("Nothing changed: no pause or hand-over has that scope."))
+    if is_pattern(scope.node):
+        lines.append(Line("A pattern takes back no node that was handed to a person. Name each."))
     for pause in left:
         lead = "Still covered by the pause of" if pause in covering else "Still paused:"
         lines.append(Line(f"{lead} {describe(deployment, pause)}", colour="yellow"))
@@ -257,67 +209,3 @@ def _hand_back(deployment: Deployment, cluster: ClusterId, scope: Scope) -> list
         return list(found.values())
 
     return retrying(end)
-
-
-def _locate(deployment: Deployment, cluster: ClusterId, scope: Scope) -> Scope | Unavailable | None:
-    """Finds the scope's pool or node in a cluster.
-
-    Returns None if it is not there, and the error if the cluster cannot be read.
-    """
-    try:
-        tx = deployment.services.begin(cluster)
-        if scope.node:
-            found = tx.get_if_readable(HISTORIES, digest(scope.node))
-            node = found or deployment.services.kube(cluster).node(scope.node)
-            return Scope(cluster.key, node.pool.lower(), scope.node) if node else None
-        snapshot = tx.get_if_readable(SNAPSHOT)
-        known = (
-            not scope.pool
-            or scope.pool in map(str.lower, snapshot.breakers if snapshot else ())
-            or scope.pool in deployment.services.cluster(cluster).pools  # scaled to zero
-        )
-        return Scope(cluster.key, scope.pool, None) if known else None
-    except Unavailable as error:
-        return error
-
-
-def _locate_in_each(deployment: Deployment, scope: Scope) -> Sequence[Scope | Unavailable | None]:
-    return for_each(scope.clusters(deployment), lambda each: _locate(deployment, each, scope))
-
-
-def _places(deployment: Deployment, scope: Scope) -> list[Scope]:
-    return [
-        scope,
-        *(place for place in _locate_in_each(deployment, scope) if isinstance(place, Scope)),
-    ]
-
-
-def _warnings(deployment: Deployment, scope: Scope) -> list[str]:
-    """Warns if the pause may not cover what the person meant."""
-    located = _locate_in_each(deployment, scope) if scope.pool or scope.node else [scope]
-    pools = [place.pool for place in located if isinstance(place, Scope)]
-    what = scope.what
-    if scope.pool in pools or (pools and not scope.pool):
-        return _warn_of_several_clusters(deployment, scope, located)
-    if pools:
-        return [f"The pause covers nothing: {what} is in pool {pools[0]}, not {scope.pool}."]
-    if any(located):
-        return [f"You cannot read the cluster, so check the name of {what} yourself."]
-    return [f"No cluster is known to have a {what}. The pause is stored; check the name."]
-
-
-def _warn_of_several_clusters(
-    deployment: Deployment, scope: Scope, located: Sequence[Scope | Unavailable | None]
-) -> list[str]:
-    """Warns if the name is in several clusters. The pause stands, since that is the safe side."""
-    covered = [
-        cluster.name if isinstance(place, Scope) else f"perhaps {cluster.name}"
-        for cluster, place in zip(scope.clusters(deployment), located, strict=False)
-        if place and (not isinstance(place, Scope) or scope.pool in (None, place.pool))
-    ]
-    if len(covered) < 2:
-        return []
-    return [
-        f"The pause covers a {scope.what} in each of {listing(covered, 20)}. "
-        "For only one, end it and pause again with --cluster."
-    ]

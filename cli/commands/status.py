@@ -11,7 +11,7 @@ from cli.deployment import Deployment, for_each
 from cli.output import CommandResult, Json, Line, section
 from cli.past import upgrade_output
 from repair.guards import breaker
-from shared.model.cluster_rows import SNAPSHOT, WHOLE_CLUSTER, Snapshot
+from shared.model.cluster_rows import SNAPSHOT, WHOLE_CLUSTER, Snapshot, is_of_cluster
 from shared.model.ids import ClusterId
 from shared.model.incidents import DRAINS, FAILOVERS, REPAIRS, Incident
 from shared.model.node_history import HISTORIES, NodeHistory
@@ -41,8 +41,11 @@ def status(deployment: Deployment, cluster: str | None) -> CommandResult:
     """Shows each cluster's last scan, open incidents, upgrades, requests, holds and pauses."""
     deployment.try_deployed_policy()
     stored = for_each(deployment.clusters(cluster), lambda each: _read(deployment, each))
-    keys = {None, *(each.cluster.key for each in stored)}
-    paused = [pause for pause in pause_and_resume.active(deployment) if pause.cluster in keys]
+    paused = [
+        pause
+        for pause in pause_and_resume.active(deployment)
+        if any(is_of_cluster(pause.cluster, each.cluster) for each in stored)
+    ]
     now = deployment.services.now()
     data = {
         "clusters": [_cluster(deployment, each, now) for each in stored],

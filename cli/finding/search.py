@@ -17,6 +17,7 @@ from cli.output import warn
 from cli.unusable import Unusable
 from shared.adapters.permissions import Arm, Resource
 from shared.model.errors import Forbidden, Gone, Unavailable
+from shared.model.name_patterns import matches
 from shared.model.text import counted, listing
 from shared.threads import Threads
 
@@ -128,7 +129,7 @@ def _one_of(arm: Arm, groups: Sequence[Group], cluster: str | None) -> Group:
     fitting = [
         group
         for group, ids in watched.items()
-        if ids is None or any(wanted in (id_.lower(), _name(id_).lower()) for id_ in ids)
+        if ids is None or any(wanted == id_.lower() or matches(wanted, _name(id_)) for id_ in ids)
     ]
     if len(fitting) == 1 and watched[fitting[0]]:
         return fitting[0]

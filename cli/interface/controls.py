@@ -10,10 +10,8 @@ import typer
 from cli.interface.options import (
     ClusterOption,
     Directory,
-    NodeOption,
     NodeOrIncident,
     Output,
-    PoolOption,
     connected,
 )
 from cli.output import CommandResult, Format, Line, reporting_errors, show
@@ -23,6 +21,16 @@ from shared.model.steps import Step
 NodeArgument = Annotated[str, typer.Argument(metavar="NODE", help="The node's name.")]
 Why = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the record.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+Clusters = Annotated[
+    str | None,
+    typer.Option(
+        "--cluster", metavar="NAME", help="A cluster's name or ARM id, or a pattern: 'aks-prod-*'."
+    ),
+]
+Pools = Annotated[
+    str | None, typer.Option("--pool", metavar="NAME", help="A node pool, or a pattern: 'gpu*'.")
+]
+Nodes = Annotated[str | None, typer.Option("--node", metavar="NAME", help="A node, or a pattern.")]
 
 
 @reporting_errors()
@@ -118,9 +126,9 @@ def _asking(output: Format, *, yes: bool) -> Callable[[list[Line]], bool]:
 @reporting_errors()
 def pause(
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for whoever finds the pause.")],
-    cluster: ClusterOption = None,
-    pool: PoolOption = None,
-    node: NodeOption = None,
+    cluster: Clusters = None,
+    pool: Pools = None,
+    node: Nodes = None,
     length: Annotated[
         str | None, typer.Option("--for", metavar="DURATION", help="How long.", show_default="4h")
     ] = None,
@@ -133,26 +141,28 @@ def pause(
 ) -> None:
     """Stop repairs for a while: on a node, a pool, a cluster or, with none named, everywhere."""
     from cli.commands import pause_and_resume
+    from cli.pause_scope import Scope
 
     end = pause_and_resume.expiry(length, until)
     with connected(directory) as deployment:
-        scope = pause_and_resume.Scope.given(deployment, cluster, pool, node)
+        scope = Scope.given(deployment, cluster, pool, node)
         show(pause_and_resume.pause(deployment, scope, reason, end, drains=drains), output)
 
 
 @reporting_errors()
 def resume(
-    cluster: ClusterOption = None,
-    pool: PoolOption = None,
-    node: NodeOption = None,
+    cluster: Clusters = None,
+    pool: Pools = None,
+    node: Nodes = None,
     directory: Directory = None,
     output: Output = "text",
 ) -> None:
     """End a pause. With --node, also take back a node after a hand-over or a `cancel`."""
     from cli.commands import pause_and_resume
+    from cli.pause_scope import Scope
 
     with connected(directory) as deployment:
-        scope = pause_and_resume.Scope.given(deployment, cluster, pool, node)
+        scope = Scope.given(deployment, cluster, pool, node)
         show(pause_and_resume.resume(deployment, scope), output)
 
 

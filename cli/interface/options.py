@@ -25,8 +25,6 @@ Directory = Annotated[
 ClusterOption = Annotated[
     str | None, typer.Option("--cluster", metavar="NAME", help="One cluster, by name or ARM id.")
 ]
-PoolOption = Annotated[str | None, typer.Option("--pool", metavar="NAME", help="One node pool.")]
-NodeOption = Annotated[str | None, typer.Option("--node", metavar="NAME", help="One node.")]
 NODE_OR_INCIDENT_HELP = "A node's name, an incident's id, or a unique start of one."
 NodeOrIncident = Annotated[str, typer.Argument(metavar="NODE|INCIDENT", help=NODE_OR_INCIDENT_HELP)]
 Subscription = Annotated[

@@ -9,6 +9,7 @@ from shared.model.arm_objects import Vm
 from shared.model.ids import ClusterId
 from shared.model.kinds import Kind
 from shared.model.mass_failures import MassFailure
+from shared.model.name_patterns import is_pattern, matches
 from shared.model.problems import Problem
 from shared.model.times import Time
 
@@ -98,7 +99,8 @@ class Inventory:
 class Pause:
     """A pause holds the repairs, and optionally the drains, in a scope until it expires."""
 
-    #: A cluster's key. None for the cluster, the pool or the node stands for all of them.
+    #: The cluster is given by its key. Each of the three may instead be a shell-style pattern for
+    #: names, or None, which stands for all.
     cluster: str | None = None
     pool: str | None = None
     node: str | None = None
@@ -110,16 +112,31 @@ class Pause:
     @property
     def key(self) -> str:
         """Returns the key of the pause's row. A scope has one pause at most."""
-        return "|".join(part or "" for part in (self.cluster, self.pool, self.node))
+        return pause_key(self.cluster, self.pool, self.node)
 
     def covers(self, cluster: ClusterId, pool: str, node: str, now: datetime) -> bool:
         """Says whether the pause applies to this node now."""
-        return (
-            now < self.until
-            and self.cluster in (None, cluster.key)
-            and self.pool in (None, pool.lower())
-            and self.node in (None, node.lower())
-        )
+        return now < self.until and self.includes(cluster, pool, node)
+
+    def includes(self, cluster: ClusterId, pool: str, node: str) -> bool:
+        """Says whether this node is in the pause's scope."""
+        in_cluster = is_of_cluster(self.cluster, cluster)
+        return in_cluster and matches(self.pool, pool) and matches(self.node, node)
+
+
+def is_of_cluster(wanted: str | None, cluster: ClusterId) -> bool:
+    """Says whether the `cluster` of a pause stands for this cluster."""
+    return matches(wanted, cluster.name) if is_pattern(wanted) else wanted in (None, cluster.key)
+
+
+def pause_key(*scope: str | None) -> str:
+    """Returns the key for a cluster, a pool and a node. Table Storage allows no "?" in a key."""
+    return "|".join(part or "" for part in scope).replace("?", "~")
+
+
+def scope_in(key: str) -> list[str | None]:
+    """Returns the cluster, the pool and the node that the key of a pause names."""
+    return [part or None for part in f"{key}||".replace("~", "?").split("|")[:3]]
 
 
 @dataclass(frozen=True, slots=True)

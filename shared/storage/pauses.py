@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from shared.model.cluster_rows import PAUSES, Pause
+from shared.model.cluster_rows import PAUSES, Pause, scope_in
 from shared.model.errors import Unreadable
 from shared.model.kinds import APP
 from shared.services import Services
@@ -19,7 +19,7 @@ def read_pauses(services: Services) -> list[Pause]:
     pauses = []
     for key, pause in services.begin(APP).rows(PAUSES):
         if isinstance(pause, Unreadable):
-            cluster, pool, node = (part or None for part in (*key.split("|"), "", "")[:3])
+            cluster, pool, node = scope_in(key)
             until = services.now().replace(minute=0, second=0, microsecond=0) + timedelta(hours=1)
             pause = UnreadablePause(cluster=cluster, pool=pool, node=node, reason=_WHY, until=until)
         pauses.append(pause)

@@ -5,6 +5,7 @@ from functools import partial
 
 from cli.commands import cancel, pause_and_resume, repair_and_drain, status
 from cli.deployment import Deployment
+from cli.pause_scope import Scope
 from cli.unusable import Unusable
 from shared.alerts.error_alerts import alert_on_error
 from shared.commands import take_requests
@@ -85,7 +86,7 @@ class Terminal:
 
     def _scoped(self, act, cluster=None, pool=None, node=None):
         def work(deployment, _):
-            return act(deployment, pause_and_resume.Scope.given(deployment, cluster, pool, node))
+            return act(deployment, Scope.given(deployment, cluster, pool, node))
 
         return self._start(f"pause or resume {node or pool}", work)
 
