@@ -40,9 +40,15 @@ def cancel(tx: Transaction, seen: Incident, asked: Asked) -> list[tuple[Incident
     return changes
 
 
-def withdraw(tx: Transaction, node: str, asked: Asked) -> list[Request]:
-    """Drops the node's waiting requests in `tx`, and returns them."""
-    found = [each for each in tx.all(REQUESTS).values() if each.node == node and each.is_waiting]
+def waiting(tx: Transaction, target: str) -> list[Request]:
+    """Returns the waiting requests of the node or the batch with this name."""
+    found = (each for each in tx.all(REQUESTS).values() if each.is_waiting)
+    return [each for each in found if target and target in (each.node, each.batch)]
+
+
+def withdraw(tx: Transaction, target: str, asked: Asked) -> list[Request]:
+    """Drops the waiting requests of a node or a batch in `tx`, and returns them."""
+    found = waiting(tx, target)
     for request in found:
         tx.put(REQUESTS, request.id, requests.dropped(request, asked.says("withdrew it"), asked.at))
     return found

@@ -79,6 +79,11 @@ def latest(incident: Incident) -> str:
     return (held and incident.hold_message) or last
 
 
+def batch_of(incident: Incident) -> str | None:
+    """Returns the id of the drain of several nodes that the incident is part of, if any."""
+    return (incident.batch or None) if isinstance(incident, Drain) else None
+
+
 def _asked(asked: Asked | None) -> Json | None:
     return {"by": asked.by, "reason": asked.reason or None, "at": asked.at} if asked else None
 
@@ -103,6 +108,7 @@ def as_json(deployment: Deployment, incident: Incident) -> Json:
         "closed": incident.closed,
         "outcome": incident.outcome,
         "requested": _asked(incident.requested),
+        "batch": batch_of(incident),
         "cancelled": _asked(incident.cancelled),
         "cured_by": repair and repair.cured_by,
         "attempts": [

@@ -11,11 +11,12 @@ from cli.external_drains import is_external
 from cli.output import CommandResult, Line
 from cli.unusable import Unusable
 from shared.model import irreversible
+from shared.model.grouping import grouped
 from shared.model.ids import ClusterId
 from shared.model.incidents import DRAINS, FAILOVERS, REPAIRS, Asked, Drain, Incident, Repair
 from shared.model.kinds import Kind
 from shared.model.notices import FORCED_EVENTS
-from shared.model.requests import REQUESTS, Request
+from shared.model.requests import MOST_NODES, Request
 from shared.model.text import listing, plain
 from shared.storage import journal
 from shared.table.transaction import retrying
@@ -24,14 +25,14 @@ _KINDS: tuple[Kind[Any], ...] = (REPAIRS, DRAINS, FAILOVERS)
 
 
 def cancel(deployment: Deployment, target: str, cluster: str | None, reason: str) -> CommandResult:
-    """Cancels an incident. Given a node, it cancels all of its incidents and waiting requests."""
+    """Cancels an incident. Given a node or a batch, it ends all its incidents and requests."""
     services, node = deployment.services, target.strip().lower()
     # Requests first, or one that starts meanwhile is missed.
     clusters = deployment.clusters(cluster)
     waiting = for_each(clusters, partial(_has_request, deployment, node))
     places = {each for each, has in zip(clusters, waiting, strict=True) if has}
     everything: list[Incident] = incident_lookup.read(deployment, cluster, *_KINDS)
-    found = incident_lookup.matching(everything, target)
+    found = _meant(everything, target)
     places |= {incident.cluster_id for incident in found}
     if len(places) > 1:
         raise incident_lookup.ambiguous(f"node {target}", places)
@@ -45,19 +46,23 @@ def cancel(deployment: Deployment, target: str, cluster: str | None, reason: str
     asked = Asked(by=deployment.operator, reason=plain(reason), at=services.now())
     withdrawn = retrying(lambda: _withdraw(deployment, where, node, asked)) if any(waiting) else []
     if any(waiting):
-        found = incident_lookup.matching(
-            incident_lookup.read(deployment, str(where), *_KINDS), target
-        )
+        found = _meant(incident_lookup.read(deployment, str(where), *_KINDS), target)
     changes = [c for each in found for c in retrying(partial(_record, deployment, each, asked))]
     for before, after in changes:  # after every write, since the API server may be slow
         journal.announce(services, before, after)
     cancelled = list({after.id: after for _, after in changes}.values())
     if not (cancelled or withdrawn):
         raise Unusable(f"{found[0].id if found else 'The request'} has just ended.")
-    lines = [Line(f"Withdrew the request for a {r.action} of {r.node}.") for r in withdrawn]
+    lines = [
+        Line(
+            f"Withdrew the request for a {action} of {listing([r.node for r in own], MOST_NODES)}."
+        )
+        for action, own in grouped(withdrawn, lambda request: request.action).items()
+    ]
     for incident in cancelled:
         lines += _lines(deployment, incident, asked)
     lines += _what_remains(deployment, cancelled, everything)
+    lines += _rest_of_batch(deployment, where, [*withdrawn, *cancelled], node)
     data = {
         "cancelled": [
             incident_lookup.as_json(deployment, each) | {"sent": irreversible.already_sent(each)}
@@ -71,8 +76,13 @@ def cancel(deployment: Deployment, target: str, cluster: str | None, reason: str
 
 
 def _has_request(deployment: Deployment, node: str, cluster: ClusterId) -> bool:
-    found = deployment.services.begin(cluster).all(REQUESTS).values()
-    return any(request.node == node and request.is_waiting for request in found)
+    return bool(cancelling.waiting(deployment.services.begin(cluster), node))
+
+
+def _meant(incidents: Sequence[Incident], target: str) -> list[Incident]:
+    name = target.strip().lower()
+    of_batch = [each for each in incidents if name and incident_lookup.batch_of(each) == name]
+    return of_batch or incident_lookup.matching(incidents, target)
 
 
 def _withdraw(deployment: Deployment, cluster: ClusterId, node: str, asked: Asked) -> list[Request]:
@@ -134,3 +144,13 @@ def _what_remains(
     for other in everything:
         if other.machine == first.machine and other.id not in ids and not other.cancelled:
             yield Line(f"Still open on the node: {other.id}.", colour="yellow")
+
+
+def _rest_of_batch(
+    deployment: Deployment, cluster: ClusterId, ended: Sequence[Request | Incident], target: str
+) -> Iterator[Line]:
+    """Says that the next node of a batch now gets its turn, which may not be what was meant."""
+    batches = {each.batch for each in ended if isinstance(each, Request | Drain)}
+    for batch in sorted(batches - {"", target}):
+        command = incident_lookup.command(deployment, cluster, "cancel", batch)
+        yield Line(f"Any other nodes of {batch} go on. To stop them all: {command}")

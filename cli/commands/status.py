@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from cli import external_drains, incident_lookup, upgrades_in_progress
-from cli.commands import pause_and_resume, repair_and_drain
+from cli.commands import drain_several, pause_and_resume, repair_and_drain
 from cli.deployment import Deployment, for_each
 from cli.output import CommandResult, Json, Line, section
 from cli.past import upgrade_output
@@ -16,7 +16,7 @@ from shared.model.ids import ClusterId
 from shared.model.incidents import DRAINS, FAILOVERS, REPAIRS, Incident
 from shared.model.node_history import HISTORIES, NodeHistory
 from shared.model.repair_rows import HANDOVERS, Handover
-from shared.model.requests import REQUESTS, Request
+from shared.model.requests import REQUESTS, Request, in_order
 from shared.model.text import counted
 from shared.model.times import moment, span
 from shared.model.upgrades import UPGRADES, Upgrade
@@ -85,7 +85,15 @@ def status(deployment: Deployment, cluster: str | None) -> CommandResult:
                 for line in upgrades_in_progress.as_lines(each, now)
             ),
         ),
-        *section("Requested", _entries(data["requests"], _REQUEST)),
+        *section("Requested", _entries([r for r in data["requests"] if not r["batch"]], _REQUEST)),
+        *section(
+            "Waiting their turn for a drain",
+            (
+                line
+                for each in stored
+                for line in drain_several.waiting_lines(deployment, each.cluster, each.requests)
+            ),
+        ),
         *section("On hold", _entries(data["holds"], _NODE)),
         *section("Not started yet", _entries(waiting, _NODE)),
         *section("Only observed: nodemend will not act", _entries(observed, _NODE)),
@@ -118,7 +126,7 @@ def _read(deployment: Deployment, cluster: ClusterId) -> _Stored:
         sorted(found, key=lambda incident: incident.opened),
         sorted(tx.all(HISTORIES).values(), key=lambda history: history.name),
         list(tx.all(HANDOVERS).values()),
-        [request for request in tx.all(REQUESTS).values() if request.is_waiting],
+        in_order(request for request in tx.all(REQUESTS).values() if request.is_waiting),
         list(tx.all(UPGRADES).values()),
     )
 

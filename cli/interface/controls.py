@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from cli.interface.options import (
+    NODE_OR_INCIDENT_HELP,
     ClusterOption,
     Directory,
     NodeOrIncident,
@@ -55,10 +56,17 @@ def repair(
 
 @reporting_errors()
 def drain(
-    node: NodeArgument,
     reason: Why,
+    nodes: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NODE]...", help="The nodes, in the order in which to drain them."),
+    ] = None,
+    selector: Annotated[
+        str | None,
+        typer.Option("--selector", "-l", metavar="LABELS", help="Or their labels, as for kubectl."),
+    ] = None,
     length: Annotated[
-        str, typer.Option("--for", metavar="DURATION", help="How long the node stays cordoned.")
+        str, typer.Option("--for", metavar="DURATION", help="How long each node stays cordoned.")
     ] = "4h",
     delete_emptydir_data: Annotated[
         bool,
@@ -72,26 +80,38 @@ def drain(
     directory: Directory = None,
     output: Output = "text",
 ) -> None:
-    """Drain a node, and keep it cordoned for a while. Shows what will happen, and asks."""
+    """Drain nodes, and keep each cordoned for a while. Shows what will happen, and asks."""
     from cli.arguments import duration_of
-    from cli.commands import repair_and_drain
+    from cli.commands import drain_several, repair_and_drain
 
     cordoned_for = duration_of("--for", length)
+    names = drain_several.checked(nodes or (), selector)
+    agrees = _asking(output, yes=yes)
     with connected(directory) as deployment:
         request = repair_and_drain.new_request(
             deployment,
             "drain",
-            node,
+            names[0] if len(names) == 1 else None,
             reason,
             length=cordoned_for,
             delete_emptydir_data=delete_emptydir_data,
         )
-        show(repair_and_drain.ask(deployment, request, cluster, _asking(output, yes=yes)), output)
+        if request.node:
+            show(repair_and_drain.ask(deployment, request, cluster, agrees), output)
+        else:
+            batch = drain_several.as_batch(request, names, selector)
+            show(drain_several.ask(deployment, batch, cluster, agrees), output)
 
 
 @reporting_errors()
 def cancel(
-    target: NodeOrIncident,
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="NODE|INCIDENT|BATCH",
+            help=f"{NODE_OR_INCIDENT_HELP} Or the id that a `drain` of several nodes printed.",
+        ),
+    ],
     reason: Why = "",
     cluster: ClusterOption = None,
     directory: Directory = None,

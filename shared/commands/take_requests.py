@@ -39,7 +39,7 @@ class Proposal:
     claim: Callable[[], None] = lambda: None
 
 
-#: Works out what a request would do. It only reads, and leaves nothing in the transaction.
+#: Works out what a request would do. It only reads, but may stage the ledger in the transaction.
 type Propose = Callable[[Services, Transaction, ClusterId, Request], Proposal]
 
 
@@ -50,20 +50,26 @@ PROPOSERS: dict[Action, Propose] = {}
 def take(services: Services, client: Engine, cluster: ClusterId) -> None:
     """Expires the cluster's old requests, and moves each due one a state on, the oldest first."""
     tx = services.begin(cluster)
-    for request in sorted(tx.all(REQUESTS).values(), key=lambda request: request.asked.at):
+    # The pools in which a node of a batch is still waiting. Those behind it need no check.
+    lines = set[str]()
+    for request in requests.in_order(tx.all(REQUESTS).values()):
+        after: Request | None = request
         with isolated(services, cluster, "request", request.node):
             if request.has_expired(now := services.now()):
-                ended = requests.expired(request, now) if request.is_waiting else None
-                _store(services, tx, cluster, request.id, ended)
-            elif request.is_due(now):
-                retrying(partial(_take, services, client, cluster, request.id), times=3)
+                after = requests.expired(request, now) if request.is_waiting else None
+                _store(services, tx, cluster, request.id, after)
+            elif request.is_due(now) and not (request.state == "held" and request.line in lines):
+                after = retrying(partial(_take, services, client, cluster, request.id), times=3)
+        if after and after.line is not None:
+            lines.add(after.line)
 
 
-def _take(services: Services, client: Engine, cluster: ClusterId, key: str) -> None:
+def _take(services: Services, client: Engine, cluster: ClusterId, key: str) -> Request | None:
+    """Moves one request a state on, and returns it as it is then."""
     tx = services.begin(cluster)
     request = tx.get(REQUESTS, key)
     if request is None or not request.is_due(services.now()):
-        return
+        return request
     try:
         runs.require_engine(client)
         proposal = PROPOSERS[request.action](services, tx, cluster, request)
@@ -74,12 +80,13 @@ def _take(services: Services, client: Engine, cluster: ClusterId, key: str) -> N
     after = requests.advanced(request, seen, pace)
     if after.state != "started":
         _store(services, tx, cluster, key, after)
-        return
+        return after
     assert proposal.after
     tx.put(REQUESTS, key, replace(after, incident=proposal.after.id, joined=bool(seen.joins)))
     proposal.claim()
     journal.record(services, tx, proposal.before, proposal.after)
     (runs.wake if proposal.before else runs.start)(client, proposal.after)
+    return after
 
 
 def _store(

@@ -393,6 +393,8 @@ class Drain(Incident, frozen=True, kw_only=True):
     until: datetime | None = None
     #: For a requested drain: whether `--delete-emptydir-data` was given.
     delete_emptydir_data: bool = False
+    #: For a requested drain: the id of its batch, if the node was asked for among several.
+    batch: str = ""
     #: When it took its place under drain.max_optional.
     admitted: datetime | None = None
     hold: Hold | None = None

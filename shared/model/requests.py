@@ -2,8 +2,12 @@
 
 The app shows what it would do, the person confirms that, and the app does it only if the machine is
 still as shown. Later releases must read these rows: add fields only with defaults.
+
+A drain of several nodes is a batch. It is one request until it is confirmed, and then one for each
+node. Each of those is held until its turn, so a node's drain and its time begin only then.
 """
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal
@@ -19,6 +23,12 @@ from shared.model.verdicts import Verdict
 VALID_FOR = timedelta(minutes=10)
 #: A confirmed request that a guard holds may wait this long instead.
 HELD_FOR = timedelta(hours=1)
+#: A node of a batch may wait this much longer than the plan said.
+TURN_LATE_BY = timedelta(hours=24)
+#: A node may stay cordoned for this long, and may wait as long for its turn.
+LONGEST_DRAIN = timedelta(days=30)
+#: A batch has at most so many nodes, which lets one transaction confirm or withdraw them all.
+MOST_NODES = 50
 
 Action = Literal["repair", "drain"]
 #: The command writes `new` and `confirmed`, and the app the others.
@@ -49,6 +59,13 @@ class Preview:
     #: Says what a drain would do with each pod.
     pods: dict[str, str] = field(default_factory=dict)
     holds: tuple[Verdict, ...] = ()
+    #: For a batch, holds the preview of each node, in the order in which they are drained.
+    members: dict[str, "Preview"] = field(default_factory=dict)
+    #: For a node of a batch: how many pods `pods` leaves out, when its turn should come, and
+    #: whether the plan said that its pool is left with no schedulable node.
+    more_pods: int = 0
+    turn: Time | None = None
+    closes_pool: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -57,7 +74,12 @@ class Request:
 
     id: str
     action: Action
+    #: Is empty for a batch, which has either `nodes` or a label `selector`.
     node: str
+    nodes: tuple[str, ...] = ()
+    selector: str = ""
+    #: For a node of a batch, holds the batch's id.
+    batch: str = ""
     asked: Asked
     step: Step | None = None
     #: Says how long a drained node stays cordoned.
@@ -80,6 +102,12 @@ class Request:
         """Says whether the person has confirmed the request and it has not started yet."""
         return self.state in ("confirmed", "held")
 
+    @property
+    def line(self) -> str | None:
+        """Returns the pool in which a node of a batch waits its turn, or None if it does not."""
+        shown = self.shown
+        return shown.pool if shown and shown.turn and self.is_waiting else None
+
     def has_expired(self, now: datetime) -> bool:
         """Says whether the request is too old to start, or, if it is finished, to keep."""
         return self.expires is not None and now >= self.expires
@@ -91,6 +119,23 @@ class Request:
 
 
 REQUESTS = Kind("request", Request)  # by id
+
+
+def members_of(batch: Request, names: Sequence[str]) -> list[Request]:
+    """Returns the request for each node of a batch. Their ids sort in the order of the names."""
+    alike = replace(batch, nodes=(), selector="", batch=batch.id, shown=None)
+    return [replace(alike, id=f"{batch.id}-{n:02}", node=name) for n, name in enumerate(names)]
+
+
+def in_order(found: Iterable[Request]) -> list[Request]:
+    """Sorts requests in the order in which they are taken, which is the oldest first."""
+    return sorted(found, key=lambda request: (request.asked.at, request.id))
+
+
+def is_behind_another(request: Request, others: Iterable[Request]) -> bool:
+    """Says whether a node of a batch must wait for an earlier one of its pool, in any batch."""
+    line = [each for each in others if each.line == request.line]
+    return request.line is not None and in_order([request, *line])[0].id != request.id
 
 
 def advanced(request: Request, seen: Preview, check_every: timedelta) -> Request:
@@ -108,13 +153,14 @@ def advanced(request: Request, seen: Preview, check_every: timedelta) -> Request
     if why := _changed(request.action, request.shown, seen):
         return dropped(request, why, seen.at)
     if seen.holds and not seen.joins:
+        turn = request.shown.turn
         return replace(
             request,
             state="held",
             holds=seen.holds,
             message="",
             check_at=seen.at + check_every,
-            expires=request.shown.at + HELD_FOR,
+            expires=turn + TURN_LATE_BY if turn else request.shown.at + HELD_FOR,
         )
     return replace(
         request, state="started", holds=seen.holds, message="", expires=seen.at + VALID_FOR

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import partial
 
-from cli.commands import cancel, pause_and_resume, repair_and_drain, status
+from cli.commands import cancel, drain_several, pause_and_resume, repair_and_drain, status
 from cli.deployment import Deployment
 from cli.pause_scope import Scope
 from cli.unusable import Unusable
@@ -41,6 +41,11 @@ class Terminal:
     def drain(self, machine, length="4h", **options):
         return self.wait(self.ask("drain", machine, length=span(length), **options))
 
+    def drain_several(self, *machines, selector=None, length="4h", **options):
+        names = [getattr(machine, "name", machine) for machine in machines]
+        asked = self.ask("drain", None, batch=(names, selector), length=span(length), **options)
+        return self.wait(asked)
+
     def cancel(self, target, cluster=None):
         return self.wait(self.start_cancel(target, cluster))
 
@@ -60,7 +65,9 @@ class Terminal:
     def start_resume(self, **scope):
         return self._scoped(pause_and_resume.resume, **scope)
 
-    def ask(self, action, machine, *, cluster=None, at_the_prompt=lambda: True, **options):
+    def ask(
+        self, action, machine, *, cluster=None, at_the_prompt=lambda: True, batch=(), **options
+    ):
         """`at_the_prompt` gives the answer, and may sleep with `world.host.sleep`."""
 
         def work(deployment, command):
@@ -70,6 +77,9 @@ class Terminal:
 
             name = getattr(machine, "name", machine)
             request = repair_and_drain.new_request(deployment, action, name, "a drill", **options)
+            if batch:
+                request = drain_several.as_batch(request, drain_several.checked(*batch), batch[1])
+                return drain_several.ask(deployment, request, cluster, agrees)
             return repair_and_drain.ask(deployment, request, cluster, agrees)
 
         return self._start(f"{action} {machine}", work)
