@@ -112,8 +112,8 @@ def as_json(deployment: Deployment, incident: Incident) -> Json:
         "cancelled": _asked(incident.cancelled),
         "cured_by": repair and repair.cured_by,
         "attempts": [
-            {"step": attempt.step, "state": attempt.state, "at": attempt.at, "error": attempt.error}
-            for attempt in (repair.tried if repair else ())
+            {"step": a.step, "action": a.action, "state": a.state, "at": a.at, "error": a.error}
+            for a in (repair.tried if repair else ())
         ],
         **gaps_as_json(incident.downtimes, end),
         "url": run_url(dashboard, incident.run) if dashboard and incident.has_run else None,

@@ -114,6 +114,9 @@ def _lines(deployment: Deployment, incident: Incident, asked: Asked) -> Iterator
         yield Line("The app stops following and assisting it at its next check.", 2)
         text = f"This does not stop the drain by {incident.drainer}, or remove its cordon or taint."
         yield Line(text, 2, "yellow")
+    elif isinstance(incident, Repair) and incident.power_off:
+        then = "Then it removes its cordon and taints, and stops there."
+        yield Line(f"The app still starts the VM that it has powered off. {then}", 2, "yellow")
     elif last and last.in_progress:
         then = "When it ends, the app removes its cordon and taints, and stops there."
         yield Line(f"It is too late to stop the {last.step}. {then}", 2, "yellow")

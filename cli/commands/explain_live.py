@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from cli import external_drains, incident_lookup, node_verdicts
+from cli import external_drains, incident_lookup, node_verdicts, open_mass_failures
 from cli.deployment import Deployment, for_each
 from cli.node_verdicts import most_pressing
-from cli.output import CommandResult, Line
+from cli.output import CommandResult, Json, Line, section
+from cli.unusable import Unusable
 from cli.without_history import judge_conditions
 from drain import drain_rules, event_matching
 from repair.scan.assess import HEALTHY, Facts, assess, in_mode
@@ -19,11 +20,13 @@ from shared.model.errors import Forbidden, Unavailable, Unreadable
 from shared.model.ids import ClusterId
 from shared.model.incidents import DRAINS, REPAIRS, Drain, Repair
 from shared.model.kube_objects import Node
+from shared.model.mass_failures import MassFailure
 from shared.model.node_history import HISTORIES
 from shared.model.notices import condition_notices
 from shared.model.pools import PoolSteps, steps_by_pool
 from shared.model.reasons import Finding
 from shared.model.scheduled_events import VM_EVENTS, VmEvents
+from shared.model.text import listing
 from shared.model.times import moment
 from shared.model.verdicts import Verdict
 from shared.policy.layers import Layers
@@ -40,12 +43,15 @@ class _View:
     repairs: dict[str, Verdict] = field(default_factory=dict)
     drains: dict[str, Verdict | None] = field(default_factory=dict)
     external_drains: dict[str, Verdict] = field(default_factory=dict)
+    part_of: dict[str, MassFailure] = field(default_factory=dict)
     note: str | None = None
     pools: Sequence[PoolSteps] = ()
 
 
-def explain(deployment: Deployment, cluster: str | None, policy: Policy | None) -> CommandResult:
-    """Judges each node of the deployment's clusters, as enforce mode would."""
+def explain(
+    deployment: Deployment, cluster: str | None, policy: Policy | None, node: str | None = None
+) -> CommandResult:
+    """Judges each node of the deployment's clusters, or one of them, as enforce mode would."""
     notes = []
     if policy:
         deployment.services.policy = policy
@@ -65,18 +71,31 @@ def explain(deployment: Deployment, cluster: str | None, policy: Policy | None) 
                 view.external_drains.get(name),
             )
             for name in view.repairs | view.drains | view.external_drains
+            if node in (None, name.lower())
         }
         mode = real.rules(each).mode
-        nodes += [node_verdicts.as_json(n, v) | {"cluster": each.name} for n, v in found.items()]
+        part_of = {name: failure for name, failure in view.part_of.items() if name in found}
+        nodes += [_as_json(each, name, v, part_of.get(name)) for name, v in found.items()]
         pools += [node_verdicts.pool_as_json(pool) | {"cluster": each.name} for pool in view.pools]
         about.append({"name": each.name, "mode": mode, "source": view.source, "at": view.at})
         notes += [f"{each.name}: {view.note}"] if view.note else []
-        heading = f"{each.name}: {node_verdicts.summary(found, view.nodes)}"
+        heading = f"{each.name}: {node_verdicts.summary(found, 0 if node else view.nodes)}"
         heading += f" Judged at {moment(view.at)}." if view.at else ""
         heading += " The mode is observe; this is what enforce would do." * (mode == "observe")
-        lines += [Line(), Line(heading, bold=True), *node_verdicts.as_lines(found)]
-        lines += node_verdicts.pools_as_lines(view.pools)
+        if found or not node:
+            lines += [Line(), Line(heading, bold=True), *node_verdicts.as_lines(found)]
+            lines += section("Many nodes at once", open_mass_failures.explained(part_of))
+        lines += node_verdicts.pools_as_lines(() if node else view.pools)
+    if node and not nodes:
+        if all(view.source == "live" for view in views):
+            raise Unusable(f"There is no node {node} in {listing([c.name for c in clusters])}.")
+        lines = [Line(), Line(f"The last scan stored no verdict on {node}.")]
     return CommandResult({"nodes": nodes, "clusters": about, "pools": pools}, lines[1:], notes)
+
+
+def _as_json(cluster: ClusterId, name: str, verdict: Verdict, failure: MassFailure | None) -> Json:
+    where = {"cluster": cluster.name, "mass_failure": failure and failure.id}
+    return node_verdicts.as_json(name, verdict) | where
 
 
 def _view(services: Services, cluster: ClusterId, real: Policy) -> _View:
@@ -98,7 +117,8 @@ def _view(services: Services, cluster: ClusterId, real: Policy) -> _View:
         else:
             by_node.setdefault(drain.node, []).append(_of_drain(services, tx, drain))
     drains = view.drains | {name: most_pressing(found) for name, found in by_node.items()}
-    return replace(view, repairs=repairs, drains=drains, external_drains=external)
+    part_of = open_mass_failures.by_node(services.begin(cluster))
+    return replace(view, repairs=repairs, drains=drains, external_drains=external, part_of=part_of)
 
 
 def _fresh(services: Services, tx: Transaction, cluster: ClusterId, real: Policy) -> _View:

@@ -8,7 +8,7 @@ from cli.arguments import duration_of
 from cli.deployment import Deployment
 from cli.external_drains import is_external
 from cli.output import CommandResult, Json, Line, section, table
-from cli.past import figures, outage_output, rows, sections
+from cli.past import figures, outage_output, outage_section, rows, sections
 from cli.past.rows import ClusterOutage, Past
 from shared.model import phases
 from shared.model.incidents import Incident, Repair
@@ -44,9 +44,8 @@ def history(
     for incident in reversed(shown):  # the newest ends up beside the prompt
         whose = f" (a drain by {incident.drainer})" if is_external(incident) else ""
         lines += section(f"{incident.id}: {phases.state(incident)}{whose}", _entries(incident, now))
-    listed = sections.outages(
-        {"outages": outage_rows[::-1], "clusters": deployment.clusters(cluster)}, limit
-    )
+    each_node: Json = {"outages": outage_rows[::-1], "mass_failures": []}
+    listed = outage_section.outages(each_node | {"clusters": deployment.clusters(cluster)}, limit)
     cut = " (the newest; --limit)" if len(outage_rows) < len(past.outages) else ""
     lines += section(listed.title + cut, table(listed.rows))
     return CommandResult(data, lines + section("Summary", _summary_lines(summary) if found else ()))

@@ -5,10 +5,20 @@ from datetime import datetime
 
 from cli.deployment import Deployment, for_each
 from cli.output import CommandResult, Json, Line, section, table
-from cli.past import figures, outage_output, rows, sections, upgrade_output, upgrade_sections
+from cli.past import (
+    figures,
+    mass_failure_output,
+    outage_output,
+    outage_section,
+    rows,
+    sections,
+    upgrade_output,
+    upgrade_sections,
+)
 from cli.past.period import Period, periods
 from cli.past.scorecard import scorecard
 from shared.model.cluster_rows import SNAPSHOT
+from shared.model.grouping import grouped
 from shared.model.ids import ClusterId
 from shared.model.outages import MOST_DOWNTIMES
 from shared.model.text import counted, listing
@@ -36,6 +46,7 @@ def report(
             for down in past.outages
             if period.meets(down.outage.began, down.outage.ended)
         ],
+        "mass_failures": list(_mass_failures(past, period, now)),
         "upgrades": [
             upgrade_output.as_json(upgrade, now)
             for upgrade in past.upgrades
@@ -57,6 +68,14 @@ def _cluster(deployment: Deployment, cluster: ClusterId) -> Json:
         "mode": snapshot and snapshot.mode,
         "last_scan": snapshot and (snapshot.tried if snapshot.stopped else snapshot.at),
     }
+
+
+def _mass_failures(past: rows.Past, period: Period, now: datetime) -> Iterator[Json]:
+    by_id = grouped(past.outages, lambda down: (down.cluster, down.outage.mass_failure))
+    for failure in past.mass_failures:
+        if period.meets(failure.began, failure.ended):
+            own = by_id.get((ClusterId.parse(failure.cluster), failure.id), ())
+            yield mass_failure_output.as_json(failure, [down.outage for down in own], now)
 
 
 def _notes(deployment: Deployment, data: Json, now: datetime) -> Iterator[str]:
@@ -103,7 +122,7 @@ def _lines(data: Json) -> Iterator[Line]:
         sections.endings(data),
         sections.steps(data),
         *(sections.worst(data, kind) for kind in data["worst"]),
-        sections.outages(data, _MOST_OUTAGES),
+        outage_section.outages(data, _MOST_OUTAGES),
         *upgrade_sections.upgrades(data, most=20, most_in_detail=5, most_workloads=10),
         sections.Section("Notes", below=data["notes"]),
     ):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from cli import external_drains, incident_lookup, upgrades_in_progress
+from cli import external_drains, incident_lookup, open_mass_failures, upgrades_in_progress
 from cli.commands import drain_several, pause_and_resume, repair_and_drain
 from cli.deployment import Deployment, for_each
 from cli.output import CommandResult, Json, Line, section
@@ -49,6 +49,7 @@ def status(deployment: Deployment, cluster: str | None) -> CommandResult:
     now = deployment.services.now()
     data = {
         "clusters": [_cluster(deployment, each, now) for each in stored],
+        "mass_failures": [f for each in stored for f in _mass_failures(deployment, each, now)],
         "incidents": [
             incident_lookup.as_json(deployment, i) for each in stored for i in each.incidents
         ],
@@ -67,11 +68,22 @@ def status(deployment: Deployment, cluster: str | None) -> CommandResult:
         ],
         "pauses": [pause_and_resume.as_json(deployment, pause) for pause in paused],
     }
-    observed = [node for node in data["waiting"] if node["observed"]]
-    waiting = [node for node in data["waiting"] if not node["observed"]]
-    ours = [incident for incident in data["incidents"] if not incident["drainer"]]
+    failures = data["mass_failures"]
+    folded = open_mass_failures.nodes_in(failures)
+    holds, due = (
+        [node for node in data[key] if (node["cluster"], node["node"]) not in folded]
+        for key in ("holds", "waiting")
+    )
+    observed = [node for node in due if node["observed"]]
+    waiting = [node for node in due if not node["observed"]]
+    listed = {incident["id"] for each in failures for incident in each["incidents"]}
+    ours = [each for each in data["incidents"] if not (each["drainer"] or each["id"] in listed)]
     lines = [line for each in data["clusters"] for line in _cluster_lines(each, now)]
     details = [
+        *section(
+            "Many nodes at once",
+            (line for each in failures for line in open_mass_failures.as_lines(each, now)),
+        ),
         *section("Open incidents", _entries(ours, "{id}: {state} (phase: {phase})")),
         *section(
             "Drained by somebody else",
@@ -94,7 +106,7 @@ def status(deployment: Deployment, cluster: str | None) -> CommandResult:
                 for line in drain_several.waiting_lines(deployment, each.cluster, each.requests)
             ),
         ),
-        *section("On hold", _entries(data["holds"], _NODE)),
+        *section("On hold", _entries(holds, _NODE)),
         *section("Not started yet", _entries(waiting, _NODE)),
         *section("Only observed: nodemend will not act", _entries(observed, _NODE)),
         *section("Handed to a person", _handover_lines(data["handovers"], deployment.options)),
@@ -161,6 +173,12 @@ def _cluster(deployment: Deployment, stored: _Stored, now: datetime) -> Json:
     }
 
 
+def _mass_failures(deployment: Deployment, stored: _Stored, now: datetime) -> Iterator[Json]:
+    verdicts = list(_nodes(deployment, stored, "hold", "wait", "repair"))
+    for failure in stored.snapshot.mass_failures if stored.snapshot else ():
+        yield open_mass_failures.as_json(failure, stored.histories, stored.incidents, verdicts, now)
+
+
 def _nodes(deployment: Deployment, stored: _Stored, *actions: str) -> Iterator[Json]:
     """Yields the nodes with these verdicts, but not those listed under a repair or a hand-over."""
     listed = {incident.node for incident in stored.incidents if incident.kind == "repair"}
@@ -174,6 +192,8 @@ def _nodes(deployment: Deployment, stored: _Stored, *actions: str) -> Iterator[J
                 "node": history.name,
                 "fault": history.fault and history.fault.kind,
                 "diagnosis": history.diagnosis,
+                "mass_failure": history.mass_failure or None,
+                "action": verdict.action,
                 "reason": verdict.reason,
                 "message": verdict.message,
                 "until": verdict.look_again,

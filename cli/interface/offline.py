@@ -11,6 +11,8 @@ from cli.interface.options import Directory, Output, connected
 from cli.output import Format, reporting_errors, show
 from cli.unusable import Unusable
 
+_DUMPS = (".json", ".yaml", ".yml")
+
 PolicyFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A policy, in place of the defaults.")
 ]
@@ -24,9 +26,9 @@ def explain(
     file: Annotated[
         str | None,
         typer.Argument(
-            metavar="[FILE]",
+            metavar="[FILE|NODE]",
             help="From `kubectl get nodes -o json` or `-o yaml`; - is stdin. "
-            "Without it, the current kubeconfig's cluster is read.",
+            "Without it, the current kubeconfig's cluster is read. With --live, one node's name.",
         ),
     ] = None,
     at: Annotated[
@@ -45,14 +47,16 @@ def explain(
         from cli.commands.explain import explain
 
         return show(explain(file, at, policy, cluster), output)
-    if file is not None or at is not None:
+    is_file = file is not None and (file == "-" or "/" in file or Path(file).suffix in _DUMPS)
+    if is_file or at is not None:
         raise Unusable("--live and --dir judge a cluster as it is now, so take no FILE or --at.")
-    from cli.arguments import policy_of
+    from cli.arguments import name_of, policy_of
     from cli.commands import explain_live
 
     given_policy = policy_of(policy) if policy else None
+    node = None if file is None else name_of("NODE", file)
     with connected(directory) as deployment:
-        return show(explain_live.explain(deployment, cluster, given_policy), output)
+        return show(explain_live.explain(deployment, cluster, given_policy, node), output)
 
 
 @reporting_errors()

@@ -50,8 +50,8 @@ def report(
         typer.Option("--output", "-o", help="The form of the result."),
     ] = "text",
     sheet: Annotated[
-        Literal["outages", "upgrades"] | None,
-        typer.Option(help="What `-o csv` lists. By default outages."),
+        Literal["outages", "nodes", "upgrades"] | None,
+        typer.Option(help="What `-o csv` lists. By default outages; nodes unfolds mass failures."),
     ] = None,
 ) -> None:
     """Show outages and upgrades against the period before, and observe mode's scorecard."""
@@ -63,9 +63,9 @@ def report(
         found = report(deployment, cluster, since, month)
         # As bytes, so that a file is UTF-8 with the same line ends on any system.
         if output == "csv":
-            from cli.past.sheet import outages, upgrades
+            from cli.past.sheet import nodes, outages, upgrades
 
-            write = upgrades if sheet == "upgrades" else outages
+            write = {"outages": outages, "nodes": nodes, "upgrades": upgrades}[sheet or "outages"]
             typer.echo(write(found.data).encode(), nl=False)
             if not sheet and found.data["upgrades"]:
                 warn("This lists outages. Add `--sheet upgrades` for the period's upgrades.")

@@ -8,6 +8,7 @@ from cli.output import Json
 from cli.past.rows import ClusterOutage, Past
 from shared.model.ids import ClusterId
 from shared.model.incidents import Repair
+from shared.model.mass_failures import DOWN
 from shared.model.outages import Downtime, Downtimes, EndedBy, Shortfall
 
 #: In the order in which they are shown. None is an outage that still lasts.
@@ -24,6 +25,7 @@ _CAUSES = {
     "silent": "No heartbeat",
     "never_joined": "Never joined",
     "flapping": "Flapping",
+    DOWN: "Down",
     "vm_down": "VM down",
     "host_failed": "Host failed",
     "cut_off": "Cut off from the API server",
@@ -99,6 +101,7 @@ def as_json(down: ClusterOutage, now: datetime) -> Json:
         "repair_at": outage.repair_at,
         "incident": outage.incident or None,
         "holds": list(outage.holds),
+        "mass_failure": outage.mass_failure or None,
         **gaps_as_json(outage.downtimes, now),
         "estimated": False,  # every outage is a recorded one, but scripts may read this key
     }

@@ -3,7 +3,7 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cli.output import Json
-from cli.past import charts, sections, upgrade_sections
+from cli.past import charts, outage_section, sections, upgrade_sections
 from cli.past.figures import STILL_DOWN
 from cli.past.outage_output import ENDINGS
 from shared.model.text import plain
@@ -40,6 +40,6 @@ def page(data: Json) -> str:
         worst={kind: sections.worst(data, kind) for kind in data["worst"]},
         bars={kind: charts.worst(data, kind) for kind in ("pools", "causes") if any_down},
         bar_legend=[("This period", charts.NOW), ("Before", charts.BEFORE)],
-        outages=sections.outages(data, MOST_OUTAGES),
+        outages=outage_section.outages(data, MOST_OUTAGES),
         upgrades=upgrade_sections.upgrades(data, most=200, most_in_detail=20, most_workloads=50),
     )

@@ -4,15 +4,17 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from cli.deployment import Deployment, for_each
 from cli.past.period import Period
+from shared.model.cluster_rows import NO_SCAN, SNAPSHOT
 from shared.model.copying import replace
 from shared.model.ids import ClusterId, digest
 from shared.model.incidents import Incident
 from shared.model.kinds import Kind
+from shared.model.mass_failures import CLOSED_MASS_FAILURES, MassFailure
 from shared.model.node_history import HISTORIES
 from shared.model.outages import LONG_OUTAGES, OUTAGES, Outage
 from shared.model.upgrades import CLOSED_UPGRADES, UPGRADES, Upgrade
@@ -30,16 +32,17 @@ class ClusterOutage:
 
 @dataclass(frozen=True, slots=True)
 class Past:
-    """Holds the incidents, the outages and the upgrades that were read."""
+    """Holds the incidents, outages, upgrades and mass failures that were read."""
 
     #: Each list has the newest first.
     incidents: list[Incident]
     outages: list[ClusterOutage]
     upgrades: list[Upgrade] = field(default_factory=list)
+    mass_failures: list[MassFailure] = field(default_factory=list)
 
 
 def during(deployment: Deployment, cluster: str | None, period: Period) -> Past:
-    """Reads the open rows, the period's incidents, and the outages and upgrades that overlap it.
+    """Reads the open rows, the period's incidents, and whatever else overlaps the period.
 
     The period must end now, or at the end of a month.
     """
@@ -50,9 +53,24 @@ def during(deployment: Deployment, cluster: str | None, period: Period) -> Past:
     def upgrades_of(each: ClusterId) -> list[Upgrade]:
         return _upgrades(deployment.services.begin(each), period)
 
+    def mass_failures_of(each: ClusterId) -> list[MassFailure]:
+        return _mass_failures(deployment.services.begin(each), period)
+
     found = [u for own in for_each(deployment.clusters(cluster), upgrades_of) for u in own]
     found.sort(key=lambda upgrade: (upgrade.began, upgrade.pool), reverse=True)
-    return replace(_read(deployment, cluster, closed), upgrades=found)
+    each_clusters = for_each(deployment.clusters(cluster), mass_failures_of)
+    failures = sorted(chain(*each_clusters), key=lambda failure: failure.began, reverse=True)
+    return replace(_read(deployment, cluster, closed), upgrades=found, mass_failures=failures)
+
+
+def _mass_failures(tx: Transaction, period: Period) -> list[MassFailure]:
+    """Reads the mass failures that overlap the period. An ended one is keyed by its end."""
+    found = [
+        *(tx.get_if_readable(SNAPSHOT) or NO_SCAN).mass_failures,  # first, as for upgrades
+        *tx.newest(CLOSED_MASS_FAILURES, period.start),
+    ]
+    once = {each.id: each for each in found}
+    return [each for each in once.values() if period.meets(each.began, each.ended)]
 
 
 def _upgrades(tx: Transaction, period: Period) -> list[Upgrade]:

@@ -220,35 +220,6 @@ def _drains(data: Json, card: Json) -> Section:
     return Section("Observe mode: drains", headed(header, rows), [lead], below)
 
 
-def outages(data: Json, most: int) -> Section:
-    """Returns the table of outages. If there are more than `most`, it has the longest."""
-    found, below = data["outages"], []
-    if len(found) > most:
-        below = [f"These are the longest {most} of {len(found)}. `-o csv` has all."]
-        longest = sorted(found, key=lambda each: (each["planned"], -each["seconds"]))[:most]
-        found = sorted(longest, key=lambda each: each["began"], reverse=True)
-    rows: Rows = [
-        (
-            minute(each["began"]),
-            placed(data, each["cluster"], each["node"]),
-            length(each["seconds"]),
-            cause_in_words(each["cause"]) + " (planned)" * each["planned"],
-            ending_of(each),
-            listing([down["workload"] for down in each["downtime"] or ()], 2),
-        )
-        for each in found
-    ]
-    header = ("Began (UTC)", "Node", "Down for", "Cause", "Ending", "No Ready pod")
-    return Section("Outages", headed(header, rows), below=below)
-
-
-def ending_of(outage: Json) -> str:
-    """Says what ended an outage, with the step that cured it or the hold that kept us off."""
-    step = f" ({outage['step']})" if outage["step"] else ""
-    held = outage["holds"] and outage["ended_by"] not in ("nodemend", "aks")
-    return ENDINGS[outage["ended_by"]] + step + (f"; held: {outage['holds'][-1]}" if held else "")
-
-
 def headed(header: tuple[str, ...], rows: Rows) -> Rows:
     """Puts a header above the rows, unless there are none."""
     return [header, *rows] if rows else []

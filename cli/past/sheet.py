@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from cli.output import Json
+from cli.past.figures import STILL_DOWN
+from cli.past.mass_failure_output import outages_apart
 from cli.past.upgrade_sections import workloads
 from shared.model.text import plain
 from shared.workloads import names
@@ -14,6 +16,7 @@ _OUTAGE_COLUMNS = (
     *("cluster", "pool", "node", "began", "ended", "seconds", "ended_by", "step", "cause"),
     *("planned", "mode", "repair_at", "incident", "holds", "workloads_down", "workload_seconds"),
     *("estimated", "workloads_below_budget", "below_budget_seconds"),
+    *("mass_failure", "nodes", "node_seconds", "shared", "advice"),
 )
 _UPGRADE_COLUMNS = (
     *("cluster", "pool", "began", "ended", "upgrade_seconds", "outcome", "error", "mode"),
@@ -26,7 +29,13 @@ _LONGEST_CELL = 30_000
 
 
 def outages(data: Json) -> str:
-    """Returns the CSV, with a header and one row for each outage."""
+    """Returns the CSV, with one row for each mass failure and for each other outage."""
+    rows = [*map(_mass_failure_row, data["mass_failures"]), *map(_outage_row, outages_apart(data))]
+    return _csv(_OUTAGE_COLUMNS, sorted(rows, key=lambda row: row["began"], reverse=True))
+
+
+def nodes(data: Json) -> str:
+    """Returns the CSV, with one row for each outage, even one that was part of a mass failure."""
     return _csv(_OUTAGE_COLUMNS, map(_outage_row, data["outages"]))
 
 
@@ -45,8 +54,32 @@ def _csv(columns: Sequence[str], rows: Iterable[Json]) -> str:
 
 
 def _outage_row(outage: Json) -> Json:
-    down, short = outage["downtime"], outage["below_budget"]
-    return outage | {
+    one_node = {"nodes": 1, "node_seconds": outage["seconds"], "shared": None, "advice": None}
+    return outage | one_node | _workload_cells(outage)
+
+
+def _mass_failure_row(failure: Json) -> Json:
+    """Returns a row like an outage's. It has the commonest cause and ending of the nodes."""
+    ending = next(iter(failure["ended_by"]), STILL_DOWN) if failure["ended"] else STILL_DOWN
+    return {
+        **dict.fromkeys(_OUTAGE_COLUMNS),
+        **failure,
+        **_workload_cells(failure),
+        "pool": failure["pools"],
+        "node": failure["nodes"],
+        "nodes": failure["size"],
+        "ended_by": None if ending == STILL_DOWN else ending,
+        "cause": next(iter(failure["causes"]), failure["symptom"]),
+        "planned": False,
+        "estimated": False,
+        "mass_failure": failure["id"],
+        "shared": [each["words"] for each in failure["shared"]],
+    }
+
+
+def _workload_cells(entry: Json) -> Json:
+    down, short = entry["downtime"], entry["below_budget"]
+    return {
         "workloads_down": [each["workload"] for each in down or ()],
         "workload_seconds": None if down is None else round(sum(d["seconds"] for d in down), 1),
         "workloads_below_budget": list(dict.fromkeys(e["workload"] for e in short or ())),
