@@ -11,8 +11,9 @@ from cli.output import CommandResult, Json, Line, section
 from cli.unusable import Unusable
 from cli.without_history import judge_conditions
 from drain import drain_rules, event_matching
-from repair.scan.assess import HEALTHY, Facts, assess, in_mode
+from repair.scan.assess import HEALTHY, assess, in_mode
 from repair.scan.facts import Stopped, gather
+from repair.scan.scan_facts import Facts
 from shared.model import phases
 from shared.model.cluster_rows import SNAPSHOT
 from shared.model.copying import replace

@@ -32,13 +32,20 @@ class Vm:
     statuses: tuple[str, ...] = ()
     #: This is the VM size, in lower case.
     size: str = ""
-    #: Says whether its OS disk is a managed one, and not ephemeral.
+    #: Says whether ARM shows that its OS disk is a managed one, and not ephemeral.
     managed_disk: bool = False
+    #: Says whether ARM showed its OS disk at all.
+    disk_known: bool = True
 
     @property
     def stopped(self) -> bool:
         """Says whether the VM is stopped or deallocated, or on its way there."""
         return self.power in ("stopping", "stopped", "deallocating", "deallocated")
+
+    @property
+    def deallocated(self) -> bool:
+        """Says whether the VM has given up its host, or is about to. No fault does that."""
+        return self.power in ("deallocating", "deallocated")
 
     @property
     def busy(self) -> bool:
@@ -82,6 +89,8 @@ class Pool:
     subnet: str = ""
     pod_subnet: str = ""
     vm_kind: VmKind = VmKind.SCALE_SET
+    #: Says whether AKS gives its VMs ephemeral OS disks. Such a VM cannot be stopped and started.
+    ephemeral_disks: bool = False
     windows: bool = False
     system: bool = False
     #: Holds a VirtualMachines pool's scale profiles, by VM size in lower case.
@@ -97,6 +106,11 @@ class Pool:
         if self.sizes is None:
             return Scale(wanted=self.count, present=self.count, autoscaled=self.autoscaled)
         return self.sizes.get(vm_size)
+
+    @property
+    def subnet_name(self) -> str:
+        """Returns its subnet as NETWORK/NAME, or "" for the subnet that AKS manages."""
+        return "/".join(self.subnet.lower().split("/")[8::2])
 
     @property
     def failed(self) -> bool:
