@@ -7,11 +7,11 @@ from datetime import datetime
 from cli.output import Json, Line
 from cli.past import mass_failure_output
 from cli.past.sections import length
-from repair.scan.hold_words import words_for
+from repair.scan.hold_words import Words, words_for
 from shared.model import mass_failure_words as words
-from shared.model.cluster_rows import NO_SCAN, SNAPSHOT
+from shared.model.cluster_rows import NO_SCAN, SNAPSHOT, Snapshot
 from shared.model.grouping import grouped
-from shared.model.incidents import Drain, Failover, Incident, Repair
+from shared.model.incidents import CLOSED_FAILOVERS, Drain, Failover, Incident, Repair
 from shared.model.mass_failures import MOST_NAMED, MassFailure
 from shared.model.node_history import HISTORIES, NodeHistory
 from shared.model.reasons import Hold, Reason
@@ -31,14 +31,18 @@ def as_json(
 ) -> Json:
     """Returns an open mass failure, with what it stands for among its cluster's rows.
 
-    `verdicts` are the cluster's entries of `holds` and `waiting`.
+    `incidents` are the open ones and the `ended_failovers`. `verdicts` are the cluster's entries
+    of `holds` and `waiting`.
     """
     members = {each.name for each in histories if each.mass_failure == failure.id}
     outages = [h.outage for h in histories if h.outage and h.outage.mass_failure == failure.id]
-    own = [each for each in incidents if _is_part(each, failure, members)]
-    folded = [each for each in own if not _needs_a_person(each)]
+    # A node that is well again has left the mass failure, though its repair may still be open.
+    recovered = set(failure.nodes) - {each.name for each in histories if each.fault}
+    own = [each for each in incidents if _is_part(each, failure, members | recovered)]
+    folded = [each for each in own if not (each.closed or _needs_a_person(each))]
     failovers = [each for each in own if isinstance(each, Failover)]
     fates = Counter(pod.state for each in failovers for pod in each.pods)
+    still_open = [each for each in failovers if not each.closed]
     judged = [each for each in verdicts if each["node"] in members]
     held = [(each["reason"], each["node"]) for each in judged if each["action"] == "hold"]
     held += [(each.hold, each.node) for each in folded if isinstance(each, Repair) and each.hold]
@@ -54,9 +58,17 @@ def as_json(
         "incidents": [{"id": each.id, "kind": each.kind} for each in folded],
         "pods_moved": fates["evicted"] + fates["deleted"],
         "pods_lost": fates["lost"],
-        "out_of_service": sum(each.proof is not None for each in failovers),
-        "refused": _refused(failovers),
+        "out_of_service": sum(each.proof is not None for each in still_open),
+        "refused": _refused(still_open),
     }
+
+
+def ended_failovers(tx: Transaction, snapshot: Snapshot | None) -> list[Failover]:
+    """Reads the failovers that have ended in an open mass failure, for the pods that they moved."""
+    if not (snapshot and snapshot.mass_failures):
+        return []
+    since = min(failure.began for failure in snapshot.mass_failures)
+    return [each for each in tx.newest(CLOSED_FAILOVERS, since) if each.mass_failure]
 
 
 def nodes_in(failures: Sequence[Json]) -> set[tuple[str, str]]:
@@ -143,7 +155,8 @@ def _refused(failovers: Sequence[Failover]) -> Json | None:
 def _what_nodemend_does(failure: Json) -> Iterator[str]:
     for hold in failure["holds"]:
         nodes, until = counted(len(hold["nodes"]), "node"), words_for(hold["reason"]).until
-        yield f"No repair for {nodes} ({hold['reason']}), until {until}."
+        end = f", until {until}" * (until != Words().until)
+        yield f"No repair for {nodes} ({hold['reason']}){end}."
     if failure["waiting"]:
         yield f"Repair not started yet: {counted(len(failure['waiting']), 'node')}."
     if failure["observed"]:

@@ -13,7 +13,7 @@ from cli.past import upgrade_output
 from repair.guards import breaker
 from shared.model.cluster_rows import SNAPSHOT, WHOLE_CLUSTER, Snapshot, is_of_cluster
 from shared.model.ids import ClusterId
-from shared.model.incidents import DRAINS, FAILOVERS, REPAIRS, Incident
+from shared.model.incidents import DRAINS, FAILOVERS, REPAIRS, Failover, Incident
 from shared.model.node_history import HISTORIES, NodeHistory
 from shared.model.repair_rows import HANDOVERS, Handover
 from shared.model.requests import REQUESTS, Request, in_order
@@ -35,6 +35,7 @@ class _Stored:
     handovers: list[Handover]
     requests: list[Request]
     upgrades: list[Upgrade]
+    ended_failovers: list[Failover]
 
 
 def status(deployment: Deployment, cluster: str | None) -> CommandResult:
@@ -131,15 +132,17 @@ def _read(deployment: Deployment, cluster: ClusterId) -> _Stored:
         *tx.all(DRAINS).values(),
         *tx.all(FAILOVERS).values(),
     ]
+    snapshot = tx.get_if_readable(SNAPSHOT)
     return _Stored(
         cluster,
-        tx.get_if_readable(SNAPSHOT),
+        snapshot,
         bool(tx.unreadable(SNAPSHOT)),
         sorted(found, key=lambda incident: incident.opened),
         sorted(tx.all(HISTORIES).values(), key=lambda history: history.name),
         list(tx.all(HANDOVERS).values()),
         in_order(request for request in tx.all(REQUESTS).values() if request.is_waiting),
         list(tx.all(UPGRADES).values()),
+        open_mass_failures.ended_failovers(tx, snapshot),
     )
 
 
@@ -175,8 +178,9 @@ def _cluster(deployment: Deployment, stored: _Stored, now: datetime) -> Json:
 
 def _mass_failures(deployment: Deployment, stored: _Stored, now: datetime) -> Iterator[Json]:
     verdicts = list(_nodes(deployment, stored, "hold", "wait", "repair"))
+    incidents = list({i.id: i for i in (*stored.incidents, *stored.ended_failovers)}.values())
     for failure in stored.snapshot.mass_failures if stored.snapshot else ():
-        yield open_mass_failures.as_json(failure, stored.histories, stored.incidents, verdicts, now)
+        yield open_mass_failures.as_json(failure, stored.histories, incidents, verdicts, now)
 
 
 def _nodes(deployment: Deployment, stored: _Stored, *actions: str) -> Iterator[Json]:

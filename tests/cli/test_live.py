@@ -135,6 +135,21 @@ def test_explain_runs_the_deployed_policy_or_falls_back_to_the_last_scan(
     assert len(ask("resume")["ended"]) == 1
 
 
+def test_the_nodes_of_a_selector_are_drained_in_turn_until_one_cancel(live, ask, new_pool):
+    pool, nodes = new_pool(3)
+    asked = ask("drain", "-l", f"kubernetes.azure.com/agentpool={pool}", "--reason", "x", "--yes")
+    states = [(each["node"], each["state"]) for each in asked["nodes"]]
+    assert states == list(zip(sorted(nodes), ("started", "held", "held"), strict=True))
+    assert f"cancel {asked['batch']}" in live("status").stdout
+    assert len(ask("cancel", asked["batch"])["withdrawn"]) == 2
+
+
+def test_a_pattern_is_a_key_that_the_table_takes(ask):
+    scope = "--cluster", "aks-sh?p", "--pool", "sys[a-z]*"
+    assert ask("pause", *scope, "--reason", "x")["matches"] == ["system in aks-shop"]
+    assert len(ask("resume", *scope)["ended"]) == 1
+
+
 def test_a_pause_on_an_unknown_name_warns(box, ask):
     node = box.nodes("system")[0]
     for scope, warning in (
@@ -158,6 +173,8 @@ def test_a_pause_on_an_unknown_name_warns(box, ask):
         (["pause", "--reason", "x", "--for", "4"], "needs a unit"),
         (["pause", "--reason", "x", "--until", "2020-01-01T00:00Z"], "has passed"),
         (["pause", "--reason", "x", "--for", "1h", "--until", "2999-01-01T00:00Z"], "not both"),
+        (["drain", "--reason", "x"], "Give one or more nodes"),
+        (["drain", "a", "A", "--reason", "x"], "Named more than once: a."),
         (["approve", "nobody"], "No open repair"),
         (["approve", ""], "Name a node"),
         (["evidence", "nobody"], "No repair matches"),

@@ -178,3 +178,16 @@ def test_a_selector_for_too_many_nodes_or_for_two_clusters_is_refused(world, ter
     selector = f"{POOL_LABEL}=apps"
     assert "Add --cluster" in terminal.drain_several(selector=selector).text
     assert "That is 51 nodes" in terminal.drain_several(selector=selector, cluster="aks-blog").text
+
+
+def test_the_largest_batch_is_one_plan_that_shows_the_unusual_pods(world, terminal):
+    machines = world.add_cluster(pools={"big": MOST_NODES}).pools["big"]
+    for n in range(30):
+        machines[0].add_pod(f"web{n}")
+    machines[0].add_pod("z-cache", empty_dir=True)
+    world.run("1m")
+    command = terminal.drain_several(selector=f"{POOL_LABEL}=big", length="10m")
+    assert states(command) == ["started"] * 5 + ["held"] * 45
+    first = command.data["nodes"][0]
+    assert (first["pods"][0]["pod"], first["more_pods"]) == ("shop/z-cache", 16)
+    assert len(terminal.cancel(command.data["batch"]).data["withdrawn"]) == 45
