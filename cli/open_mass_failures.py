@@ -14,6 +14,7 @@ from shared.model.grouping import grouped
 from shared.model.incidents import CLOSED_FAILOVERS, Drain, Failover, Incident, Repair
 from shared.model.mass_failures import MOST_NAMED, MassFailure
 from shared.model.node_history import HISTORIES, NodeHistory
+from shared.model.notices import EVENT_TYPES, EXTERNAL
 from shared.model.reasons import Hold, Reason
 from shared.model.text import counted, listing
 from shared.model.times import moment, span
@@ -121,10 +122,12 @@ def explained(part_of: Mapping[str, MassFailure]) -> Iterator[Line]:
 
 
 def _is_part(incident: Incident, failure: MassFailure, members: set[str]) -> bool:
-    """Says whether the incident answers the mass failure. A drain has a cause of its own."""
+    """Says whether the incident answers the mass failure, and has no cause of its own."""
     if isinstance(incident, Failover) and incident.mass_failure:
         return incident.mass_failure == failure.id
-    return incident.node in members and not isinstance(incident, Drain)
+    if isinstance(incident, Drain) and incident.event_type in (*EVENT_TYPES, EXTERNAL):
+        return False
+    return incident.node in members
 
 
 def _needs_a_person(incident: Incident) -> bool:
