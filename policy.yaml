@@ -109,9 +109,8 @@ workloads:
   assist_drains: false        # do that too for the pods that budgets hold in somebody else's drain
   protect_upgrades: false     # while AKS upgrades a pool, give its lone pods a budget, and surge them
   failover: false             # free the pods of a node whose heartbeats have stopped ...
-  failover_after: 1m          # ... this long after its last one. The price: a network blip of 85 to
-                              # 120 s can get the VM restarted, and a StatefulSet on it is then down
-                              # for 180 to 199 s. A longer time lets longer blips pass
+  failover_after: 1m          # ... this long after its last one. The price: a longer network blip
+                              # gets the VM restarted, and a StatefulSet on it is then down for 2 to 3 min
   fence: restart              # how failover proves that a dead node's pods have stopped. power_off is
                               # far quicker, but AKS does not support it. Needs NODEMEND_ALLOW_POWER_OFF
 
