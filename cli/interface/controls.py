@@ -8,12 +8,11 @@ from typing import Annotated
 import typer
 
 from cli.interface.options import (
+    NODE_OR_INCIDENT_HELP,
     ClusterOption,
     Directory,
-    NodeOption,
     NodeOrIncident,
     Output,
-    PoolOption,
     connected,
 )
 from cli.output import CommandResult, Format, Line, reporting_errors, show
@@ -23,6 +22,16 @@ from shared.model.steps import Step
 NodeArgument = Annotated[str, typer.Argument(metavar="NODE", help="The node's name.")]
 Why = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the record.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+Clusters = Annotated[
+    str | None,
+    typer.Option(
+        "--cluster", metavar="NAME", help="A cluster's name or ARM id, or a pattern: 'aks-prod-*'."
+    ),
+]
+Pools = Annotated[
+    str | None, typer.Option("--pool", metavar="NAME", help="A node pool, or a pattern: 'gpu*'.")
+]
+Nodes = Annotated[str | None, typer.Option("--node", metavar="NAME", help="A node, or a pattern.")]
 
 
 @reporting_errors()
@@ -47,10 +56,17 @@ def repair(
 
 @reporting_errors()
 def drain(
-    node: NodeArgument,
     reason: Why,
+    nodes: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NODE]...", help="The nodes, in the order in which to drain them."),
+    ] = None,
+    selector: Annotated[
+        str | None,
+        typer.Option("--selector", "-l", metavar="LABELS", help="Or their labels, as for kubectl."),
+    ] = None,
     length: Annotated[
-        str, typer.Option("--for", metavar="DURATION", help="How long the node stays cordoned.")
+        str, typer.Option("--for", metavar="DURATION", help="How long each node stays cordoned.")
     ] = "4h",
     delete_emptydir_data: Annotated[
         bool,
@@ -64,26 +80,38 @@ def drain(
     directory: Directory = None,
     output: Output = "text",
 ) -> None:
-    """Drain a node, and keep it cordoned for a while. Shows what will happen, and asks."""
+    """Drain nodes, and keep each cordoned for a while. Shows what will happen, and asks."""
     from cli.arguments import duration_of
-    from cli.commands import repair_and_drain
+    from cli.commands import drain_several, repair_and_drain
 
     cordoned_for = duration_of("--for", length)
+    names = drain_several.checked(nodes or (), selector)
+    agrees = _asking(output, yes=yes)
     with connected(directory) as deployment:
         request = repair_and_drain.new_request(
             deployment,
             "drain",
-            node,
+            names[0] if len(names) == 1 else None,
             reason,
             length=cordoned_for,
             delete_emptydir_data=delete_emptydir_data,
         )
-        show(repair_and_drain.ask(deployment, request, cluster, _asking(output, yes=yes)), output)
+        if request.node:
+            show(repair_and_drain.ask(deployment, request, cluster, agrees), output)
+        else:
+            batch = drain_several.as_batch(request, names, selector)
+            show(drain_several.ask(deployment, batch, cluster, agrees), output)
 
 
 @reporting_errors()
 def cancel(
-    target: NodeOrIncident,
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="NODE|INCIDENT|BATCH",
+            help=f"{NODE_OR_INCIDENT_HELP} Or the id that a `drain` of several nodes printed.",
+        ),
+    ],
     reason: Why = "",
     cluster: ClusterOption = None,
     directory: Directory = None,
@@ -118,9 +146,9 @@ def _asking(output: Format, *, yes: bool) -> Callable[[list[Line]], bool]:
 @reporting_errors()
 def pause(
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for whoever finds the pause.")],
-    cluster: ClusterOption = None,
-    pool: PoolOption = None,
-    node: NodeOption = None,
+    cluster: Clusters = None,
+    pool: Pools = None,
+    node: Nodes = None,
     length: Annotated[
         str | None, typer.Option("--for", metavar="DURATION", help="How long.", show_default="4h")
     ] = None,
@@ -133,26 +161,28 @@ def pause(
 ) -> None:
     """Stop repairs for a while: on a node, a pool, a cluster or, with none named, everywhere."""
     from cli.commands import pause_and_resume
+    from cli.pause_scope import Scope
 
     end = pause_and_resume.expiry(length, until)
     with connected(directory) as deployment:
-        scope = pause_and_resume.Scope.given(deployment, cluster, pool, node)
+        scope = Scope.given(deployment, cluster, pool, node)
         show(pause_and_resume.pause(deployment, scope, reason, end, drains=drains), output)
 
 
 @reporting_errors()
 def resume(
-    cluster: ClusterOption = None,
-    pool: PoolOption = None,
-    node: NodeOption = None,
+    cluster: Clusters = None,
+    pool: Pools = None,
+    node: Nodes = None,
     directory: Directory = None,
     output: Output = "text",
 ) -> None:
     """End a pause. With --node, also take back a node after a hand-over or a `cancel`."""
     from cli.commands import pause_and_resume
+    from cli.pause_scope import Scope
 
     with connected(directory) as deployment:
-        scope = pause_and_resume.Scope.given(deployment, cluster, pool, node)
+        scope = Scope.given(deployment, cluster, pool, node)
         show(pause_and_resume.resume(deployment, scope), output)
 
 

@@ -231,9 +231,9 @@ def _summary(group: Sequence[_Held], cluster: ClusterId, now: datetime) -> Alert
     rank = get_args(Severity).index
     worst_first = sorted(group, key=lambda held: -rank(held.severity))
     by_reason = grouped(worst_first, lambda held: held.reason)
-    title, due = "Nodes are not being repaired", "a repair, but their repairs are"
-    if all(held.history.fault and held.history.fault.action for held in group):
-        title, due = "Nodes are not being cordoned", "a cordon or a drain, but that is"
+    to_cordon = all(held.history.fault and held.history.fault.action for held in group)
+    title = "Nodes are not being cordoned" if to_cordon else "Nodes are not being repaired"
+    due = "a cordon or a drain, but that is" if to_cordon else "a repair, but their repairs are"
     parts = [f"{len(group)} nodes are due for {due} on hold."]
     for index, (reason, own) in enumerate(by_reason.items()):
         names = [held.history.name for held in own]

@@ -429,6 +429,8 @@ class Drain(Incident, frozen=True, kw_only=True):
     bad_conditions: BadConditions | None = None
     #: For a condition's drain: whether a scan has found that its pool needs the node back.
     lifted: bool = False
+    #: For a requested drain: the id of its batch, if the node was asked for among several.
+    batch: str = ""
     #: When it took its place under drain.max_optional.
     admitted: datetime | None = None
     hold: Hold | None = None
