@@ -33,7 +33,7 @@ class Call:
     error: str = ""
     ended: datetime | None = None
     event: object = None
-    #: For somebody else's: what becomes of it, as in a machine's `fates`.
+    #: For somebody else's, a power-off or a start: what becomes of it, as in a machine's `fates`.
     fate: str | None = None
     #: Whether its event has been approved, or has waited its time.
     is_released: bool = False
@@ -41,6 +41,10 @@ class Call:
     @property
     def has_succeeded(self):
         return self.state == "succeeded"
+
+    @property
+    def will_power_off(self):
+        return (self.step, self.state) == ("power-off", "running") and self.fate != "hang"
 
     def end(self, error=""):
         if self.state != "running":
@@ -255,20 +259,21 @@ class Arm:
             raise Refused(f"Could not {call.step}: OperationNotAllowed: its OS disk is ephemeral.")
         self._accept(call, "updating")
         fates = machine.fates.get(call.step)
-        if (fate := fates.pop(0) if fates else None) != "hang":
-            self._clock.after(machine.takes[call.step], self._finish_switching, call, fate)
+        call.fate = fates.pop(0) if fates else None
+        if call.fate != "hang":
+            self._clock.after(machine.takes[call.step], self._finish_switching, call)
 
     @staticmethod
-    def _finish_switching(call, error):
+    def _finish_switching(call):
         """The pods run until the last moment of a power-off."""
-        machine = call.machine
-        if call.state == "running" and not error:
+        machine, fate = call.machine, call.fate
+        if call.state == "running" and fate in (None, "fails_late"):
             if call.step == "power-off":
-                machine.stop("stopped")
+                machine.stop("stopped", by=call)
             elif machine.power != "running":
-                machine.power = "running"
-                machine.reboot("restart", 0, by=call)
-        call.end(error or "")
+                machine.start(0)
+        errors = {None: "", "no_reboot": "", "fails_late": "InternalExecutionError"}
+        call.end(errors.get(fate, fate))
 
     def _operate(self, call):
         event_type, notice = _RAISES[call.step]

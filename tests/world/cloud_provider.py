@@ -21,18 +21,20 @@ class CloudProvider:
         #: The machines that its cache shows as shut down, and the Nodes that have its taint.
         self._shut_down, self._tainted = [], set()
         self._will_read = False
+        #: The machines whose nodes it has put out of service while pods could run on them.
+        self.misjudged = []
 
     def notice_stop(self):
         """Has it read the VMs when its cache runs out. While they all run, there is no need."""
         if not self._will_read:
             self._will_read, period = True, span(self.cache_for)
-            self._clock.after(period - (self._clock.now - self.last_read) % period, self._read_vms)
+            self._clock.after(period - (self._clock.now - self.last_read) % period, self.read_vms)
 
     def notice_change(self, node):
         if self._taints_for(node) != node.taints:
             self._clock.soon(self._site.with_api_server, self._reconcile, node)
 
-    def _read_vms(self):
+    def read_vms(self):
         self._will_read = False
         off = [each for each in self._site.machines if each.exists and each.power != "running"]
         self._shut_down = [each for each in off if each.provisioning == "succeeded"]
@@ -65,6 +67,7 @@ class CloudProvider:
             self._clock.note(node.name, "the cloud provider takes its taints off")
         else:
             self._tainted.add(node)
+            self.misjudged += [each for each in self._shut_down if each.node is node and each.up]
             self._clock.note(node.name, f"the cloud provider adds {taints[-1].key}")
         node.edit(taints=taints)
         self._site.kube.on_news()

@@ -32,6 +32,7 @@ class EventGrid:
         reports = {"AvailabilityStatusChanged": {"availabilityState": state}}
         if context:
             reports["ResourceAnnotated"] = {"annotationName": "Rebooted", "context": context}
+        machine.reported_unavailable |= state == "Unavailable"
         self._clock.note(machine.name, f"Resource Health says {state}")
         for name, properties in reports.items():
             resource = {"id": str(machine.id), "properties": about | properties}

@@ -37,11 +37,16 @@ class Machine:
         self.power, self.provisioning, self.changed = "running", "succeeded", LONG_AGO
         self.image = "AKSUbuntu-2204gen2containerd-202611.02.0"
         self.ailment = self.host_failure = None
+        #: While it is off by the app's doing, that call.
+        self.powered_off_by = None
+        #: Whether Resource Health has ever said that it is unavailable.
+        self.reported_unavailable = False
         #: Every kind of fault that it has had.
         self.kinds = set()
         #: The calls for it that reached ARM from the app, and the operation that runs on it.
         self.calls, self.operation = [], None
-        #: By step, what becomes of its next operations: "hang", "no_reboot" or an error code.
+        #: By step, what becomes of its next operations: "hang", "no_reboot" or an error code. A
+        #: power-off or a start that "fails_late" has its effect, and then reports an error.
         self.fates = {}
         self.takes = {"restart": "1m", "reimage": "3m", "redeploy": "5m", "boot": "30s"}
         self.takes |= {"power-off": "30s", "start": "30s"}
@@ -163,15 +168,15 @@ class Machine:
     def karpenter_disrupt(self, **options):
         return Karpenter(self, **options).start()
 
-    def stop(self, power="deallocated"):
+    def stop(self, power="deallocated", *, by=None):
         self.clock.note(self.name, f"is {power}")
-        self.power = power
+        self.power, self.powered_off_by = power, by
         self.go_down()
         self.world.cloud_provider.notice_stop()
 
-    def start(self):
-        self.power = "running"
-        self.reboot("restart", "30s")
+    def start(self, lasts="30s"):
+        self.power, self.powered_off_by = "running", None
+        self.reboot("restart", lasts)
 
     def remove(self, *, node_lingers="1m"):
         if not self.exists:

@@ -132,7 +132,7 @@ class Pods:
         self.scale_ups = {}
         #: Gives a controller by its name.
         self.controller = lambda name: None
-        #: Is called with the pod, just before an "eviction" or a "deletion" by the app takes it.
+        #: Is called with a pod just before the app's "eviction", "deletion" or "force" takes it.
         self.on_removal = lambda pod, how: None
         #: The budgets that the app has made and that are still there, and all that it ever made.
         self.temporary_budgets, self.all_temporary_budgets = [], []
@@ -261,7 +261,7 @@ class Pods:
     def delete(self, model, grace):
         pod = self.find(model)
         if not pod.gone:
-            self.on_removal(pod, "deletion")
+            self.on_removal(pod, "deletion" if grace else "force")
         pod.deleted = pod.deleted or self._clock.now
         if grace:
             self.terminate(pod, grace)
