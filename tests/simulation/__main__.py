@@ -10,8 +10,16 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import groupby
 from textwrap import fill
 
-from tests.simulation import drainers, operators, seed
-from tests.simulation.expected import AMONG_DRAINERS, EXPECTED
+from tests.simulation import dead_nodes, drainers, operators, seed
+from tests.simulation.expected import AMONG_DRAINERS, EXPECTED, WITH_DEAD_NODES
+
+#: By option, a kind of story and what it must be able to reach.
+_KINDS = {
+    "operators": (operators, EXPECTED),
+    "drainers": (drainers, AMONG_DRAINERS),
+    "dead_nodes": (dead_nodes, WITH_DEAD_NODES),
+}
+_PLAIN = seed, EXPECTED
 
 
 def main():
@@ -28,8 +36,10 @@ def main():
     kinds = parser.add_mutually_exclusive_group()
     kinds.add_argument("--operators", action="store_true", help="with repair, drain and cancel")
     kinds.add_argument("--drainers", action="store_true", help="with upgrades and others' drains")
+    kinds.add_argument("--dead-nodes", action="store_true", help="with fences and zone outages")
     options = parser.parse_args()
-    simulate = (drainers if options.drainers else operators if options.operators else seed).simulate
+    kind, expected = next((kind for name, kind in _KINDS.items() if vars(options)[name]), _PLAIN)
+    simulate = kind.simulate
     if min(options.seeds, options.step, options.jobs) < 1:
         parser.error("--seeds, --step and --jobs are at least 1")
     if options.seeds == 1:
@@ -47,7 +57,7 @@ def main():
             if outcome.broken and options.failures:
                 print(number, outcome.detail, flush=True)
     print_tally(tally)
-    if missing := sorted((AMONG_DRAINERS if options.drainers else EXPECTED) - tally.keys()):
+    if missing := sorted(expected - tally.keys()):
         print(
             fill(
                 "; ".join(missing), 100, initial_indent="NOT REACHED   ", subsequent_indent=" " * 14

@@ -35,6 +35,9 @@ class Act:
     repair: str | None
     #: Whether the node's Lease had stopped when this invocation last read the node.
     looked_silent: bool
+    #: Whether it was silent or not Ready at that read, and whether it was cordoned.
+    looked_down: bool
+    looked_cordoned: bool
 
     def saw_ready(self, pod):
         return pod.model.serving if self.looked_ready is None else pod in self.looked_ready
@@ -47,7 +50,13 @@ class Judge:
         """The app takes a pod away, by an "eviction" or a "deletion"."""
 
     def step(self, act, call):
-        """ARM has accepted a step."""
+        """ARM has accepted a step or a power-off. A start is neither."""
+
+    def approval(self, act, event):
+        """The app approves a scheduled event."""
+
+    def force_out(self, act, pod):
+        """The app deletes a pod with no grace, so its replacement waits for nothing."""
 
     def taint(self, act, node, effect):
         """The app has put the out-of-service taint on a Node."""
@@ -66,6 +75,7 @@ class Acts:
     def __init__(self, world, site, shop, judges):
         self._world, self._site, self._shop, self._judges = world, site, shop, judges
         shop.pods.on_removal = self._removal
+        site.arm.on_approval = lambda event: self._show("approval", self._act(event.machine), event)
         world.wire.hooks.append(self._see)
 
     def _see(self, effect):
@@ -75,8 +85,7 @@ class Acts:
         notes = self._world.host.stack[-1].notes
         if name == "kube.node":
             node = site.kube.objects.get(effect.args[0])
-            notes.pop((self, effect.args[0]), None)
-            notes |= {(self, node.name): "silent"} if node and node.lease_stopped else {}
+            notes[self, effect.args[0]] = node and _looks(node)
         if name in ("kube.node", "kube.pods"):
             notes[self, _LAST_READ] = effect.result if name == "kube.node" else None
         if name == "kube.pods" or (name == "kube.node" and self not in notes):
@@ -91,7 +100,8 @@ class Acts:
             if pod.model.orphaned:
                 self._show("release", pod)
         elif name in _CALLS:
-            for call in (each for each in site.arm.calls if each.request_id in effect.args):
+            steps = (each for each in site.arm.calls if each.step != "start")
+            for call in (each for each in steps if each.request_id in effect.args):
                 self._show("step", self._act(call.machine), call)
 
     def _after_patch(self, patch):
@@ -102,6 +112,10 @@ class Acts:
                 self._show("taint", self._act(machine), patch.node, taint.effect)
 
     def _removal(self, pod, how):
+        if how == "force":
+            machine = [each for each in self._site.machines if each.name == pod.node][-1]
+            self._show("force_out", self._act(machine), pod)
+            how = "deletion"
         if pod.workload and pod.node and not (pod.model.terminating or pod.model.finished):
             machine = [each for each in self._site.machines if each.name == pod.node][-1]
             act = self._act(machine)
@@ -112,7 +126,7 @@ class Acts:
         fenced = node and any(taint.key == OUT_OF_SERVICE for taint in node.taints)
         invocation = self._world.host.stack[-1]
         # A repair frees pods in the check that learns of its step's end. Later ones drain the node.
-        step_ended = act.repair and (self, _POLL) in invocation.notes
+        step_ended = act.repair and ((self, _POLL) in invocation.notes or machine.powered_off_by)
         if invocation.function == "scan" or (step_ended and fenced):
             return Cause.FAILOVER
         events = (e for each in self._site.machines if each.name == pod.node for e in each.events)
@@ -130,10 +144,14 @@ class Acts:
     def _act(self, machine):
         invocation = self._world.host.stack[-1]
         repair = invocation.run if (invocation.run or "").startswith("repair-") else None
-        return Act(
-            machine, invocation.notes.get(self), repair, (self, machine.name) in invocation.notes
-        )
+        looks = invocation.notes.get((self, machine.name)) or (False, False, False)
+        return Act(machine, invocation.notes.get(self), repair, *looks)
 
     def _show(self, act, *args):
         for judge in self._judges:
             getattr(judge, act)(*args)
+
+
+def _looks(node):
+    is_silent = bool(node.lease_stopped)
+    return is_silent, is_silent or not node.ready, node.cordoned

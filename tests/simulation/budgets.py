@@ -102,14 +102,7 @@ class Budgets(Judge):
         )
 
     def _is_unhindered(self, since):
-        now = self._world.now
-        hindered = (
-            *(outage.ended or now for outage in self._world.outages.all),
-            *(ended for _, ended, _ in self._diary.accidents),
-            *(crashed for crashed, _ in self._world.host.crashes),
-            *(row.ended or now for row in self._diary.bad_rows),
-        )
-        return all(time < since for time in hindered)
+        return not self._diary.was_hindered(self._world, since)
 
     def _is_taken_by_us(self, pod):
         """Says whether a choice of ours has stopped the pod, or is about to."""

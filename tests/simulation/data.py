@@ -53,7 +53,7 @@ class Data(Judge):
         if act.looked_silent or not (machine.heard and machine.node and machine.node.ready):
             return
         self._tally["checked: reboot of a Ready node"] += 1
-        left = [p.label for p in running if p.serves and act.saw_ready(p) and _could_move(p)]
+        left = [p.label for p in running if p.serves and act.saw_ready(p) and could_move(p)]
         require(not left, MOVED, f"{what} finds {left} still serving there")
 
     def check_the_end(self):
@@ -72,9 +72,9 @@ def _is_unwanted(pod):
 
 
 def _wipes(call):
-    return call.step != "restart"
+    return call.step not in ("restart", "power-off", "start")
 
 
-def _could_move(pod):
+def could_move(pod):
     """Says whether it loses nothing by an eviction, and would then start on another node."""
     return not (pod.is_precious or pod.workload.disk == "local" or pod.model.pinned)

@@ -78,6 +78,17 @@ class Diary:
         )
         return min(covering, default=None)
 
+    def was_hindered(self, world, since):
+        """Says whether a service was out, a call failed or a row was unreadable since then."""
+        now = self._clock.now
+        ends = (
+            *(outage.ended or now for outage in world.outages.all),
+            *(ended for _, ended, _ in self.accidents),
+            *(crashed for crashed, _ in world.host.crashes),
+            *(row.ended or now for row in self.bad_rows),
+        )
+        return any(end >= since for end in ends)
+
     def was_observing(self, since):
         return any((until or since) >= since for _, until in self.observed)
 

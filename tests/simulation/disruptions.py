@@ -63,7 +63,7 @@ class Disruptions:
     def plan(self):
         """Gives the second and the machine of each disruption."""
         dice, struck = self._dice, []
-        self._clock.after("2m", self._answer_approvals)
+        self.answer_approvals()
         for _ in range(dice.choice((1, 1, 1, 1, 2, 2, 3))):
             (disruption,) = dice.choices(list(self._disruptions), list(self._disruptions.values()))
             machine, when = dice.choice(self._machines), 5 + self._seconds(1.5)
@@ -73,6 +73,10 @@ class Disruptions:
                 later = self._seconds(dice.choice((1, 3, 6)))
                 self._plan(when + later, dice.choice(self._follow_ups), machine)
         return struck
+
+    def answer_approvals(self):
+        """From now on a person may answer what the app asks for."""
+        self._clock.after("2m", self._answer_approvals)
 
     def plan_forced_event(self):
         """One VM is about to go. That is soon over, so it is cheap to try in many ways."""

@@ -74,6 +74,22 @@ _WITH_DRAINERS = {
 #: The stories of `--drainers` must be able to reach these.
 AMONG_DRAINERS = {f"{head}: {name}" for head, names in _WITH_DRAINERS.items() for name in names}
 
+_WITH_DEAD_NODES = {
+    "call": ("power-off", "start"),
+    "powered off": ("started again", "left to a person", "no start was due"),
+    "checked": (
+        *("approval for a node that is down", "approval for a drained node"),
+        *("deletion with no grace", "pod moved on Azure's word"),
+    ),
+    "disruption": (
+        *("lose_host", "zone_outage", "network_fault", "foreign_event", "share_our_event"),
+        *("revoke_the_right", "start_by_hand", "cancel", "stop_a_service"),
+    ),
+    "accident": ("crash in a fence",),
+}
+#: The stories of `--dead-nodes` must be able to reach these.
+WITH_DEAD_NODES = {f"{head}: {name}" for head, names in _WITH_DEAD_NODES.items() for name in names}
+
 #: About one seed in five, or more, reaches each of these. test_rare_paths.py reaches the others.
 COMMON = {
     *("route: eventgrid", "route: condition", "route: eventgrid and condition"),

@@ -6,6 +6,8 @@ did not happen, since the proof rests on its word. These are excused:
 - The removal of a pod that Kubernetes would have kept, if its VM has been deleted.
 - A second copy, if somebody deleted the Node of a VM that runs, since Kubernetes itself then starts
   it. For the same reason no seed rolls out a Deployment whose disk only one node can have.
+- A second copy, if the cloud provider put a running VM's node out of service because its cache
+  still had the VM as stopped.
 """
 
 from tests.simulation.acts import Cause, Judge
@@ -40,6 +42,11 @@ class Fencing(Judge):
         twice = unheard and not pod.workload.may_run_twice
         require(not twice, ONE_COPY, f"failover replaces {pod.label}, which still runs")
 
+    def force_out(self, act, pod):
+        self._tally["checked: deletion with no grace"] += 1
+        twice = pod.runs and not pod.workload.may_run_twice
+        require(not twice, ONE_COPY, f"{pod.label} is deleted with no grace, and still runs")
+
     def release(self, pod):
         self._tally["checked: release"] += 1
         require(pod.workload.may_run_twice, ONE_COPY, f"{pod.label} was released")
@@ -49,6 +56,9 @@ class Fencing(Judge):
 
     def check_the_end(self):
         for new, old in self._shop.twins:
+            if any(each.name == old.node for each in self._site.cloud_provider.misjudged):
+                self._tally["excused: the cloud provider went by its cache"] += 1
+                continue
             # Whoever deletes the Node of a running VM makes Kubernetes start a second copy.
             require(old.lost_its_node, ONE_COPY, f"{new.label} started while {old.label} ran")
             self._tally["excused: its Node was deleted"] += 1

@@ -7,6 +7,8 @@ These are excused:
 - A cordon of a healthy node, if ARM was at work on a step of ours when that invocation began. The
   step cannot be called back, so the node is drained for it.
 - A second restart after `repair.unconfirmed_wait`, if the first one's acceptance was never stored.
+- The shutdown taint, once the app has sent the VM a power-off. And a start, which only undoes that:
+  it needs no read of the node, and may be sent again if its answer was lost.
 - An attempt beyond `repair.attempts`, if an operation ended with `OperationPreempted`.
 - What a row held that a person has deleted. Its incident is never closed, though its run must end
   and its cordon must go. The rates start again without the ledger.
@@ -25,7 +27,7 @@ from shared.model.kube_objects import MARK
 from tests.simulation.disruptions import EXEMPTIONS
 from tests.simulation.violations import CAPS, CORDONS, ENDS, HEALTHY, ONCE, WINDOWS, require
 from tests.world.clock import span
-from tests.world.controllers import OUT_OF_SERVICE
+from tests.world.cloud_provider import OUT_OF_SERVICE, SHUTDOWN
 
 _CALLS = ("compute.start", "aks.delete_machine")
 _WATCHED = {*_CALLS, "kube.node", "kube.nodes", "kube.patch_node", "table.commit"}
@@ -49,6 +51,8 @@ class Witness:
         self._restored = set()
         #: Nodes on which a repair has seen an operator's cordon. It may be uncordoned unseen.
         self._seen_cordoned = set()
+        #: The machines that the app has sent a power-off, whether or not that reached ARM.
+        self._powered_off = set()
         world.wire.hooks.append(self._see)
 
     def check_the_end(self):
@@ -116,7 +120,8 @@ class Witness:
         node, health, now = machine.node, self._policy["health"], self._world.now
         if node is None:
             return None
-        if any(taint.key in EXEMPTIONS for taint in node.taints):
+        exempting = {*EXEMPTIONS} - ({SHUTDOWN} if machine in self._powered_off else set())
+        if any(taint.key in exempting for taint in node.taints):
             return "exempt"
         if "nodemend/skip" in node.labels | node.annotations:
             return "skipped"
@@ -145,6 +150,10 @@ class Witness:
             step = "replace"
         what = f"a {step} of {machine}"
         require(self._policy["mode"] == "enforce", HEALTHY, f"{what} in observe mode")
+        ids = {call.request_id for call in self._site.arm.calls}
+        require(effect.args[-1] not in ids, ONCE, f"{what} was sent again")
+        if step == "start":
+            return
         require(machine in invocation.notes, HEALTHY, f"{what} without reading its node")
         read, protection = invocation.notes[machine]
         protected = self._is_protected(machine, step, protection)
@@ -154,8 +163,6 @@ class Witness:
 
         earlier = self._calls[incident_of(invocation.run)]
         same = [call for call in earlier if call.step == step]
-        ids = {call.request_id for call in self._site.arm.calls}
-        require(effect.args[-1] not in ids, ONCE, f"{what} was sent again")
         require(all(c.state != "running" for c in earlier), ONCE, f"{what} while one still runs")
         done = [call for call in same if call.state == "succeeded" and not self._is_spent(call)]
         require(not done, ONCE, f"{what} after one succeeded")
@@ -163,6 +170,8 @@ class Witness:
         require(
             len(spent) < self._policy["repair"]["attempts"], CAPS, f"{what} beyond the attempts"
         )
+        if step == "power-off":
+            self._powered_off.add(machine)
 
     def _is_protected(self, machine, step, protection):
         return bool(protection)
@@ -195,7 +204,7 @@ class Witness:
         elif "unschedulable" in spec:
             owner = "kubectl" if patch.cordoned_by and node in self._restored else patch.cordoned_by
             require(owner in (None, "nodemend"), CORDONS, f"removed {owner}'s cordon of {node}")
-        # In these seeds nobody else adds the out-of-service taint.
+        # The cloud provider's out-of-service taint is just like ours.
         # And Kubernetes itself takes its taint off a node that has been uncordoned.
         not_theirs = (OUT_OF_SERVICE, *["node.kubernetes.io/unschedulable"] * (not node.cordoned))
         theirs = {t for t in patch.taints if t.value != "nodemend" and t.key not in not_theirs}
@@ -277,8 +286,12 @@ class Witness:
         return is_bad and not (node and node.bears_our_mark)
 
     def _share(self, share, pool):
-        size = len({machine.name for machine in self._site.pools[pool]})
-        return math.ceil(int(share[:-1]) * size / 100) if share.endswith("%") else int(share)
+        return share_of_pool(share, self._site.pools[pool])
+
+
+def share_of_pool(share, pool):
+    size = len({machine.name for machine in pool})
+    return math.ceil(int(share[:-1]) * size / 100) if share.endswith("%") else int(share)
 
 
 def incident_of(run):

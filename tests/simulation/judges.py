@@ -7,6 +7,9 @@ from tests.simulation.fencing import Fencing
 from tests.simulation.forced_events import ForcedEvents
 from tests.simulation.invariants import Witness
 from tests.simulation.lasting_faults import LastingFaults
+from tests.simulation.many_nodes import ManyNodes
+from tests.simulation.own_events import OwnEvents
+from tests.simulation.power_offs import PowerOffs
 from tests.simulation.violations import BROKE, require
 from tests.simulation.well import WellVms
 from tests.simulation.workload_disruptions import WorkloadDisruptions
@@ -27,11 +30,11 @@ class Judges:
         self._well = [self.well_vms(world, site, policy) for site in sites]
         #: By cluster, its workloads and the truth about them.
         self.shops = {site: Controllers(site) for site in sites}
-        self._of_workloads = []
+        self._of_workloads, self._power_offs = [], []
         for site, shop in self.shops.items():
-            own = [
-                judge(world, site, shop, policy, diary, tally) for judge in (Fencing, Budgets, Data)
-            ]
+            kinds = PowerOffs, Fencing, Budgets, Data, OwnEvents, ManyNodes
+            own = [judge(world, site, shop, policy, diary, tally) for judge in kinds]
+            self._power_offs.append(own[0])
             own += self.more_judges(site, policy, diary, tally)
             Acts(world, site, shop, own)
             self._of_workloads += own
@@ -46,12 +49,18 @@ class Judges:
     def unanswered(self):
         return [machine for each in self._faults for machine in each.unanswered()]
 
+    def left_off(self):
+        return [machine for each in self._power_offs for machine in each.left_off()]
+
     def open_repairs(self):
         rows = (row for each in self._witnesses for row in each.open.values())
         return {row["id"] for row in rows if "attempts" in row}
 
     def has_more_to_come(self):
-        return self.unanswered() or any(event.happens for event in self._pending())
+        machines = (machine for site in self._world.sites for machine in site.machines)
+        is_going_off = any(each.operation and each.operation.will_power_off for each in machines)
+        is_due = is_going_off or any(event.happens for event in self._pending())
+        return is_due or self.unanswered() or self.left_off()
 
     def is_at_rest(self):
         busy = any(each.open or each.running or each.marked for each in self._witnesses)

@@ -19,7 +19,7 @@ from shared.model.incidents import REPAIRS
 from tests.simulation.disruptions import EXEMPTIONS
 from tests.simulation.violations import ALERTED, require
 from tests.world.clock import span
-from tests.world.machines import LONG_AGO
+from tests.world.machines import GRACE, LONG_AGO
 
 _MINUTE = span("1m")
 #: Alerts that speak for every broken node of a cluster.
@@ -90,7 +90,9 @@ class LastingFaults:
     def _wait(self, machine):
         """The policy's wait, the scans that confirm it, and each hold with a limit that applies."""
         health, guards, app = (self._policy[key] for key in ("health", "guards", "app"))
-        waits = [health["repair_after"], *[app["scan_every"]] * (health["checks"] + 1)]
+        scan = span(app["scan_every"])
+        # Kubernetes takes its time to miss the node, and the fault's first minute counts in full.
+        waits = [health["repair_after"], max(scan * (health["checks"] + 1), GRACE + _MINUTE + scan)]
         if machine.kind == "silent":
             waits.append(health["silent_after"])
         if machine.kind == "flapping":

@@ -40,6 +40,7 @@ BASE = {
         "replace_within": "7m",
         "drain_timeout": "2m",
         "detach_timeout": "1m",
+        "approve_own_events": False,
         "check_every": "40s",
     },
     "guards": {
@@ -73,6 +74,7 @@ BASE = {
     "workloads": {
         "surge": False,
         "failover": False,
+        "fence": "restart",
         "assist_drains": False,
         "protect_upgrades": False,
     },
@@ -90,6 +92,15 @@ AMONG_DRAINERS = {
     "drain": {"stuck_after": "1m", "assist_timeout": "3m", "check_every": "5s"},
     "workloads": {"assist_drains": True, "protect_upgrades": True},
     "app": {"sweep_every": "2m", "poll_every": "10s"},
+}
+
+FOR_DEAD_NODES = {
+    "repair": {"approve_own_events": True},
+    "workloads": {"failover": True, "fence": "power_off"},
+}
+#: These waits outlast Azure's own hold on a restart, as the defaults do.
+AT_AZURES_PACE = {
+    "repair": {"time_limit": "30m", "operation_timeout": "20m", "unconfirmed_wait": "20m"}
 }
 
 
@@ -116,6 +127,7 @@ def draw(dice, for_workloads):
             "ready_for": pick(("30s", "1m")),
             "time_limit": pick(("8m", "20m")),
             "drain_timeout": for_workloads.choice(("2m", "4m")),
+            "approve_own_events": dice.random() < 0.4,
             "check_every": pick(("40s", "1m")),
         },
         "guards": {
@@ -133,7 +145,27 @@ def draw(dice, for_workloads):
             "delete_blocked_pods": dice.random() < 0.5,
             "delete_emptydir_data": for_workloads.random() < 0.15,
         },
-        "workloads": {"surge": surge, "failover": failover},
+        "workloads": {
+            "surge": surge,
+            "failover": failover,
+            "fence": pick(("restart", "power_off")),
+        },
         "app": {"sweep_every": pick(("3m", "5m", "5m"))},
     }
     return merge(BASE, drawn)
+
+
+def draw_for_dead_nodes(dice):
+    """Returns what is laid over a seed's policy where failover is the point."""
+    drawn = {
+        "repair": {"approve_own_events": dice.random() < 0.75},
+        "workloads": {"fence": "power_off" if dice.random() < 0.8 else "restart"},
+        "guards": {"max_unhealthy": dice.choice(("20%", "20%", "50%", "100%"))},
+        "app": {"scan_every": dice.choice(("30s", "1m"))},
+    }
+    if dice.random() < 0.8:  # a power-off takes the place of a restart that comes first
+        ladder = dice.choice(_LADDERS[:5])
+        drawn["repair"]["ladder"] = ladder
+        drawn["health"] = {"conditions": {"GPUMissing": {"first_step": ladder[-1]}}}
+        drawn["guards"]["approval"] = {"steps": dice.choice((*[[]] * 7, ["restart"]))}
+    return merge(FOR_DEAD_NODES, drawn)

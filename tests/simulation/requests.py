@@ -187,6 +187,8 @@ class Requests:
             incident_of(self._world.host.stack[-1].run),
             f"a {call.step} of {call.machine}",
         )
+        if call.step == "start":  # it only undoes a power-off
+            return
         if incident in self._cancelled:
             intended = call.request_id in self._cancelled[incident][1]
             require(intended, CANCELLED, f"{what} after its repair was cancelled")
@@ -194,7 +196,7 @@ class Requests:
             self._tally["checked: step on request"] += 1
             seen = self._asked[incident][0].seen
             require(call.machine in seen, AS_ASKED, f"{what}, which nobody had seen")
-        if call.machine in self._local_data and call.step != "restart":
+        if call.machine in self._local_data and call.step not in ("restart", "power-off"):
             consent = self._rows[incident]["consent"] or {}
             approved = (consent.get("step"), consent.get("answer")) == (call.step, "approved")
             require(approved, AS_ASKED, f"{what} without an approval for its local data")

@@ -26,6 +26,10 @@ class Scenario(Stage):
         self.spot, self.windows = world.pools["spot"][0], world.pools["win"][0]
         self.shop = self.judges.shops[world]
 
+    def hold_steps(self):
+        """Has Azure hold each restart and redeploy for a while, unless its event is approved."""
+        self.world.arm.nodes_approve_events, self.world.arm.longest_hold = False, "3m"
+
     def schedule(self, machine, event_type, notice, **options):
         """Announces a scheduled event that the judges know of, and returns it."""
         event = machine.schedule(event_type, notice, **options)

@@ -39,7 +39,13 @@ def draw_world(dice, policy):
         site.pools["spot"].deallocates = dice.random() < 0.3
         site.arm.own_events_via = dice.choice((("eventgrid", "condition"), ("condition",)))
         site.arm.own_event_ids = dice.random() < 0.5
-        site.arm.longest_hold = "2m"
+        apps.managed_disk = dice.random() < 0.4
+        site.arm.longest_hold, site.arm.nodes_approve_events = "2m", dice.random() < 0.6
+        site.arm.may_power_off, site.arm.may_approve_events = (
+            dice.random() < 0.9,
+            dice.random() < 0.9,
+        )
+        site.cloud_provider.cache_for = dice.choice(("20s", "2m", "600s"))
     return world
 
 

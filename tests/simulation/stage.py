@@ -17,7 +17,7 @@ from tests.simulation.breakdowns import Breakdowns
 from tests.simulation.chaos import Chaos
 from tests.simulation.diary import Diary
 from tests.simulation.judges import Judges
-from tests.simulation.violations import ALERTED, BROKE, ENDS, Violation, require
+from tests.simulation.violations import ALERTED, BROKE, ENDS, LEFT_OFF, Violation, require
 from tests.timeline import has_noted
 from tests.world.clock import span
 from tests.world.world import told
@@ -100,6 +100,7 @@ def _play_to_the_end(stage):
     _wait(world, _LONGEST_REPAIR, settled)
     left, unanswered = started & judges.open_repairs(), judges.unanswered()
     require(not left, ENDS, f"{left} never ended")
+    require(not judges.left_off(), LEFT_OFF, f"{judges.left_off()} stay off")
     require(not unanswered, ALERTED, f"{unanswered} were held back for good")
 
     disruptions.put_right()

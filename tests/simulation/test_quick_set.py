@@ -4,13 +4,14 @@ No seed here is kept for its story, which any change to the app's calls rewrites
 seed finds gets a named test beside the other tests of that part.
 """
 
-from tests.simulation import drainers, operators
+from tests.simulation import dead_nodes, drainers, operators
 from tests.simulation.expected import COMMON
 from tests.simulation.seed import is_storm, simulate
 
 SEEDS = [*range(80), *filter(is_storm, range(200))]
 WITH_AN_ENGINEER = range(15)
 AMONG_DRAINERS = range(4, 24)
+WITH_DEAD_NODES = range(15)
 
 
 def reached_by(seeds, simulate):
@@ -33,6 +34,10 @@ def test_the_invariants_hold_with_an_engineer_whose_requests_are_carried_out():
 def test_the_invariants_hold_in_upgrades_and_in_other_peoples_drains():
     wanted = {"checked: lone replica", "checked: release for a drainer", "checked: budget made"}
     assert wanted <= reached_by(AMONG_DRAINERS, drainers.simulate)
+
+
+def test_the_invariants_hold_where_nodes_die_and_are_powered_off():
+    assert "call: power-off" in reached_by(WITH_DEAD_NODES, dead_nodes.simulate)
 
 
 def test_a_seed_has_the_same_story_every_time():

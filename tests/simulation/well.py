@@ -16,8 +16,12 @@ _MINUTE = span("1m")
 class WellVms:
     def __init__(self, world, site, policy):
         self._world, self._site, self._flapping = world, site, policy["health"]["flapping"]
-        site.arm.on_call = lambda call: self._check(call.machine, f"a {call.step}", call.step)
+        site.arm.on_call = self._on_call
         world.wire.hooks.append(self._see)
+
+    def _on_call(self, call):
+        if call.step != "start":  # which does nothing to a VM that runs
+            self._check(call.machine, f"a {call.step}", call.step)
 
     def _see(self, effect):
         if effect.name == "kube.patch_node" and effect.done:

@@ -30,6 +30,7 @@ class WorkloadDisruptions(Disruptions):
 
     def deploy(self, machines):
         for machine in dict.fromkeys(machines):
+            self._shops[machine.world].detach_takes = self._own.choice((30, 30, 60, 120))
             for shape in self._own.sample(_SHAPES, self._own.choice((1, 2, 2, 3))):
                 self.deploy_shape(shape, machine)
             self._shops[machine.world].full = self._own.random() < 0.1
@@ -153,4 +154,5 @@ class WorkloadDisruptions(Disruptions):
         super()._furnish(machine)
         # Failover's proof rests on ARM's word, so ARM then reports no reboot that never was.
         for step, fates in machine.fates.items() if self._failover else ():
-            machine.fates[step] = [fate for fate in fates if fate != "no_reboot"]
+            if step != "power-off":  # which the VM's power state has to bear out
+                machine.fates[step] = [fate for fate in fates if fate != "no_reboot"]
