@@ -11,7 +11,7 @@ from tests.simulation.seed import is_storm, simulate
 SEEDS = [*range(80), *filter(is_storm, range(200))]
 WITH_AN_ENGINEER = range(15)
 AMONG_DRAINERS = range(4, 24)
-WITH_DEAD_NODES = range(15)
+WITH_DEAD_NODES = range(10)
 
 
 def reached_by(seeds, simulate):

@@ -295,7 +295,7 @@ def the_only_scan_in_an_outage_that_hides_a_preempt_cannot_store_its_failure(s):
 def a_dead_node_recovers_in_an_outage_between_two_scans_and_reports_late(s):
     s.shop.deployment("web", on=[s.vm], min_available=1)
     s.vm.fail("silent")
-    s.world.run("3m20s")
+    s.world.run("2m20s")
     s.world.outage("kube", "hang", "30s", late="30s")
     s.world.run("20s")
     s.vm.mend()
