@@ -46,7 +46,9 @@ def _may_be_off(repair: Repair, status: VmStatus, node: Node | None) -> Attempt 
     """Returns our power-off, unless the VM is known to run again or to be gone."""
     if not (off := repair.power_off) or status.is_gone(repair.vm_id) or status.preempted:
         return None
-    if node and node.ready and node.boot_id not in ("", off.boot_id):
+    # A Node stays Ready for a while, so a boot before the power-off took effect looks the same.
+    has_booted = node and node.ready and node.boot_id not in ("", off.boot_id)
+    if has_booted and status.vm and not (status.vm.stopped or off.in_progress):
         return None  # somebody else has started it
     # ARM's power state may lag, so after a power-off that succeeded it is not believed.
     runs = status.vm and not (status.vm.stopped or status.vm.busy)

@@ -224,6 +224,17 @@ def test_a_scan_pages_for_a_vm_that_stays_off_with_the_engine_down(world, vm, db
     assert (world.finish(vm).outcome, vm.power) == ("recovered", "running")
 
 
+@pytest.mark.parametrize(("takes", "outcome"), [("150s", "recovered"), ("2h", "handed_over")])
+def test_a_boot_before_the_power_off_has_ended_is_no_start(world, vm, db, takes, outcome):
+    vm.takes["power-off"] = takes
+    hang(world, vm, fixed_by="restart")
+    world.run_until(lambda: vm.calls)
+    vm.reboot("restart", "30s")  # as when Azure heals its host
+    repair = world.finish(vm)
+    assert (repair.outcome, vm.power) == (outcome, "running")
+    assert ("may still be off" in told(repair)) == (outcome == "handed_over")
+
+
 def test_a_vm_that_a_person_stops_later_is_not_started(world, vm, db):
     until_off(world, vm, fixed_by="nothing")
     world.run("3m")
