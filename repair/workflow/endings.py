@@ -58,6 +58,7 @@ def close(
             incident=repair.id,
             at=now,
             message=end.message,
+            cancelled=repair.cancelled is not None,
         )
         with suppress(Unreadable):  # an unreadable row holds the machine's repairs too
             tx.get(HANDOVERS, repair.key)

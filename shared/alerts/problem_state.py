@@ -67,8 +67,10 @@ def _of_repair(tx: Transaction, alert: Alert) -> State:
             State.ENDED if approved and alert.problem.kind is ProblemKind.APPROVAL else State.HOLDS
         )
     handover = tx.get(HANDOVERS, _machine(alert))
-    if not handover or handover.incident != alert.incident or handover.cancelled:
+    if not handover or handover.incident != alert.incident:
         return State.ENDED
+    if handover.cancelled and alert.outcome != Outcome.HANDED_OVER:
+        return State.ENDED  # but a repair that is handed over after a cancellation needs a person
     # A hand-over's row outlasts a machine that was deleted, and the node's history does not.
     return State.HOLDS if tx.get(HISTORIES, digest(alert.node)) else State.LOOKS_WELL
 

@@ -41,7 +41,7 @@ class Handover:
     incident: str
     at: datetime
     message: str
-    #: Whether `nodemend cancel` made it. The node's pods are then not failed over either.
+    #: Whether `nodemend cancel` led to it. The node's pods are then not failed over either.
     cancelled: bool = False
 
 

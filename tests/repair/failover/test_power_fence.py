@@ -3,7 +3,7 @@
 import pytest
 
 from shared.model.errors import Forbidden, Throttled
-from tests.repair.failover.dead_nodes import at_azures_pace, hang, is_fenced
+from tests.repair.failover.dead_nodes import at_azures_pace, hang, is_fenced, was_fenced
 from tests.world.clock import span
 from tests.world.cloud_provider import SHUTDOWN
 from tests.world.world import told
@@ -206,6 +206,19 @@ def test_if_it_cannot_be_started_a_person_is_paged_with_the_command(world, vm, d
     assert (alert.severity, "may still be off" in alert.text) == ("critical", True)
     assert f"az vmss start -n {vm.id.scale_set} --instance-ids {vm.id.name}" in alert.advice
     assert ("start" in vm.steps) == (why not in ("observe", "deallocated"))
+
+
+def test_a_cancellation_outlasts_the_hand_over_of_a_vm_that_stays_off(world, terminal, vm, db):
+    world.add_channels("pagerduty", "oncall")
+    world.configure("alerts: {routes: [{channel: oncall, kind: pagerduty, severity: critical}]}")
+    vm.fates["start"] = ["AllocationFailed"] * 3
+    hang(world, vm)
+    world.run_until(lambda: vm.calls)
+    terminal.cancel(vm.name)
+    assert world.finish(vm).outcome == "handed_over"
+    world.run("3m")
+    assert not was_fenced(world)
+    assert any("needs a person" in page["payload"]["summary"] for page in world.pagerduty.open)
 
 
 def test_a_power_off_that_never_ends_is_handed_over_with_that_warning(world, vm, db):
