@@ -239,6 +239,7 @@ def test_a_scan_pages_for_a_vm_that_stays_off_with_the_engine_down(world, vm, db
 
 @pytest.mark.parametrize(("takes", "outcome"), [("150s", "recovered"), ("2h", "handed_over")])
 def test_a_boot_before_the_power_off_has_ended_is_no_start(world, vm, db, takes, outcome):
+    world.configure("repair: {ready_for: 30s}")  # less than Kubernetes takes to miss the node
     vm.takes["power-off"] = takes
     hang(world, vm, fixed_by="restart")
     world.run_until(lambda: vm.calls)
