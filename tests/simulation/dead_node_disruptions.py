@@ -106,6 +106,12 @@ class DeadNodeDisruptions(WorkloadDisruptions):
             self._clock.note(machine.name, "a person starts it")
             machine.start()
 
+    def reboot_by_itself(self, machine):
+        """As a watchdog in the VM would, with no operation and no event."""
+        if machine.power == "running":
+            self._clock.note(machine.name, "reboots by itself")
+            machine.reboot("restart", 0)
+
     def cancel(self, machine):
         self.engineer.cancel(machine.name, machine.world)
 
@@ -147,6 +153,7 @@ class DeadNodeDisruptions(WorkloadDisruptions):
             *(self.terminate_run, self.lose_run, self.stop_a_service, self.stop_a_service),
             *(self.revoke_the_right, self.start_by_hand, self.deallocate, self.delete_node),
             *(self.delete_vm, self.foreign_event, self.foreign_event, self.network_fault),
+            *(self.reboot_by_itself, self.cancel),
         )
         for follow_up in dice.choices(follow_ups, k=dice.choice((0, 1, 1, 2))):
             after = dice.uniform(0, dice.choice((2, 40, 150)))

@@ -83,7 +83,7 @@ _WITH_DEAD_NODES = {
     ),
     "disruption": (
         *("lose_host", "zone_outage", "network_fault", "foreign_event", "share_our_event"),
-        *("revoke_the_right", "start_by_hand", "cancel", "stop_a_service"),
+        *("revoke_the_right", "start_by_hand", "cancel", "stop_a_service", "reboot_by_itself"),
     ),
     "accident": ("crash in a fence",),
 }

@@ -60,6 +60,14 @@ def a_power_off_that_takes_effect_after_its_repair_has_ended(s):
     kill_a_database(s)
 
 
+@reaches(STARTED, "disruption: reboot_by_itself")
+def the_vm_reboots_during_a_slow_power_off(s):
+    s.vm.takes["power-off"] = "150s"
+    kill_a_database(s)
+    s.world.run_until(lambda: s.vm.calls)
+    strike(s, "reboot_by_itself", s.vm)
+
+
 @reaches("powered off: no start was due")
 def a_power_off_that_fails(s):
     s.vm.fates["power-off"] = ["InternalExecutionError"]
