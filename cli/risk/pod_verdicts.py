@@ -12,9 +12,8 @@ from cli.risk.placement import Placement
 from cli.risk.words import Cause
 from drain import drain_rules
 from repair.failover import failover_plan as failover
-from repair.guards.checks import SKIP
 from shared.model.copying import replace
-from shared.model.kube_objects import Node, Pod
+from shared.model.kube_objects import SKIP, Node, Pod
 from shared.model.scheduled_events import VmEvent
 from shared.nodes.actions import Do, pods_to
 from shared.nodes.drain_plan import Planner

@@ -2,11 +2,10 @@
 
 from repair.failover import failover_rules, pod_fates
 from repair.failover.failover_rules import DeadNode
-from repair.guards import checks
 from shared.model.copying import replace
 from shared.model.ids import ClusterId
 from shared.model.incidents import FAILOVERS, Failover, incident_id
-from shared.model.kube_objects import Node
+from shared.model.kube_objects import SKIP, Node
 from shared.model.node_history import Fault
 from shared.model.times import moment
 from shared.nodes import cleanup, downtime
@@ -48,8 +47,5 @@ def is_unchanged(node: Node | None, dead: DeadNode, fault: Fault) -> bool:
     """Says whether a Node that was just read is still dead, and has not gained the skip mark."""
     same = node and (node.uid, node.lease_renewed) == (dead.node.uid, dead.node.lease_renewed)
     return bool(
-        node
-        and same
-        and failover_rules.dead_since(node, fault)
-        and not node.is_flagged(checks.SKIP)
+        node and same and failover_rules.dead_since(node, fault) and not node.is_flagged(SKIP)
     )

@@ -14,7 +14,6 @@ from repair.failover import (
 from repair.failover.failover_plan import concerns_failover
 from repair.failover.failover_rules import OURS, DeadNode
 from repair.failover.opening import is_unchanged, open_failover
-from repair.guards import checks
 from repair.health import vm_status
 from repair.repair_moves import (
     FRESH,
@@ -24,7 +23,7 @@ from shared.model.copying import replace
 from shared.model.errors import Conflict, Gone, NotSent, Refused, Throttled
 from shared.model.ids import ClusterId
 from shared.model.incidents import Failover
-from shared.model.kube_objects import OUT_OF_SERVICE, Node
+from shared.model.kube_objects import OUT_OF_SERVICE, SKIP, Node
 from shared.model.node_history import Fault, NodeHistory
 from shared.model.signs_of_life import Silence
 from shared.services import Services
@@ -37,9 +36,7 @@ def may_be_fenced(node: Node, duplicates: Sequence[str]) -> bool:
 
     A proof is about a VM, so it is worthless if two Nodes claim the same one.
     """
-    return bool(
-        node.machine and node.machine.key not in duplicates and not node.is_flagged(checks.SKIP)
-    )
+    return bool(node.machine and node.machine.key not in duplicates and not node.is_flagged(SKIP))
 
 
 def fence(

@@ -11,10 +11,9 @@ from repair.guards import breaker
 from repair.guards.situation import Situation
 from repair.health import monitoring_gaps
 from repair.health.diagnosis import MOST_SHARED
-from shared.model import kube_objects
 from shared.model.arm_objects import Cluster, Vm, pool_of
 from shared.model.cluster_rows import WHOLE_CLUSTER
-from shared.model.kube_objects import KARPENTER_TAINT, KURED_ANNOTATION, SHUTDOWN_TAINT, Node
+from shared.model.kube_objects import KARPENTER_TAINT, KURED_ANNOTATION, SHUTDOWN_TAINT, SKIP, Node
 from shared.model.node_history import VmStatus
 from shared.model.reasons import Hold
 from shared.model.repair_rows import Handover
@@ -24,7 +23,6 @@ from shared.model.verdicts import Verdict
 from shared.nodes import identity
 from shared.policy.schema import Rules
 
-SKIP = kube_objects.SKIP
 AKS_REPAIR = "aks-auto-repair"
 _UPGRADE_REASON = "kubernetes.azure.com/azure-cluster-autoscaler-scale-down-disabled-reason"
 _UPGRADE_STATUS = "kubernetes.azure.com/upgrade-status"

@@ -4,8 +4,7 @@ If they open a breaker, are cut off or are just many, that alert speaks for thei
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from datetime import datetime
+from collections.abc import Sequence
 
 from repair.guards import breaker
 from repair.scan.assess import Assessment
@@ -47,20 +46,10 @@ def find(
     alert = _for_breakers(stopping, main, found, facts, cluster) if news else None
     current = {problem: alert if problem in news else None for problem in mass}
     for failure in failures:
-        is_spoken_for = failure in related and (
-            alert is not None or is_told or _has_paged(failure, stored)
-        )
+        is_spoken_for = failure in related and (alert is not None or is_told)
         own = None if is_spoken_for else _for_failure(failure, found, facts, cluster)
         current[problem_of(failure)] = own
     return current
-
-
-def _has_paged(failure: MassFailure, stored: Mapping[Problem, datetime]) -> bool:
-    """Says whether a breaker's page, or the like, went out since the mass failure began."""
-    kinds = (*_STOPS_REPAIRS, ProblemKind.MANY_UNHEALTHY)
-    return any(
-        problem.kind in kinds and since >= failure.began for problem, since in stored.items()
-    )
 
 
 def _for_breakers(

@@ -219,6 +219,7 @@ class _Scan:
             unhealthy=len(members),
             down_in_azure=max(failure.down_in_azure, down),
             cut_off=max(failure.cut_off, cut_off),
+            is_critical=failure.is_critical or any(map(self._is_held, members)),
         )
         if not new:
             return failure

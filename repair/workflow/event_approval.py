@@ -103,18 +103,21 @@ def refused(repair: Repair, error: str, now: datetime) -> Repair:
 
 
 def explained(repair: Repair, why: str, now: datetime) -> Repair:
-    """Says once why a step that looks held waits. That is an alert if a workload is down."""
+    """Says once why a step that looks held waits.
+
+    That is an alert if a workload is down, unless the repair's first card has foretold the hold.
+    """
     attempt = repair.last
     if not attempt or attempt.hold_told or now - attempt.at < _LOOKS_HELD:
         return repair
-    is_down = any(each.is_down for each in repair.downtimes)
-    advice = "If a workload cannot wait, see docs/failover.md for the ways round the hold."
+    is_news = why != _OFF and any(each.is_down for each in repair.downtimes)
+    advice = "Run `nodemend doctor`. The step goes on by itself at that time."
     return repair.with_last(replace(attempt, hold_told=True)).noted(
         now,
         Reason.STEP_HELD,
         f"{_held_until(attempt)} {why}",
-        "warning" if is_down else None,
-        advice if is_down else "",
+        "warning" if is_news else None,
+        advice if is_news else "",
     )
 
 

@@ -142,7 +142,7 @@ def _refusal(wanted: Step | None, steps: tuple[Step, ...], target: Target) -> st
     if node.problem:
         return f"Its Node cannot be read. {node.problem}"
     if target.vm.stopped:
-        return f"Its VM is {target.vm.power}, and `nodemend repair` never starts one."
+        return f"Its VM is {target.vm.power}, and a new repair never starts one."
     if wanted and wanted not in allowed:
         return f"The repair.ladder of its pool has no {wanted}; it has {listing(allowed)}."
     if steps and wanted in (None, steps[0]):

@@ -73,7 +73,7 @@ def test_a_jobs_pod_is_left_for_the_garbage_collector_to_mark(world, shop, vm):
     [
         *[(policy, 59, 59) for policy in ("{}", APPROVE, POWER_OFF)],
         *[("{}", 75, 127), (APPROVE, 75, 172), (POWER_OFF, 75, 127)],
-        *[("{}", 120, 172), (APPROVE, 120, 172), (POWER_OFF, 120, 141)],
+        *[("{}", 120, 172), (APPROVE, 120, 172), (POWER_OFF, 120, 140)],
     ],
 )
 def test_a_blip_that_outlasts_failover_after_costs_a_stateful_set_more(

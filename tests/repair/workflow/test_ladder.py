@@ -193,6 +193,7 @@ def test_every_step_is_a_kubernetes_event_and_the_run_shows_where_it_stands(worl
         "RepairStarted",
         "EvidenceSaved",
         "RestartStarted",
+        "StepHeld",
         "RestartEnded",
         "RepairRecovered",
     ]
