@@ -9,6 +9,7 @@ from shared.alerts import cards, pagerduty_events
 from shared.model.cloud_events import cloud_event
 from shared.model.node_history import HISTORIES
 from shared.model.outages import MOST_DOWNTIMES, OUTAGES, Downtime
+from shared.model.steps import STEPS
 from shared.nodes import downtime_reads
 from shared.table.transaction import Transaction
 from shared.workloads.budgets import Budget
@@ -269,7 +270,7 @@ def test_a_second_gap_in_one_repair_is_counted_too(world, shop, vm):
     vm.fail("Wedged", fixed_by="nothing")
     repair = world.finish(vm)
     assert vm.steps == ["restart", "reimage"]
-    stops = [repair.attempts[0].at, first.evicted]
+    stops = [repair.attempts[0].at + STEPS["restart"].held_for, first.evicted]
     assert [each.since for each in repair.downtimes] == stops
     assert [each.until for each in repair.downtimes] == [end for _, end in cache.outages]
 
