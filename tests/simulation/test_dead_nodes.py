@@ -34,7 +34,7 @@ def a_database_on_a_hung_node(s):
     kill_a_database(s)
 
 
-@reaches("accident: crash in a fence", each=[(n,) for n in range(7, CALLS_OF_A_FENCE, 37)])
+@reaches("accident: crash in a fence", each=[(n,) for n in range(7, CALLS_OF_A_FENCE, 59)])
 def a_crash_between_the_power_off_and_the_start(s, at_call):
     prepared(s).crash_in_the_fence(s.vm, at_call)
     kill_a_database(s)

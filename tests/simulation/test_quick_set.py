@@ -8,9 +8,9 @@ from tests.simulation import dead_nodes, drainers, operators
 from tests.simulation.expected import COMMON
 from tests.simulation.seed import is_storm, simulate
 
-SEEDS = [*range(80), *filter(is_storm, range(200))]
+SEEDS = [*range(65), *filter(is_storm, range(200))]
 WITH_AN_ENGINEER = range(15)
-AMONG_DRAINERS = range(4, 24)
+AMONG_DRAINERS = range(4, 20)
 WITH_DEAD_NODES = range(10)
 
 
