@@ -35,6 +35,15 @@ def would_help(dead: DeadNode) -> bool:
     )
 
 
+def kept_at_most_one_pod(dead: DeadNode) -> str:
+    """Names a pod that stays on the node, and would run twice if it were freed without proof."""
+    kept = (
+        each for each in dead.plan if each.is_kept and each.why is not FailoverReason.CANNOT_MOVE
+    )
+    pods = (each.pod for each in kept if each.pod.workload and not each.pod.daemon)
+    return next((pod.label for pod in pods if copies.waits_for_old_pod(pod, dead.known)), "")
+
+
 def objection(dead: DeadNode, status: VmStatus | None) -> str | None:
     """Says what the restart would harm, if the node is only cut off and its pods still run."""
     if status and status.vm and status.vm.agent_ready is False:

@@ -79,9 +79,10 @@ def with_plans(facts: Facts) -> Facts:
                 quiet,
                 emptied=dead.is_emptied,
                 is_awaited=is_awaited,
+                kept_pod=early_restart.kept_at_most_one_pod(dead),
                 rests_until=None if is_active else until,
             )
             fault = early_restart.brought_forward(fault, dead, history.vm_status, rules)
-        fault = replace(fault, is_awaited=quiet.is_awaited)
+        fault = replace(fault, is_awaited=quiet.is_awaited, kept_pod=quiet.kept_pod)
         histories[name] = replace(history, fault=fault, silence=quiet)
     return replace(facts, histories=histories)

@@ -4,12 +4,14 @@ Azure holds such a step until its scheduled event is approved, or its notice has
 approval starts the event on every VM that it names, so any doubt about the event rules one out.
 """
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from repair.guards import checks
 from shared.model.copying import replace
 from shared.model.incidents import Attempt, Repair
 from shared.model.kube_objects import Node
+from shared.model.notices import condition_notices
 from shared.model.reasons import Reason
 from shared.model.scheduled_events import VmEvent, VmEvents
 from shared.model.steps import STEPS, Step
@@ -50,7 +52,13 @@ def own_event(attempt: Attempt, known: VmEvents) -> VmEvent | None:
 
 
 def why_not(
-    repair: Repair, event: VmEvent | None, node: Node | None, rules: Rules, *, is_paused: bool
+    repair: Repair,
+    event: VmEvent | None,
+    node: Node | None,
+    pool: Sequence[Node],
+    rules: Rules,
+    *,
+    is_paused: bool,
 ) -> str | None:
     """Says why the event is not approved now, or returns None if it is to be approved."""
     assert repair.last
@@ -60,8 +68,8 @@ def why_not(
         return f"Its approval was refused. {repair.last.approval_error}"
     if not (event and event.event_id):
         return "Its id is not known. For a node that is down, only Event Grid can tell it."
-    if event.user_event_id != event.event_id:
-        return "No notice says that a user raised the event for this VM alone."
+    if event.user_event_id != event.event_id or _is_on_another_node(event, repair, pool):
+        return "It is not certain that a user raised the event, and for this VM alone."
     if repair.cancelled or repair.stopped or is_paused or rules.mode == "observe":
         return "The repair was paused or stopped meanwhile, so nodemend does not hurry it."
     if node is None or checks.exemption(node, rules, powered_off=repair.has_powered_off):
@@ -69,6 +77,13 @@ def why_not(
     if not (_is_down(repair, repair.last, node) or _is_drained(repair, repair.last, node)):
         return "The node is up, and is not drained yet."
     return None
+
+
+def _is_on_another_node(event: VmEvent, repair: Repair, pool: Sequence[Node]) -> bool:
+    """Says whether another node shows the event too. A condition does not list an event's VMs."""
+    others = (node for node in pool if node.name != repair.node)
+    shown = (notice for node in others for notice in condition_notices(node, event.announced))
+    return any(notice.event_id == event.event_id for notice in shown)
 
 
 def _is_down(repair: Repair, attempt: Attempt, node: Node) -> bool:

@@ -28,7 +28,7 @@ from shared.model.pools import VmTraits
 from shared.model.reasons import Hold, Outcome
 from shared.model.steps import STEPS, Step
 from shared.model.text import listing, plain
-from shared.model.times import span
+from shared.model.times import moment, span
 from shared.nodes.eviction_rules import was_uncordoned
 from shared.policy.schema import Rules
 
@@ -80,6 +80,7 @@ def next_deadline(repair: Repair, rules: Rules, now: datetime) -> datetime | Non
             ends += [last.at + timedelta(seconds=after) for after in (2, 6)]
     elif repair.well_since:
         ends.append(repair.well_since + _must_stay_well_for(repair, rules))
+        ends += filter(None, [power_fence.cordoned_until(repair, rules)])
     elif last and last.retry_at:
         ends.append(last.retry_at)
     elif last and last.finished:
@@ -226,6 +227,8 @@ def _recovery(repair: Repair, seen: RepairObservation, rules: Rules) -> End | Ch
                 f"The node keeps failing again, and has never stayed healthy for {span(needed)}."
             )
         return CheckAgain(f"The node is healthy. It must stay so for {span(needed)}.")
+    if (until := power_fence.cordoned_until(repair, rules)) and seen.now < until:
+        return CheckAgain(f"The node is healthy. It stays cordoned until {moment(until)}.")
     if ours := last_reboot(repair, seen.node):
         if azure_rebooted_after(ours, seen.vm_status.event_ended):
             return End(

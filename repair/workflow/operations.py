@@ -125,14 +125,16 @@ def approve_own_event(
     try:
         known = services.begin(cluster).get_or_new(VM_EVENTS, repair.machine.key)
         event = event_approval.own_event(attempt, known)
-        pauses = read_pauses(services) if may_approve and event else ()
+        is_likely = may_approve and event and event.status == "scheduled"
+        pauses = read_pauses(services) if is_likely else ()
+        pool = services.kube(cluster).nodes(pool=repair.pool) if is_likely else ()
     except Unavailable:
         return repair
     has_rebooted = seen.node and seen.node.boot_id != attempt.boot_id
     if has_rebooted or (event and event.status != "scheduled"):
         return repair
     is_paused = any(pause.covers(cluster, repair.pool, repair.node, seen.now) for pause in pauses)
-    if why := event_approval.why_not(repair, event, seen.node, rules, is_paused=is_paused):
+    if why := event_approval.why_not(repair, event, seen.node, pool, rules, is_paused=is_paused):
         return event_approval.explained(repair, why, seen.now)
     assert event
     assert event.event_id

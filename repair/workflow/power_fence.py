@@ -1,8 +1,11 @@
 """Decides when a restart is made as a power-off and a start, and sees that start through.
 
 A power-off that skips the shutdown stops a dead node's pods without waiting for the guest. It is a
-restart to every guard. The start is held by none, since it only undoes the power-off. This module
-is pure.
+restart to every guard. The start is held by none, since it only undoes the power-off.
+
+Azure's cloud provider remembers a stopped VM for up to 10 min, and frees its pods with no proof if
+the node is not Ready in that time. So no at-most-one pod may stay on the node, or come to it soon
+after. This module is pure.
 """
 
 from datetime import datetime, timedelta
@@ -13,7 +16,7 @@ from shared.model.arm_objects import Vm
 from shared.model.copying import replace
 from shared.model.ids import MachineId
 from shared.model.incidents import Attempt, Repair
-from shared.model.kube_objects import Node
+from shared.model.kube_objects import SKIP, Node
 from shared.model.node_history import Fault, VmStatus
 from shared.model.reasons import Hold, Outcome, Reason
 from shared.model.times import span
@@ -31,7 +34,39 @@ def instead_of_restart(repair: Repair, node: Node, vm: Vm, rules: Rules) -> bool
     """Says whether the restart that is due is made as a power-off. Only its first attempt is."""
     is_quiet = node.status("Ready") == "Unknown" or repair.fault.kind == "silent"
     is_first = not (repair.tried or repair.fence_refused)
-    return is_wanted(repair.fault, rules) and is_quiet and is_first and vm.managed_disk
+    is_possible = not why_not(repair.fault, vm)
+    return is_wanted(repair.fault, rules) and is_quiet and is_first and is_possible
+
+
+def why_not(fault: Fault, vm: Vm) -> str | None:
+    """Says why this VM is not powered off, though the policy asks for that."""
+    if not vm.managed_disk:
+        return "it has an ephemeral OS disk"
+    if fault.kept_pod:
+        return f"{fault.kept_pod} stays on it, and Azure's cloud provider could then free that pod"
+    return None
+
+
+def needs_cordon(repair: Repair, node: Node, rules: Rules) -> bool:
+    """Says whether the node of a VM that we have powered off has yet to be cordoned."""
+    was_off = any(
+        each.half == "start" or (each.half and each.state == "succeeded")
+        for each in repair.attempts
+    )
+    is_left_alone = repair.cancelled or rules.mode == "observe" or node.is_flagged(SKIP)
+    return was_off and not (is_left_alone or Reason.NODE_CORDONED in repair.reported)
+
+
+def cordoned_until(repair: Repair, rules: Rules) -> datetime | None:
+    """Returns when new pods are safe on the node again, unless a workload needs it at once.
+
+    A pod that can run nowhere else cannot run twice either.
+    """
+    starts = [attempt.finished for attempt in repair.attempts if attempt.half == "start"]
+    is_needed = any(each.is_down or each.is_short for each in repair.downtimes)
+    if is_needed or Reason.NODE_CORDONED not in repair.reported or not (starts and starts[-1]):
+        return None
+    return starts[-1] + rules.guards.settle_for
 
 
 def refused(repair: Repair, why: str, now: datetime) -> Repair:

@@ -34,8 +34,9 @@ from shared.model.arm_objects import Cluster, Operation
 from shared.model.copying import replace
 from shared.model.errors import Forbidden
 from shared.model.incidents import REPAIRS, Repair
+from shared.model.reasons import Reason
 from shared.model.verdicts import Verdict
-from shared.nodes import cleanup, drain_pass
+from shared.nodes import cleanup, cordon, drain_pass
 from shared.policy.schema import Rules
 from shared.services import Services
 from shared.storage import journal
@@ -74,9 +75,11 @@ def _run(services: Services, ticket: Ticket, *, makes: type[Try | End] | None) -
     store = partial(journal.record, services, tx)
     if isinstance(move, CheckAgain):
         repair, move = _drain_while_step_waits(services, store, repair, move, seen, rules)
+        repair = store(repair, _cordon_after_power_off(services, repair, seen, rules))
         repair = store(repair, operations.approve_own_event(services, repair, seen, rules))
     elif move == power_fence.START:
         move = _free_pods_before_start(services, repair, seen, rules)
+        repair = store(repair, _cordon_after_power_off(services, repair, seen, rules))
     elif isinstance(move, Try):
         repair, move = _prepare(services, store, repair, move, seen, rules)
 
@@ -205,6 +208,21 @@ def _free_pods_before_start(
         with isolated(services, repair.cluster_id, "failover", repair.node):
             disks = repair_reads.disks_of_evicted_pods(services, repair, seen.node)
     return power_fence.after_detaching(repair, disks, rules, seen.now)
+
+
+def _cordon_after_power_off(
+    services: Services, repair: Repair, seen: RepairObservation, rules: Rules
+) -> Repair:
+    """Cordons the node before its VM is back. If that fails, the next check tries again."""
+    if seen.node and power_fence.needs_cordon(repair, seen.node, rules):
+        with isolated(services, repair.cluster_id, "cordon", repair.node):
+            cordon.cordon(services.kube(repair.cluster_id), seen.node, repair.id, taint=False)
+            message = (
+                "Cordoned the node until guards.settle_for after its start, since Azure's cloud "
+                "provider may still take its VM for stopped."
+            )
+            return repair.noted_once(services.now(), Reason.NODE_CORDONED, message)
+    return repair
 
 
 def _prepare(

@@ -16,7 +16,7 @@ from shared.model.cluster_rows import NO_SCAN, SNAPSHOT, MonitoringGap
 from shared.model.copying import replace
 from shared.model.errors import Refused, Throttled, Unavailable, Unreadable
 from shared.model.incidents import REPAIRS, Attempt, Repair
-from shared.model.kube_objects import Node
+from shared.model.kube_objects import OUT_OF_SERVICE, Node
 from shared.model.node_history import VmStatus
 from shared.model.reasons import Reason
 from shared.model.repair_rows import LEDGER
@@ -113,7 +113,9 @@ def disks_of_evicted_pods(services: Services, repair: Repair, node: Node) -> int
     attached = kube.attachments(node.name)
     if not (attached or node.volumes):
         return 0
-    kept = {claim for pod in kube.pods(node.name) if pod.phase == "Running" for claim in pod.claims}
+    forces_out = node.has_taint(OUT_OF_SERVICE.key)
+    pods = (pod for pod in kube.pods(node.name) if not (forces_out and pod.terminating))
+    kept = {claim for pod in pods if pod.phase == "Running" for claim in pod.claims}
     staying = [each for each in kube.bound_volumes() if each.claim in kept] if kept else []
     listed = node.volumes - {each.attached_as for each in staying}
     return max(len(listed), len(attached - {each.name for each in staying}))

@@ -35,9 +35,9 @@ def _about_first_step(repair: Repair, node: Node, vm: Vm | None, rules: Rules) -
     held = event_approval.forecast(steps[0], rules)
     if not (steps[0] == "restart" and power_fence.is_wanted(repair.fault, rules)):
         return held
-    if vm and vm.managed_disk:
-        return " The restart is made as a power-off and a start (workloads.fence)."
-    return f" A VM with an ephemeral OS disk cannot be powered off (workloads.fence).{held}"
+    if why := vm and power_fence.why_not(repair.fault, vm):
+        return f" The VM is not powered off (workloads.fence), since {why}.{held}"
+    return " The restart is made as a power-off and a start (workloads.fence)."
 
 
 def with_workloads(services: Services, repair: Repair, node: Node) -> Repair:

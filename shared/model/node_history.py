@@ -42,6 +42,8 @@ class Fault:
     wipe_due: datetime | None = None
     #: Whether the node is dead, and a workload waits for proof that its pod there has stopped.
     is_awaited: bool = False
+    #: An at-most-one pod that failover leaves on the dead node, and which rules out a power-off.
+    kept_pod: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

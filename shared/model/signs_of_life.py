@@ -44,7 +44,8 @@ class Silence:
     rebooted: Reboot | None = None
     #: Whether no pod is left on the node that could need failing over.
     emptied: bool = False
-    #: Whether a workload waits for one of its pods.
+    #: These two are copied to the node's fault, also in a scan that does not read its pods.
     is_awaited: bool = False
+    kept_pod: str = ""
     #: Until when its pods need not be read again, since only news of its VM could free one.
     rests_until: datetime | None = None

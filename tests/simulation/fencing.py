@@ -7,7 +7,8 @@ did not happen, since the proof rests on its word. These are excused:
 - A second copy, if somebody deleted the Node of a VM that runs, since Kubernetes itself then starts
   it. For the same reason no seed rolls out a Deployment whose disk only one node can have.
 - A second copy, if the cloud provider put a running VM's node out of service because its cache
-  still had the VM as stopped.
+  still had the VM as stopped. The app's cordon covers that time at the default `guards.settle_for`,
+  but the seeds' is shorter.
 """
 
 from tests.simulation.acts import Cause, Judge

@@ -187,6 +187,11 @@ class Witness:
         enough = waited >= span(self._policy["repair"]["unconfirmed_wait"])
         return call.step == "restart" and not confirmed and enough
 
+    def _was_powered_off(self, node):
+        """By the repair that is at work now."""
+        calls = self._calls[incident_of(self._world.host.stack[-1].run)]
+        return any(call.step == "power-off" and node in call.machine.nodes for call in calls)
+
     def _after_call(self, call):
         self._calls[incident_of(self._world.host.stack[-1].run)].append(call)
 
@@ -194,7 +199,8 @@ class Witness:
         node, spec = patch.node, patch.spec
         require(self._policy["mode"] == "enforce", HEALTHY, f"{node} patched in observe mode")
         if spec.get("unschedulable") and '"cordon":true' in patch.annotations.get(MARK, ""):
-            require(self._has_had_cause(node), HEALTHY, f"{node} cordoned for no reason")
+            has_cause = self._has_had_cause(node) or self._was_powered_off(node)
+            require(has_cause, HEALTHY, f"{node} cordoned for no reason")
             self._restored.discard(node)
         elif spec.get("unschedulable"):
             earlier = next(m for m in self._site.machines if node in m.nodes).nodes[:-1]

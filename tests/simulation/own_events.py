@@ -3,7 +3,8 @@
 These are excused:
 
 - A node that was down when that invocation last read it, and a pod that became Ready after that.
-- Other VMs in our own event, if Event Grid has not told the app of them. A condition names none.
+- Other VMs in our own event, if Event Grid has not told the app of them and none of their nodes
+  shows it. A condition names no VM.
 """
 
 from tests.simulation.acts import Judge
@@ -23,6 +24,9 @@ class OwnEvents(Judge):
         require(event.ours, OWN_EVENTS, f"{what}, which is not ours")
         if len(event.names) > 1:
             require(not self._was_told(event), OWN_EVENTS, f"{what}, which names {event.names}")
+            others = (part for part in event.parts if part.machine is not machine)
+            shown = [part for part in others if part.ids and part.shown and not part.shown[-1][1]]
+            require(not shown, OWN_EVENTS, f"{what}, which another node shows too")
             self._tally["excused: only a condition showed the event"] += 1
         if act.looked_down or not (machine.heard and machine.node and machine.node.ready):
             self._tally["checked: approval for a node that is down"] += 1

@@ -107,6 +107,7 @@ def our_own_event_names_other_vms(s):
 def our_own_event_names_other_vms_and_event_grid_is_late(s):
     s.hold_steps()
     s.world.grid.delays = lambda: [240]
+    s.other.fail("silent")  # so that its node does not show the event
     s.vm.shares_next_event_with = [s.other]
     s.vm.fail("KernelDeadlock")
 

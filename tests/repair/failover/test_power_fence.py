@@ -257,7 +257,44 @@ def test_a_vm_that_a_person_stops_later_is_not_started(world, vm, db):
     assert (vm.steps, vm.power) == (["power-off", "start"], "stopped")
 
 
-# The shutdown taint.
+# The cloud provider, which remembers a stopped VM for 10 min.
+
+
+def test_no_new_pod_comes_to_the_node_while_the_provider_may_free_it(world, vm, db):
+    until_off(world, vm)
+    world.run("5s")
+    world.cloud_provider.read_vms()
+    world.run("9m")
+    assert (vm.node.ready, vm.node.cordoned) == (True, True)
+    assert (world.finish(vm).outcome, vm.node.cordoned) == ("recovered", False)
+    assert span("10m") <= world.now - vm.calls[1].ended <= span("10m20s")
+
+
+def test_but_a_pod_with_no_room_elsewhere_does_not_wait_for_that(world, apps, shop, vm, db):
+    for machine in world.machines:
+        if machine is not vm:
+            machine.node.taint("full")
+    until_off(world, vm)
+    world.finish(vm)
+    world.run("1m")
+    assert span(0) < db.downtime <= span("5m")
+
+
+@pytest.mark.parametrize("why", [{"chosen_toleration": 10**6}, {"empty_dir": True}])
+def test_an_at_most_one_pod_that_stays_rules_out_the_power_off(world, shop, vm, db, why):
+    shop.stateful_set("kept", on=vm, **why)
+    hang(world, vm)
+    world.run("3m")
+    assert vm.steps == ["restart"]
+    assert "shop/kept-0 stays on it" in world.alerts("RepairStarted")[0].text
+
+
+def test_the_start_waits_for_the_detach_under_the_providers_taint_too(world, vm, db):
+    world.wire.stall("compute.poll", "3s", when=lambda *_: vm.power == "stopped")
+    world.cloud_provider.cache_for = "1s"
+    until_off(world, vm)
+    world.run("3m")
+    assert vm.calls[1].at - vm.calls[0].ended >= span(30)
 
 
 def test_the_shutdown_taint_that_we_caused_does_not_exempt_the_node(world, vm, db):

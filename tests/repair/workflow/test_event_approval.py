@@ -76,9 +76,10 @@ def test_an_approval_that_gets_no_answer_is_sent_again(world, vm, error):
     assert (world.arm.approved, world.alerts("StepHeld")) == ([call.event], [])
 
 
-def test_an_event_that_names_another_vm_is_not_approved(world, apps, vm):
-    vm.shares_next_event_with = [apps[1]]
-    until_sent(world, vm)
+@pytest.mark.parametrize("via", ["eventgrid", "condition"])
+def test_an_event_that_names_another_vm_is_not_approved(world, apps, vm, via):
+    vm.shares_next_event_with, world.arm.own_events_via = [apps[1]], (via,)
+    until_sent(world, vm, "not_ready")
     world.finish(vm)
     assert world.arm.approved == []
 
