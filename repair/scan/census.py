@@ -49,7 +49,7 @@ def take_census(facts: Facts, histories: Mapping[str, NodeHistory]) -> Census:
     counted, unhealthy, down = [], [], {}
     for node in facts.nodes:
         history = histories.get(node.name)
-        if history and _is_down_in_azure(node, history):
+        if history and is_down_in_azure(node, history):
             down[node.name] = node
         if (
             node.problem
@@ -80,7 +80,7 @@ def is_unhealthy(node: Node, history: NodeHistory, facts: Facts) -> bool:
     return not young or facts.now >= fault.due or facts.repair_of(node) is not None
 
 
-def _is_down_in_azure(node: Node, history: NodeHistory) -> bool:
+def is_down_in_azure(node: Node, history: NodeHistory) -> bool:
     """Says whether Resource Health has the quiet node's host unavailable, or its VM is stopped.
 
     An agent that does not respond is not enough: a workload can cause that, and would take its

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from repair.guards import caps, checks
 from repair.health import monitoring_gaps, node_health, vm_status
-from repair.scan import condition_cordons, dead_node_facts, quiet_nodes
+from repair.scan import census, condition_cordons, dead_node_facts, quiet_nodes
 from repair.scan.scan_facts import READS_PER_SCAN, Facts
 from shared.alerts.error_alerts import alert_unexpected_error
 from shared.model.cluster_rows import NO_SCAN, SNAPSHOT
@@ -60,7 +60,9 @@ def gather(
         *before.monitoring_gaps,
         monitoring_gaps.since_last_scan(before, services.policy, now),
         monitoring_gaps.before_first_scan(before, services.policy, began, now),
-        monitoring_gaps.most_cannot_report(nodes, services.policy.rules(cluster_id), now),
+        monitoring_gaps.most_cannot_report(
+            _might_report(nodes, stored), services.policy.rules(cluster_id), now
+        ),
     )
     facts = Facts(
         policy=services.policy,
@@ -98,6 +100,13 @@ def gather(
         closed = tx.newest(CLOSED_UPGRADES, since=now - _UPGRADES_SINCE)
         facts = replace(facts, upgrades=[*tx.all(UPGRADES).values(), *closed])
     return replace(facts, condition_drains=condition_cordons.read(tx, histories)), stored
+
+
+def _might_report(nodes: list[Node], stored: dict[str, NodeHistory]) -> list[Node]:
+    """Returns the nodes but for those whose silence Azure has explained in an earlier scan."""
+    down = (node for node in nodes if node.name in stored)
+    explained = {node.name for node in down if census.is_down_in_azure(node, stored[node.name])}
+    return [node for node in nodes if node.name not in explained] if explained else nodes
 
 
 def _bad_rows(tx: Transaction, nodes: list[Node]) -> dict[str, str]:

@@ -125,7 +125,7 @@ def _sort_out(
         elif not worse and (held.alerted_by_repair or _is_covered(held, snapshot, facts)):
             critical = not held.alerted_by_repair and held.reason != Hold.UNREADABLE
             silent[name] = held.problems(None, critical=critical)
-        elif failure := _speaking_for(held, snapshot):
+        elif failure := _speaking_for(held, snapshot, facts):
             silent[name] = held.problems(None, critical=failure.is_critical)
         else:
             # The title keeps a foreign VM from being lost among nodes that wait for a window.
@@ -198,7 +198,7 @@ def _is_covered(held: _Held, snapshot: Snapshot, facts: Facts) -> bool:
     return fault.since <= min(times) or (spreading and not held.workloads_down)
 
 
-def _speaking_for(held: _Held, snapshot: Snapshot) -> MassFailure | None:
+def _speaking_for(held: _Held, snapshot: Snapshot, facts: Facts) -> MassFailure | None:
     """Returns the node's mass failure, if its alert says enough about this hold.
 
     A warning does not say enough about a hold that is critical, nor any alert about a workload that
@@ -206,6 +206,8 @@ def _speaking_for(held: _Held, snapshot: Snapshot) -> MassFailure | None:
     """
     own = (each for each in snapshot.mass_failures if each.id == held.history.mass_failure)
     if not (failure := next(own, None)) or not (held.words.passes or held.reason in _OF_MANY):
+        return None
+    if _audience(held.history.pool, facts) != _audience(failure.audience, facts):
         return None
     if held.severity != "critical":
         return failure

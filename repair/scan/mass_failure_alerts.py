@@ -42,13 +42,13 @@ def find(
     )
     stopping = [problem for problem in mass if problem.kind in _STOPS_REPAIRS]
     news = [problem for problem in stopping or mass if problem not in stored and not is_told]
-    main = max(related, key=lambda failure: failure.latest, default=None)
+    main = max(related, key=lambda each: (problem_of(each) not in stored, each.size), default=None)
     alert = _for_breakers(stopping, main, found, facts, cluster) if news else None
     current = {problem: alert if problem in news else None for problem in mass}
+    # These come last, so that an alert for both pages for as long as its mass failure lasts.
     for failure in failures:
-        is_spoken_for = failure in related and (alert is not None or is_told)
-        own = None if is_spoken_for else _for_failure(failure, found, facts, cluster)
-        current[problem_of(failure)] = own
+        own = alert if failure is main else None
+        current[problem_of(failure)] = own or _for_failure(failure, found, facts, cluster)
     return current
 
 
@@ -126,8 +126,7 @@ def _for_failure(
     severity: Severity = "critical" if failure.is_critical else "warning"
     title, advice = "Nodes have failed together", mass_failure_words.advice(failure)
     alert = cluster_alert(cluster, facts.now, severity, Finding.MASS_FAILURE, title, text, advice)
-    pool = failure.pools[0] if len(failure.pools) == 1 else ""
-    return replace(alert, pool=pool, nodes=failure.nodes)
+    return replace(alert, pool=failure.audience, nodes=failure.nodes)
 
 
 def _summary(failure: MassFailure, facts: Facts) -> list[str]:

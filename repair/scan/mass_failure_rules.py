@@ -46,10 +46,11 @@ class _Failed:
     def since(self) -> datetime:
         return last_heartbeat(self.node, self.fault) or self.fault.since
 
-    def is_in(self, failure: MassFailure) -> bool:
-        """Says whether the node was a member at the last scan. A new Node has lost its mark."""
+    def is_in(self, failure: MassFailure, within: timedelta) -> bool:
+        """Says whether the node has been a member with this very fault. A new Node has no mark."""
+        is_named = self.node.name in failure.nodes and self.since <= failure.latest + within
         is_marked = self.history.mass_failure == failure.id
-        return self.symptom == failure.symptom and (is_marked or self.node.name in failure.nodes)
+        return self.symptom == failure.symptom and (is_marked or is_named)
 
 
 def follow(
@@ -63,14 +64,17 @@ def follow(
     failures = [scan.continued(failure) for failure in facts.before.mass_failures]
     if not is_still_spreading(snapshot):
         failures += scan.begun(room=_MOST_OPEN - len(failures))
-    marked = {
-        name: history
-        if history.mass_failure == (own := scan.members.get(name, ""))
-        else replace(history, mass_failure=own)
-        for name, history in histories.items()
-    }
+    marked = {name: _marked(each, scan.members.get(name, "")) for name, each in histories.items()}
     snapshot = replace(snapshot, mass_failures=tuple(each for each in failures if not each.ended))
     return snapshot, marked, [each for each in failures if each.ended]
+
+
+def _marked(history: NodeHistory, failure: str) -> NodeHistory:
+    """Puts the mass failure's id in a history. A node that leaves one is alerted on afresh."""
+    if history.mass_failure == failure:
+        return history
+    has_left = history.mass_failure and history.fault and not failure
+    return replace(history, mass_failure=failure, alerted=() if has_left else history.alerted)
 
 
 def with_severities(snapshot: Snapshot, histories: Mapping[str, NodeHistory]) -> Snapshot:
@@ -132,10 +136,17 @@ class _Scan:
         ]
 
     def continued(self, failure: MassFailure) -> MassFailure:
-        """Returns an open mass failure with the nodes that have joined it, or ended."""
-        old = [each for each in self._failed if each.is_in(failure)]
-        if not old:
-            return replace(failure, unhealthy=0, ended=self._facts.now)
+        """Returns an open mass failure with the nodes that have joined it, or ended.
+
+        Stragglers do not keep it open for long. Each is then a failure of its own.
+        """
+        now, within = self._facts.now, self._guards.shared_fault_within
+        old = [each for each in self._failed if each.is_in(failure, within)]
+        are_few = len(old) < self._guards.shared_fault_nodes and 2 * len(old) < failure.size
+        is_over = are_few and not any(map(self._is_held, old))
+        failure = replace(failure, dwindled=(failure.dwindled or now) if is_over else None)
+        if not old or (failure.dwindled and now - failure.dwindled >= within):
+            return replace(failure, unhealthy=0, ended=now)
         self.members |= {each.node.name: failure.id for each in old}
         return self._with_nodes(
             failure, old, [e for e in self.unassigned() if self._joins(e, failure)]
@@ -149,6 +160,8 @@ class _Scan:
             return False
         causes = {(trait.kind, trait.name) for trait in failure.shared[:1]}
         is_alike = causes & shared_traits.traits_of(new.node, self._facts)
+        if causes and failure.down_in_azure and not is_alike:  # as when a second zone goes
+            return new.since <= failure.latest + _MOST_PATIENCE
         return bool(new.since <= failure.began + within or is_alike or self._is_held(new))
 
     def begun(self, room: int) -> list[MassFailure]:
@@ -156,7 +169,7 @@ class _Scan:
         failures: list[MassFailure] = []
         for symptom, alike in grouped(self.unassigned(), lambda each: each.symptom).items():
             for group in _close_in_time(alike, self._guards.shared_fault_within):
-                began = group[0].since
+                began, pools = group[0].since, {each.node.pool for each in group}
                 empty = MassFailure(
                     id=f"mass-failure-{began:%Y%m%d-%H%M%S}-{digest(group[0].node.name, 4)}",
                     cluster=str(self._facts.cluster_id or ""),
@@ -166,6 +179,7 @@ class _Scan:
                     size=0,
                     nodes=(),
                     pools=(),
+                    audience=pools.pop() if len(pools) == 1 else "",
                 )
                 if len(failures) < room and self._is_one_event(group):
                     failures.append(self._with_nodes(empty, [], group))

@@ -72,7 +72,7 @@ def _problems(found: Assessment, facts: Facts, cluster: ClusterId) -> CurrentPro
 
 def _about(alert: Alert, found: Assessment) -> list[NodeHistory]:
     """Returns the histories of the nodes whose workloads the alert names."""
-    is_own = alert.problem.kind is ProblemKind.MASS_FAILURE
+    is_own = alert.reason == Finding.MASS_FAILURE
     failure = alert.problem.subject.partition("/")[0]
     return [h for h in found.histories.values() if not is_own or h.mass_failure == failure]
 

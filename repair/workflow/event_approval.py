@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 
 from repair.guards import checks
 from shared.model.copying import replace
+from shared.model.errors import Throttled, Unavailable
 from shared.model.incidents import Attempt, Repair
 from shared.model.kube_objects import Node
 from shared.model.notices import condition_notices
@@ -21,6 +22,8 @@ from shared.policy.schema import Rules
 
 #: A step that has run for this long is taken to be held, unless its event is known to have begun.
 _LOOKS_HELD = timedelta(minutes=2)
+#: Azure raises a call's event within this time.
+_RAISED_WITHIN = timedelta(minutes=1)
 _OFF = "nodemend does not approve it, since repair.approve_own_events is off."
 _GRANT = "Run `azd env set NODEMEND_ALLOW_APPROVE_EVENTS true`, then `azd provision`."
 
@@ -40,15 +43,18 @@ def is_expected(repair: Repair, rules: Rules, now: datetime) -> bool:
 
 def own_event(attempt: Attempt, known: VmEvents) -> VmEvent | None:
     """Returns the scheduled event that this attempt has raised, if it has been announced."""
-    earliest = attempt.at + attempt.spec.held_for - 2 * checks.SKEW
-    for event in known.events:
+    due = attempt.at + attempt.spec.held_for
+
+    def fits(event: VmEvent) -> bool:
+        # An event that falls due at another time was raised by another call.
+        is_on_time = (
+            event.not_before and -2 * checks.SKEW <= event.not_before - due <= _RAISED_WITHIN
+        )
         is_current = event.ours and not event.ended and event.type == attempt.spec.raises
-        # An event that falls due sooner was raised before our call.
-        if is_current and (
-            event.status != "scheduled" or (event.not_before or attempt.at) >= earliest
-        ):
-            return event
-    return None
+        return is_current and bool(event.status != "scheduled" or is_on_time)
+
+    fitting = list(filter(fits, known.events))
+    return fitting[0] if len(fitting) == 1 else None
 
 
 def why_not(
@@ -115,6 +121,15 @@ def refused(repair: Repair, error: str, now: datetime) -> Repair:
     attempt = replace(repair.last, approval_error=error, hold_told=True)
     message = f"{_held_until(attempt)} Its approval was refused. {error}"
     return repair.with_last(attempt).noted(now, Reason.STEP_HELD, message, "warning", _GRANT)
+
+
+def put_off(repair: Repair, error: Unavailable, now: datetime) -> Repair:
+    """Records an approval that may work later. The waits double, and are at least what ARM asks."""
+    assert repair.last
+    asked = error.retry_after if isinstance(error, Throttled) else None
+    again = now + max(asked or timedelta(), now - repair.last.at)
+    repair = repair.with_last(replace(repair.last, approval_retry_at=again))
+    return explained(repair, str(error), now)
 
 
 def explained(repair: Repair, why: str, now: datetime) -> Repair:

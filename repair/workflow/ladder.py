@@ -162,7 +162,8 @@ def _after_operation(
 def poll_pace(repair: Repair, rules: Rules, now: datetime) -> timedelta:
     """Returns the time between two polls, which is short while anything waits for us.
 
-    For one operation ARM allows a burst of 45 polls, and then one every 4 s.
+    For one operation ARM allows a burst of 45 polls, and then one every 4 s. A plain VM is read
+    with each poll, which ARM allows every 5 s.
     """
     attempt = repair.attempts[-1]
     is_first = not any(each.state == "succeeded" for each in repair.attempts)
@@ -170,7 +171,8 @@ def poll_pace(repair: Repair, rules: Rules, now: datetime) -> timedelta:
     if not (is_proof or event_approval.is_expected(repair, rules, now)):
         return rules.repair.check_every
     is_burst = attempt.half == "power-off" and now - attempt.at < timedelta(minutes=2)
-    return min(rules.repair.check_every, timedelta(seconds=2 if is_burst else 4))
+    seconds = (2 if is_burst else 4) if repair.machine.scale_set else 5
+    return min(rules.repair.check_every, timedelta(seconds=seconds))
 
 
 def _cancellation(

@@ -121,6 +121,8 @@ def approve_own_event(
     attempt, may_approve = event_approval.held_attempt(repair), rules.repair.approve_own_events
     if not attempt or (attempt.hold_told and not may_approve):
         return repair
+    if attempt.approval_retry_at and seen.now < attempt.approval_retry_at:
+        return event_approval.explained(repair, "ARM has not taken its approval yet.", seen.now)
     cluster = repair.cluster_id
     try:
         known = services.begin(cluster).get_or_new(VM_EVENTS, repair.machine.key)
@@ -142,14 +144,12 @@ def approve_own_event(
         return repair
     try:
         services.compute.approve_event(repair.machine, event.event_id)
-    except Gone as error:  # the event may be over, or not known to ARM yet
-        return event_approval.explained(repair, str(error), services.now())
+    except (Gone, Throttled, NotSent, Conflict) as error:  # ARM may not know of the event yet
+        return event_approval.put_off(repair, error, services.now())
+    except Refused as error:
+        return event_approval.refused(repair, str(error), services.now())
     except Unavailable as error:
-        is_final = isinstance(error, Refused) and not isinstance(
-            error, Throttled | NotSent | Conflict
-        )
-        tell = event_approval.refused if is_final else event_approval.explained
-        return tell(repair, str(error), services.now())
+        return event_approval.put_off(repair, error, services.now())
     return event_approval.approved(repair, event, services.now())
 
 

@@ -54,7 +54,8 @@ def needs_cordon(repair: Repair, node: Node, rules: Rules) -> bool:
         for each in repair.attempts
     )
     is_left_alone = repair.cancelled or rules.mode == "observe" or node.is_flagged(SKIP)
-    return was_off and not (is_left_alone or Reason.NODE_CORDONED in repair.reported)
+    is_back = node.ready and node.boot_id != repair.attempts[0].boot_id if was_off else False
+    return was_off and not (is_back or is_left_alone or Reason.NODE_CORDONED in repair.reported)
 
 
 def cordoned_until(repair: Repair, rules: Rules) -> datetime | None:
@@ -94,7 +95,8 @@ def next_move(
     repair: Repair, status: VmStatus, node: Node | None, rules: Rules, now: datetime
 ) -> RepairMove | None:
     """Returns the next move towards starting a VM that we may have left off, if there is one."""
-    if not _may_be_off(repair, status, node):
+    off = _may_be_off(repair, status, node)
+    if not off or (off.state != "succeeded" and not (status.vm and status.vm.stopped)):
         return None
     if obstacle := _why_not_started(repair, status, rules, now):
         return End(Outcome.HANDED_OVER, obstacle)

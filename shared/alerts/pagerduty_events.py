@@ -28,7 +28,7 @@ _GROUPS = {
         *(ProblemKind.APPROVAL, ProblemKind.FAILOVER, ProblemKind.CLOSED_REPAIR_OR_FAILOVER),
     ),
     "drain": (ProblemKind.DRAIN, ProblemKind.CLOSED_DRAIN),
-    "mass-failure": (*MASS_FAILURE, ProblemKind.MASS_FAILURE),
+    "mass-failure": MASS_FAILURE,
     "held-nodes": (ProblemKind.NODES_HELD,),
     "sight": (ProblemKind.SCANS_FAILING, ProblemKind.MONITORING_GAP),
     "guards": (ProblemKind.GUARDS_UNREADABLE,),

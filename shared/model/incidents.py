@@ -293,6 +293,8 @@ class Attempt(Struct, frozen=True, kw_only=True):
     #: When we approved the event that it raised, or why ARM refused that.
     approved: datetime | None = None
     approval_error: str = ""
+    #: When to send the approval again, after one that got no answer or was throttled.
+    approval_retry_at: datetime | None = None
     #: Whether the timeline says why Azure holds it.
     hold_told: bool = False
 
@@ -384,12 +386,12 @@ class Repair(Incident, frozen=True, kw_only=True):
 
     @property
     def power_off(self) -> Attempt | None:
-        """Returns our power-off, until a start has succeeded or another step has been sent."""
+        """Returns our power-off, until a start or another step has succeeded after it."""
         for attempt in reversed(self.tried):
-            if attempt.half != "start" or attempt.state == "succeeded":
-                return (
-                    attempt if attempt.half == "power-off" and attempt.state != "denied" else None
-                )
+            if attempt.half == "power-off":
+                return None if attempt.state == "denied" else attempt
+            if attempt.state == "succeeded":
+                break
         return None
 
     @property

@@ -58,9 +58,10 @@ def what_they_share(failure: MassFailure) -> str:
         else "No zone, pool, subnet, node image or upgrade sets them apart from the healthy nodes."
     ]
     if failure.down_in_azure:
-        sentences.append(
-            f"Azure says that the host or VM of {failure.down_in_azure} of them is down."
+        count = (
+            "each" if failure.down_in_azure >= failure.size else f"at least {failure.down_in_azure}"
         )
+        sentences.append(f"Azure says that the host or VM of {count} of them is down.")
     return " ".join(sentences)
 
 

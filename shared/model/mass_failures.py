@@ -54,6 +54,10 @@ class MassFailure(Struct, frozen=True, kw_only=True):
     cut_off: int = 0
     #: Whether it is worth a page: many are down, or a workload is and their repairs are held.
     is_critical: bool = False
+    #: Its alert takes the routes of this pool, or with "" those of the cluster.
+    audience: str = ""
+    #: Since when only a straggler or two have been left.
+    dwindled: datetime | None = None
     ended: datetime | None = None
 
     def length(self, now: datetime) -> timedelta:

@@ -183,6 +183,16 @@ def test_a_crash_at_either_call_leaves_it_running(world, vm, db, action, arrived
     assert vm.steps.count("power-off") <= 1
 
 
+def test_a_failed_power_off_that_takes_effect_late_is_undone_too(world, vm, db):
+    vm.fates["power-off"] = ["InternalError"]
+    hang(world, vm)
+    world.run_until(lambda: len(vm.calls) == 2)
+    vm.stop("stopped")
+    vm.calls[1].end("OperationNotAllowed")
+    world.run("3m")
+    assert (vm.steps[:3], vm.power) == (["power-off", "restart", "start"], "running")
+
+
 def test_a_start_that_is_throttled_or_fails_is_sent_again(world, vm, db):
     world.wire.fail(
         "compute.start", Throttled("429", span(40)), times=4, when=lambda _, a, __: a == "start"

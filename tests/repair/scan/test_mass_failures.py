@@ -220,3 +220,71 @@ def test_two_symptoms_are_two_events(world, apps):
         ("down", 4),
     ]
     assert [each.reason for each in world.alerts()] == ["mass_failure", "breaker_open"]
+
+
+# One after another, and what is left of one.
+
+PAGES = "alerts: {routes: [{channel: oncall, kind: pagerduty, severity: critical}]}"
+
+
+def with_pages(world):
+    world.add_channels("pagerduty", "oncall")
+    world.configure(PAGES)
+
+
+def test_a_second_zone_is_an_event_of_its_own_and_no_monitoring_gap(world, shop):
+    with_pages(world)
+    webs = one_on_each(shop, world.in_zone("3"))
+    world.lose_zone("1", reported_after="30s")
+    world.run("8m")
+    world.lose_zone("3", reported_after="30s")
+    world.run("5m")
+    assert max(web.downtime for web in webs) <= span(72)
+    first, second = world.alerts()
+    assert ("zone westeurope-1" in first.text, "zone westeurope-3" in second.text) == (True, True)
+    assert len(world.pagerduty.open) == 2
+
+
+def test_a_straggler_is_alerted_on_by_itself_and_hides_no_later_failure(world, shop, apps):
+    with_pages(world)
+    straggler, *others = zone = world.in_zone("1")
+    shop.stateful_set("db", on=straggler)
+    straggler.lose_host()
+    for machine in others:
+        machine.lose_host(heals_after="7m")
+    world.run("20m")
+    (page,) = world.pagerduty.open
+    assert (opened(world), straggler.name in page["payload"]["summary"]) == ((), True)
+    shop.deployment("web", on=[zone[-1]], min_available=1)
+    zone[-1].fail("hung")
+    world.run("12m")
+    assert [alert.node for alert in world.alerts("PodsFailedOver")] == [zone[-1].name]
+
+
+def test_its_page_lasts_while_its_nodes_are_down_though_the_breaker_closes(world, shop):
+    with_pages(world)
+    zone = world.lose_zone("1")
+    world.run("8m")
+    for machine in zone:
+        machine.node.label("nodemend/skip")
+    world.run("15m")
+    assert (len(world.alerts("breaker_cleared")), len(world.pagerduty.open)) == (1, 1)
+
+
+def test_a_breakers_alert_does_not_speak_for_another_symptom(world, apps):
+    world.configure("health: {conditions: {KernelDeadlock: {action: repair}}}")
+    for machine in world.pools["system"]:
+        machine.fail("cut_off")
+    world.run("4m")
+    for machine in apps[:5]:
+        machine.fail("KernelDeadlock")
+    world.run("3m")
+    assert "5 nodes have KernelDeadlock" in world.alerts("mass_failure")[0].text
+
+
+def test_a_pool_with_routes_of_its_own_is_told_too(world, apps):
+    world.configure("pools: {spot: {alerts: {routes: [{channel: oncall}]}}}")
+    for machine in (*apps[:4], *world.pools["spot"]):
+        machine.fail("ReadonlyFilesystem")
+    world.run("8m")
+    assert {post.channel for post in world.teams.posts} == {"default", "oncall"}

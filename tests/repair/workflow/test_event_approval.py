@@ -2,7 +2,7 @@
 
 import pytest
 
-from shared.model.errors import Gone
+from shared.model.errors import Gone, Throttled
 from tests.world.clock import span
 from tests.world.controllers import Controllers
 from tests.world.world import told
@@ -99,6 +99,22 @@ def test_a_users_event_that_was_raised_before_our_call_is_not_approved(world, vm
     vm.schedule("Reboot", "12m", source="User", via="condition")  # shown three minutes late
     world.run("11m")
     assert world.arm.approved == []
+
+
+def test_nor_is_one_that_was_raised_long_after_it(world, vm):
+    world.arm.own_events_via = ()
+    until_sent(world, vm, "not_ready")
+    world.run("8m")
+    vm.schedule("Reboot", "15m", source="User", via="eventgrid")
+    world.run("6m")
+    assert world.arm.approved == []
+
+
+def test_an_approval_that_is_throttled_waits_as_long_as_arm_asks(world, vm):
+    calls = world.wire.fail("compute.approve_event", Throttled("429", span("5m")))
+    until_sent(world, vm)
+    world.finish(vm)
+    assert 2 <= len(calls.hits) <= 3
 
 
 def test_a_node_that_has_come_back_is_drained_before_the_approval(world, vm):

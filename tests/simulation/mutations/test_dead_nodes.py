@@ -145,6 +145,7 @@ def test_an_event_of_azures_that_comes_after_ours(s):
 )
 def test_our_own_event_that_names_another_vm(s):
     s.hold_steps()
+    s.world.arm.own_events_via = ("eventgrid",)
     s.vm.shares_next_event_with = [s.other]
     s.vm.fail("hung")
 
