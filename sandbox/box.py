@@ -36,7 +36,7 @@ class Sandbox(Client):
         super().__init__(directory)
         self._plan = Plan(
             str(self.folder.path),
-            merged_policy(policy),
+            merged_policy(policy, real_pace=bool(clusters) and clusters[0].pace.is_real),
             tuple(clusters),
             dict(settings or {}),
             str(app_root.absolute()),

@@ -18,6 +18,7 @@ from sandbox.errors import SandboxError, SandboxFailure
 from sandbox.folder import Folder, Json
 from sandbox.kube.admin import Admin
 from sandbox.layout import (
+    LOCATION,
     ArmFault,
     ArmOperation,
     EventType,
@@ -82,6 +83,18 @@ class Client:
     def nodes(self, pool: str | None = None) -> list[str]:
         return [name for name, vm in self.machines().items() if pool in (None, vm["pool"])]
 
+    def nodes_in_zone(self, zone: int | str, cluster: str | None = None) -> list[str]:
+        """Returns the nodes of a zone, which is given as `1` or as `westeurope-1`."""
+        cluster = cluster or next(iter(self.manifest["clusters"]))
+        zones = {
+            name: vm["zone"] for name, vm in self.machines().items() if vm["cluster"] == cluster
+        }
+        wanted = str(zone).removeprefix(f"{LOCATION}-")
+        if nodes := [name for name, own in zones.items() if own == wanted]:
+            return nodes
+        known = ", ".join(sorted(set(filter(None, zones.values())))) or "none"
+        raise SandboxError(f"{cluster} has no node in the zone {zone!r}. Its zones: {known}.")
+
     # Faults and events
 
     def break_node(
@@ -97,9 +110,36 @@ class Client:
     def heal(self, *nodes: str) -> None:
         self._call("heal", nodes=nodes)
 
-    def event(self, node: str, kind: EventType, seconds: float = 20, via: Route = "both") -> Json:
-        """Returns the event's `id` and `not_before`."""
-        return dict(self._call("event", node=node, kind=kind, seconds=seconds, via=via))
+    def break_zone(
+        self,
+        zone: int | str,
+        cluster: str | None = None,
+        *,
+        fixed_by: FixedBy = "nothing",
+        kind: Breakage = "host-failure",
+    ) -> list[str]:
+        """Breaks every node of the zone at one moment, and returns their names."""
+        nodes = self.nodes_in_zone(zone, cluster)
+        self.break_node(*nodes, fixed_by=fixed_by, kind=kind)
+        return nodes
+
+    def heal_zone(self, zone: int | str, cluster: str | None = None) -> list[str]:
+        """Heals every node of the zone, and returns their names."""
+        nodes = self.nodes_in_zone(zone, cluster)
+        self.heal(*nodes)
+        return nodes
+
+    def event(
+        self,
+        node: str,
+        kind: EventType,
+        seconds: float = 20,
+        via: Route = "both",
+        *,
+        also: Sequence[str] = (),
+    ) -> Json:
+        """Returns the event's `id` and `not_before`. It can `also` name others of the scale set."""
+        return dict(self._call("event", nodes=[node, *also], kind=kind, seconds=seconds, via=via))
 
     def cancel_event(self, node: str, kind: EventType | None = None) -> None:
         self._call("cancel", node=node, kind=kind)
@@ -161,10 +201,15 @@ class Client:
         self._call("remove_pool", pool=pool, cluster=cluster)
 
     def add_nodes(
-        self, pool: str, nodes: int | Sequence[int | str] = 1, cluster: str | None = None
+        self,
+        pool: str,
+        nodes: int | Sequence[int | str] = 1,
+        cluster: str | None = None,
+        *,
+        zone: str | None = None,
     ) -> list[str]:
         """A count, or instance ids. A reused id is a new VM with a new vmId."""
-        return list(self._call("add_nodes", pool=pool, nodes=nodes, cluster=cluster))
+        return list(self._call("add_nodes", pool=pool, nodes=nodes, cluster=cluster, zone=zone))
 
     def remove_vms(self, *nodes: str, keep_node: bool = False) -> None:
         """With `keep_node` the Node lingers as Unknown."""
@@ -212,7 +257,7 @@ class Client:
         self._call("set_serial_log", node=node, on=on)
 
     def set_disks(self, *, attach: float | None = None, detach: float | None = None) -> None:
-        """The seconds that each takes from now on; 1 at the start."""
+        """Sets the seconds that each takes from now on, whatever the pace says."""
         self._call("set_disks", attach=attach, detach=detach)
 
     # Faults in Azure
@@ -285,7 +330,8 @@ class Client:
         self, *, policy: PolicySource = None, settings: Mapping[str, str] | None = None
     ) -> None:
         """Restarts the app. `policy` replaces the earlier overrides; `settings` add to theirs."""
-        merged = None if policy is None else merged_policy(policy)
+        real_pace = self.manifest["real_pace"]
+        merged = None if policy is None else merged_policy(policy, real_pace=real_pace)
         self._call("configure", policy=merged, settings=dict(settings or {}))
 
     # Records, which can still be read after the sandbox has stopped
@@ -296,6 +342,10 @@ class Client:
     def arm_calls(self, node: str | None = None) -> list[Json]:
         """The calls that would change a VM, refused ones too."""
         return self._lines("arm", "node", node)
+
+    def vm_operations(self, node: str | None = None) -> list[Json]:
+        """Returns each `operation` on a VM that has ended, with that `time` and its `status`."""
+        return [line for line in self.folder.vm_operations.read() if node in (None, line["node"])]
 
     def upgrades(self, pool: str | None = None) -> list[Json]:
         """Returns each start and end of an upgrade: its `state`, and a failure's `reason`."""

@@ -74,6 +74,7 @@ class Controls:
                 "node": vm.name,
                 "cluster": vm.pool.cluster.layout.name,
                 "pool": vm.pool.layout.name,
+                "zone": vm.zone,
                 "id": vm.id,
                 "vm_name": vm.vm_name,
                 "vm_id": vm.vm_id,
@@ -107,18 +108,17 @@ class Controls:
     async def do_heal(self, nodes: list[str]) -> None:
         await asyncio.gather(*map(self._world.faults.heal, self._machines(nodes)))
 
-    async def do_event(self, node: str, kind: EventType, seconds: float, via: Route) -> Json:
+    async def do_event(self, nodes: list[str], kind: EventType, seconds: float, via: Route) -> Json:
         if not 0 <= seconds <= 365 * 86400:
             raise SandboxError("An event's notice must be from 0 s to a year.")
-        vm = self._fleet.machine(node)
-        event = await self._world.maintenance.schedule(vm, kind, seconds, via)
+        event = await self._world.maintenance.schedule(self._machines(nodes), kind, seconds, via)
         return {"id": event.id, "not_before": event.not_before.isoformat()}
 
     async def do_cancel(self, node: str, kind: EventType | None) -> None:
         await self._world.maintenance.cancel(self._fleet.machine(node), kind)
 
     async def do_approve(self, node: str) -> None:
-        await self._world.maintenance.approve(self._fleet.machine(node))
+        await self._world.maintenance.approve_all(self._fleet.machine(node))
 
     async def do_upgrade(
         self, pool: str, cluster: str | None, settings: UpgradeSettings
@@ -132,9 +132,10 @@ class Controls:
         return [vm.name for vm in await self._fleet.add_pool(self._fleet.cluster(cluster), pool)]
 
     async def do_add_nodes(
-        self, pool: str, nodes: int | list[int | str], cluster: str | None
+        self, pool: str, nodes: int | list[int | str], cluster: str | None, zone: str | None
     ) -> list[str]:
-        return [vm.name for vm in await self._fleet.grow(self._fleet.pool(pool, cluster), nodes)]
+        added = await self._fleet.grow(self._fleet.pool(pool, cluster), nodes, zone=zone)
+        return [vm.name for vm in added]
 
     async def do_add_pods(self, node: str, count: int, metadata: Json, spec: Json) -> list[str]:
         return await self._fleet.add_pods(self._fleet.machine(node), count, metadata, spec)

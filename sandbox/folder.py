@@ -44,6 +44,7 @@ class Folder:
         self.dropped_log = self.logs / "dropped.log"
         self.calls = Journal(self.logs / "calls.jsonl")
         self.arm_requests = Journal(self.logs / "arm-requests.jsonl")
+        self.vm_operations = Journal(self.logs / "vm-operations.jsonl")
         self.teams_requests = Journal(self.logs / "teams-requests.jsonl")
         self.cloud_events = Journal(self.logs / "cloud-events.jsonl")
         self.pod_runs = Journal(self.logs / "pod-runs.jsonl")

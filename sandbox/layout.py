@@ -3,16 +3,18 @@
 import math
 import re
 import zlib
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 from sandbox.errors import SandboxError
+from sandbox.pace import Pace
 
 SUBSCRIPTION = "00000000-1111-2222-3333-444444444444"
 LOCATION = "westeurope"
 KUBERNETES = "1.34.0"
 
 type Step = Literal["restart", "reimage", "redeploy"]
+type PowerAction = Literal["power-off", "start"]
 type FixedBy = Literal["restart", "reimage", "redeploy", "nothing"]
 type FaultKind = Literal[
     "not-ready", "hung", "network", "host-failure", "flapping", "never-joined", "stopped", "silent"
@@ -24,7 +26,7 @@ type Service = Literal[
 ]
 type OutageMode = Literal["refuse", "lag", "hang"]
 type ArmOperation = Literal[
-    "restart", "reimage", "redeploy", "replace", "scale", "poll",
+    "restart", "reimage", "redeploy", "power-off", "start", "approve", "replace", "scale", "poll",
     "get_vm", "list_vms", "list_scale_sets", "boot_diagnostics",
     "get_cluster", "credentials", "get_pool", "list_machines", "permissions",
     "get_event_subscription",
@@ -76,6 +78,8 @@ class Pool:
     scale_set: str = ""
     #: By node name. A node that is added later is like the first.
     shapes: dict[str, NodeShape] = field(default_factory=dict)
+    #: Its VMs and their disks keep this pace in place of the cluster's.
+    pace: Pace | None = None
 
     def __post_init__(self) -> None:
         if not self.vm_sizes:
@@ -115,25 +119,6 @@ DEFAULT_POOLS = (
 
 
 @dataclass(frozen=True)
-class Pace:
-    """How many seconds a cluster takes over things that take minutes on Azure."""
-
-    #: A VM is away for this long when it reboots.
-    boot: float = 1
-    #: A node turns Unknown this long after its heartbeats stop.
-    unknown_after: float = 2
-    #: Pods with Kubernetes' default toleration are deleted this long after their node has turned
-    #: Unknown. None leaves that to the real controller, which takes 300 s.
-    toleration: float | None = None
-    #: The API server keeps an Event for this long.
-    event_ttl: float = 3600
-    #: A new VM takes this long to be created.
-    create: float = 1
-    #: An upgrade's surge node takes this long to be created and to boot.
-    surge: float = 6
-
-
-@dataclass(frozen=True)
 class Cluster:
     name: str = "aks-shop"
     group: str = "rg-shop"
@@ -151,7 +136,11 @@ class Cluster:
     objects: tuple[dict[str, Any], ...] = ()
     #: Whether the stand-ins of sandbox/operators run. They need the controllers.
     operators: bool = False
-    pace: Pace = Pace()
+    pace: Pace = field(default_factory=Pace)
+
+    def with_managed_os_disks(self) -> Self:
+        """Returns the same cluster with VMs that can be powered off."""
+        return replace(self, pools=tuple(replace(pool, os_disk="Managed") for pool in self.pools))
 
     @property
     def id(self) -> str:

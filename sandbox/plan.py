@@ -53,17 +53,24 @@ class Plan:
             raise SandboxError("Each cluster needs a name of its own.")
         if any(cluster.operators and not cluster.controllers for cluster in self.clusters):
             raise SandboxError("A cluster with operators needs its controllers too.")
+        if any(cluster.pace.is_real and not cluster.controllers for cluster in self.clusters):
+            raise SandboxError("A cluster at Kubernetes' own timings needs its controllers.")
+
+    @property
+    def real_pace(self) -> bool:
+        """Says whether a minute takes a minute, which the first cluster decides."""
+        return self.clusters[0].pace.is_real
 
 
-def merged_policy(overrides: PolicySource) -> str:
-    """The sandbox's policy with a file or a mapping merged over it."""
+def merged_policy(overrides: PolicySource, *, real_pace: bool = False) -> str:
+    """Returns the sandbox's policy for that pace, with a file or a mapping merged over it."""
     from shared.policy.loader import (  # slow, and rarely needed
         PolicyError,
         load_policy,
         read_layers,
     )
 
-    layers = [Path(__file__).with_name("policy.yaml")]
+    layers = [Path(__file__).with_name("real-pace-policy.yaml" if real_pace else "policy.yaml")]
     with tempfile.TemporaryDirectory() as scratch:
         if isinstance(overrides, Mapping):
             layers.append(Path(scratch, "policy.yaml"))
@@ -86,6 +93,15 @@ def channels_of(policy: str) -> list[tuple[str, str]]:
 
 def may_replace(policy: str) -> bool:
     return any("replace" in (steps or ()) for steps in _values(yaml.safe_load(policy), "ladder"))
+
+
+def opted_in_roles(policy: str) -> list[str]:
+    """Returns the keys in roles.json of the optional rights to VMs that the policy calls for."""
+    wanted = {
+        "powerOff": "power_off" in _values(yaml.safe_load(policy), "fence"),
+        "approveEvents": switches_on("approve_own_events", policy),
+    }
+    return [role for role, is_wanted in wanted.items() if is_wanted]
 
 
 def switches_on(key: str, policy: str) -> bool:

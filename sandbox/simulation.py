@@ -14,12 +14,15 @@ from sandbox.arm.compute import Compute
 from sandbox.arm.event_subscriptions import EventSubscriptions
 from sandbox.arm.gateway import Gateway
 from sandbox.arm.operations import Operations
+from sandbox.arm.scheduled_events import ScheduledEvents
+from sandbox.arm.throttle import Throttle
 from sandbox.certificates import Authority
 from sandbox.cloud.event_grid import CustomTopic, SystemTopics
 from sandbox.cloud.faults import Faults
 from sandbox.cloud.fleet import Fleet
 from sandbox.cloud.identity import Entra
 from sandbox.cloud.maintenance import Maintenance
+from sandbox.cloud.power import Power
 from sandbox.cloud.receivers import Receivers
 from sandbox.cloud.remediator import Remediator
 from sandbox.cloud.serial_log import SerialLogs
@@ -33,12 +36,12 @@ from sandbox.layout import Service
 from sandbox.operators.drain_cleaner import DrainCleaner
 from sandbox.outages.relays import Relays
 from sandbox.outages.schedule import Outages
-from sandbox.plan import may_replace
+from sandbox.plan import Plan, may_replace, opted_in_roles
 from sandbox.processes import LOOPBACK, listen, port_of
 
 
 class Simulation:
-    def __init__(self, folder: Folder, topics: SystemTopics, serial_log: bool) -> None:
+    def __init__(self, folder: Folder, topics: SystemTopics, plan: Plan) -> None:
         self._secure, self._plain = listen(), listen()
         #: ARM, Blob Storage, all that takes alerts, token reviews and admission webhooks.
         self.url = f"https://{LOOPBACK}:{port_of(self._secure)}"
@@ -62,14 +65,18 @@ class Simulation:
         self.receivers = Receivers(folder, self.teams)
         self.access = Access(self.fleet)
         self._topic = CustomTopic(self.entra, folder.cloud_events)
-        self.serial_logs = SerialLogs(self.url, serial_log)
+        self.serial_logs = SerialLogs(self.url, plan.serial_log)
         operations = Operations(self.access)
-        compute = Compute(self.fleet, self.maintenance, self.access, operations, self.serial_logs)
+        power = Power(self.fleet, self.faults, topics)
+        compute = Compute(
+            self.fleet, self.maintenance, power, self.access, operations, self.serial_logs
+        )
         aks = Aks(self.fleet, operations, self.upgrader)
-        providers = (compute, aks, operations, self.access)
+        providers = (compute, aks, ScheduledEvents(self.maintenance), operations, self.access)
         routes = [route for provider in providers for route in provider.routes()]
         routes += EventSubscriptions().routes()
-        self.arm = Gateway(routes, self.entra, self.access, folder)
+        throttle = Throttle(minute=60 if plan.real_pace else 1)
+        self.arm = Gateway(routes, self.entra, self.access, throttle, folder)
 
     async def serve(self, stack: AsyncExitStack, controls: web.RouteDef) -> None:
         azure = [
@@ -90,6 +97,7 @@ class Simulation:
     async def grant_roles(self, policy: str) -> None:
         """Those that a deployment with this policy would get."""
         self.access.may_replace = may_replace(policy)
+        self.access.opted_in = opted_in_roles(policy)
         planes = {cluster.plane for cluster in self.fleet.clusters.values()}
         await asyncio.gather(*(rights.grant(plane.api, policy) for plane in planes))
 

@@ -25,7 +25,7 @@ from sandbox.azurite import Azurite
 from sandbox.cloud.event_grid import SystemTopics
 from sandbox.cloud.identity import APP, CLIENT_ID, OPERATOR
 from sandbox.cloud.model import ManagedCluster, node_group_of
-from sandbox.cloud.remediator import Habits
+from sandbox.cloud.remediator import REAL_HABITS, Habits
 from sandbox.controls import Controls
 from sandbox.errors import SandboxError, SandboxFailure
 from sandbox.folder import Folder, Json
@@ -117,7 +117,7 @@ class Startup:
         self._folder = Folder(plan.folder)
         self._app = app
         topics = SystemTopics(session, self._app.eventgrid_url, self._app.health_url)
-        self._world = Simulation(self._folder, topics, plan.serial_log)
+        self._world = Simulation(self._folder, topics, plan)
         self._controls = Controls(self._world, self._app, self._folder)
         self._tables = Azurite(self._world.authority, self._world.entra)
 
@@ -145,7 +145,8 @@ class Startup:
         await self._world.grant_roles(self._plan.policy)
         await tasks.until(lambda: self._tables.create_table(self._session))
         await tasks.until(lambda: _accepts(int(self._app.engine.rpartition(":")[2])))
-        self._world.remediator.habits = Habits() if self._plan.aks_remediator else None
+        if self._plan.aks_remediator:
+            self._world.remediator.habits = REAL_HABITS if self._plan.real_pace else Habits()
         tasks.spawn(self._world.remediator.run())
         if self._plan.start_app:  # last, since the app connects to the rest as it loads
             await self._app.start()
@@ -235,6 +236,7 @@ class Startup:
                 for name, cluster in world.fleet.clusters.items()
             },
             "control": {"url": f"{world.local_url}/control", "key": self._controls.secret},
+            "real_pace": self._plan.real_pace,
             "pid": os.getpid(),
         }
 

@@ -49,3 +49,13 @@ async def happens(event: asyncio.Event, within: float) -> bool:
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(event.wait(), max(within, 0))
     return event.is_set()
+
+
+async def any_happens(*events: asyncio.Event, within: float) -> None:
+    """Returns when one of the events is set, or when the time is over."""
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, timeout=max(within, 0), return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()

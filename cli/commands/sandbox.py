@@ -6,6 +6,7 @@ import shlex
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
@@ -18,7 +19,10 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Run the app against a local AKS, and break things.", no_args_is_help=True)
 
 Directory = Annotated[Path, typer.Option("--dir", metavar="DIR", help="The sandbox's directory.")]
-Nodes = Annotated[list[str], typer.Argument(metavar="NODE", help="Node names.")]
+Nodes = Annotated[list[str] | None, typer.Argument(metavar="[NODE]...", help="Node names.")]
+Zone = Annotated[
+    str | None, typer.Option("--zone", metavar="ZONE", help="Every node of a zone, such as 1.")
+]
 FaultKind = Literal[
     "not-ready", "hung", "network", "host-failure", "flapping", "never-joined", "stopped", "silent",
     "kubelet-down",
@@ -73,6 +77,22 @@ def up(
             metavar="DURATION", help="With --flex: when an idle instance goes.", show_default="30s"
         ),
     ] = None,
+    azure_pace: Annotated[
+        bool,
+        typer.Option("--azure-pace", help="Take as long as Azure does, with the default policy."),
+    ] = False,
+    detach: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DURATION",
+            help="How long a disk takes to detach.",
+            show_default="1s, or 30s with --azure-pace",
+        ),
+    ] = None,
+    managed_os_disks: Annotated[
+        bool,
+        typer.Option("--managed-os-disks", help="Give the VMs OS disks that allow a power-off."),
+    ] = False,
 ) -> None:
     """Run a sandbox until Ctrl-C or SIGTERM."""
     if idle is not None and not flex:
@@ -82,6 +102,7 @@ def up(
     if not re.fullmatch(r"[A-Za-z0-9]([\w-]{0,61}[A-Za-z0-9])?", cluster, re.A):
         raise typer.BadParameter("AKS allows letters, digits, - and _", param_hint="--cluster")
     idle_seconds = _seconds("30s" if idle is None else idle, "--idle")
+    own_times = {} if detach is None else {"detach": _seconds(detach, "--detach")}
 
     def announce(manifest: dict[str, Any]) -> None:
         kubectl = shlex.join([manifest["kubectl"], "--kubeconfig", manifest["kubeconfig"]])
@@ -99,14 +120,19 @@ def up(
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt), _client(directory) as box:
         from sandbox.layout import Cluster
+        from sandbox.pace import AZURE_PACE, Pace
         from sandbox.plan import Flex, Plan, merged_policy, require_extra
         from sandbox.welcome import describe_policy, node_to_try
 
         require_extra()
+        pace = replace(AZURE_PACE if azure_pace else Pace(), **own_times)
+        merged = merged_policy(policy, real_pace=pace.is_real)
+        layout = Cluster(cluster) if dump is None else _copy(dump, pools or [], cluster)
+        layout = layout.with_managed_os_disks() if managed_os_disks else layout
         plan = Plan(
             str(box.folder.path),
-            merged_policy(policy),
-            (Cluster(cluster) if dump is None else _copy(dump, pools or [], cluster),),
+            merged,
+            (replace(layout, pace=pace),),
             aks_remediator=aks_remediator,
             serial_log=serial_log,
             flex=Flex(idle_seconds) if flex else None,
@@ -141,32 +167,54 @@ def _copy(file: str, pools: list[str], name: str) -> "Cluster":
 
 @app.command("break")
 def break_(
-    nodes: Nodes,
     directory: Directory,
+    nodes: Nodes = None,
+    zone: Zone = None,
     fixed_by: Annotated[
-        Literal["restart", "reimage", "redeploy", "nothing"],
-        typer.Option(help="The step that cures it; so does any later one."),
-    ] = "restart",
+        Literal["restart", "reimage", "redeploy", "nothing"] | None,
+        typer.Option(
+            help="The step that cures it; so does any later one.",
+            show_default="restart, or nothing for a zone",
+        ),
+    ] = None,
     kind: Annotated[
-        FaultKind | None, typer.Option("--as", help="How it fails.", show_default="not-ready")
+        FaultKind | None,
+        typer.Option(
+            "--as", help="How it fails.", show_default="not-ready, or host-failure for a zone"
+        ),
     ] = None,
     condition: Annotated[
         str | None,
         typer.Option(metavar="TYPE", help="Stay Ready, with a condition such as KernelDeadlock."),
     ] = None,
 ) -> None:
-    """Break nodes."""
+    """Break nodes, or a whole zone."""
+    fixed_by = fixed_by or ("restart" if zone is None else "nothing")
+    if zone is not None and not (kind or condition):
+        kind = "host-failure"
     with _client(directory) as box:
-        box.break_node(*nodes, fixed_by=fixed_by, kind=kind, condition=condition)
-    typer.echo(f"Broke {', '.join(nodes)}; fixed by {'heal' if kind == 'stopped' else fixed_by}.")
+        chosen, named = _choose(box, nodes, zone)
+        box.break_node(*chosen, fixed_by=fixed_by, kind=kind, condition=condition)
+    typer.echo(f"Broke {named}; fixed by {'heal' if kind == 'stopped' else fixed_by}.")
 
 
 @app.command()
-def heal(nodes: Nodes, directory: Directory) -> None:
+def heal(directory: Directory, nodes: Nodes = None, zone: Zone = None) -> None:
     """End a fault without a repair."""
     with _client(directory) as box:
-        box.heal(*nodes)
-    typer.echo(f"Healed {', '.join(nodes)}.")
+        chosen, named = _choose(box, nodes, zone)
+        box.heal(*chosen)
+    typer.echo(f"Healed {named}.")
+
+
+def _choose(box: "Client", nodes: list[str] | None, zone: str | None) -> tuple[list[str], str]:
+    """Returns the nodes that the arguments mean, and the words for them."""
+    if nodes and zone is None:
+        return nodes, ", ".join(nodes)
+    if nodes or zone is None:
+        raise typer.BadParameter("give either nodes or --zone", param_hint="NODE")
+    chosen = box.nodes_in_zone(zone)
+    return chosen, f"every node of zone {zone} ({len(chosen)})"
 
 
 @app.command()

@@ -46,7 +46,8 @@ class Attacher:
             await self._attach(attachment)
 
     async def _attach(self, attachment: Json) -> None:
-        await asyncio.sleep(self._disks.attach_seconds)
+        if vm := self._machines.get(attachment["spec"]["nodeName"]):
+            await asyncio.sleep(self._disks.seconds_to_attach(vm))
         if not (problem := self._try_to_attach(attachment)):
             await self._patch(attachment, {}, {"attached": True, "attachError": None})
             return
@@ -73,7 +74,7 @@ class Attacher:
         disk = self._handles.pop(attachment["metadata"]["uid"], None)
         vm = self._machines.get(attachment["spec"]["nodeName"])
         if disk and vm and self._disks.holder(disk) is vm:
-            await asyncio.sleep(self._disks.detach_seconds)
+            await asyncio.sleep(self._disks.seconds_to_detach(vm))
             self._disks.detach(disk, vm)
         await self._patch(attachment, {"$deleteFromPrimitiveList/finalizers": [_FINALIZER]})
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from sandbox.addons import attacher
-from sandbox.addons.cloud_provider import lift_out_of_service
+from sandbox.addons.cloud_provider import keep_taints
 from sandbox.addons.provisioner import Provisioner
 from sandbox.cloud.disks import Disks
 from sandbox.cloud.model import Machine, ManagedCluster
@@ -24,7 +24,7 @@ async def install(
     attachments = Informer(plane.api, attacher.PATH)
     attacher.Attacher(plane, attachments, seen.volumes, disks, machines)
     Provisioner(cluster, seen, attachments)
-    Reconciler(seen.nodes, plane.serving, partial(lift_out_of_service, plane.api))
+    Reconciler(seen.nodes, plane.serving, partial(keep_taints, plane.api, machines))
     for informer in (attachments, seen.nodes, seen.claims, seen.volumes):
         spawn(informer.run())
     for manifest in yaml.safe_load_all(Path(__file__).with_name("storage.yaml").read_text()):

@@ -20,6 +20,8 @@ class Access:
         self._fleet = fleet
         self._roles: dict[str, list[str]] = json.loads((ROOT / "infra/roles.json").read_text())
         self.may_replace = False
+        #: The keys in roles.json of the further rights to the node resource group that are granted.
+        self.opted_in: list[str] = []
         #: In lower case.
         self.revoked: set[str] = set()
 
@@ -68,7 +70,8 @@ class Access:
         if any(_within(scope, cluster.layout.id) for cluster in clusters):
             actions += self._roles["cluster"] + (self._roles["replace"] if self.may_replace else [])
         if any(_within(scope, cluster.node_group_id) for cluster in clusters):
-            actions += self._roles["nodeResourceGroup"]
+            for role in ("nodeResourceGroup", *self.opted_in):
+                actions += self._roles[role]
         subnets = (subnet_id(pool) for cluster in clusters for pool in cluster.pools.values())
         if self.may_replace and any(_within(scope, subnet) for subnet in subnets):
             actions += self._roles["subnet"]

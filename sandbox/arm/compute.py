@@ -10,10 +10,11 @@ from sandbox.arm.calls import GROUP, ArmError, Call, Route, page
 from sandbox.arm.operations import Operations
 from sandbox.cloud.fleet import Fleet
 from sandbox.cloud.maintenance import Maintenance
-from sandbox.cloud.model import AgentPool, Machine
+from sandbox.cloud.model import AgentPool, Machine, Operation
+from sandbox.cloud.power import Power
 from sandbox.cloud.serial_log import SerialLogs
 from sandbox.folder import Json
-from sandbox.layout import ArmOperation, Step
+from sandbox.layout import ArmOperation, PowerAction, Step
 
 _COMPUTE = rf"{GROUP}/providers/microsoft\.compute"
 _SETS = "Microsoft.Compute/virtualMachineScaleSets"
@@ -27,12 +28,14 @@ class Compute:
         self,
         fleet: Fleet,
         maintenance: Maintenance,
+        power: Power,
         access: Access,
         operations: Operations,
         serial_logs: SerialLogs,
     ) -> None:
         self._fleet = fleet
         self._maintenance = maintenance
+        self._power = power
         self._access = access
         self._operations = operations
         self._serial_logs = serial_logs
@@ -53,6 +56,10 @@ class Compute:
             ("reimage", "reimage"),
             ("redeploy", "redeploy"),
         )
+        switches: tuple[tuple[str, PowerAction], ...] = (
+            ("powerOff", "power-off"),
+            ("start", "start"),
+        )
         return [
             Route("GET", vms, "list_vms", f"{kind}/read", self._list_vms),
             route("GET", vm, "get_vm", f"{kind}/read", self._get),
@@ -69,6 +76,16 @@ class Compute:
                     "POST", f"{vm}/{step}", name, f"{kind}/{step}/action", partial(self._act, step)
                 )
                 for step, name in steps
+            ),
+            *(
+                route(
+                    "POST",
+                    f"{vm}/{verb.lower()}",
+                    action,
+                    f"{kind}/{verb}/action",
+                    partial(self._switch, verb, action),
+                )
+                for verb, action in switches
             ),
         ]
 
@@ -104,13 +121,7 @@ class Compute:
 
     def _act(self, step: Step, call: Call) -> web.Response:
         vm = self._machine(call)
-        refused = f"Operation '{step}' is not allowed on VM '{vm.vm_name}' since the VM is"
-        if vm.provisioning == "Deleting":
-            raise ArmError(409, "OperationNotAllowed", f"{refused} marked for deletion.")
-        if vm.power != "running":
-            raise ArmError(409, "OperationNotAllowed", f"{refused} {vm.power}.")
-        if vm.operation or vm.provisioning in ("Creating", "Updating"):
-            raise ArmError(409, "Conflict", "The request conflicts with a concurrent request.")
+        _refuse_unless_free(vm, step, allowed=vm.power == "running")
         layout = vm.pool.layout
         if step == "reimage" and layout.plain_vms and layout.os_disk == "Managed":
             # Only AKS has the custom data, so no body that a caller can send will do.
@@ -119,6 +130,19 @@ class Compute:
         operation = self._maintenance.operate(
             vm, step, hang=call.fault.hang, error=call.fault.poll_error
         )
+        return self._accepted(call, vm, operation)
+
+    def _switch(self, verb: str, action: PowerAction, call: Call) -> web.Response:
+        vm = self._machine(call)
+        if vm.pool.layout.os_disk == "Ephemeral":
+            message = f"Operation '{verb}' is not supported for a VM with an ephemeral OS disk."
+            raise ArmError(409, "OperationNotAllowed", message)
+        _refuse_unless_free(vm, verb, allowed=action == "start" or vm.power != "deallocated")
+        fault = call.fault
+        operation = self._power.operate(vm, action, hang=fault.hang, error=fault.poll_error)
+        return self._accepted(call, vm, operation)
+
+    def _accepted(self, call: Call, vm: Machine, operation: Operation) -> web.Response:
         action = "Microsoft.Compute/locations/operations/read"
         headers = self._operations.headers(call, operation, action, vm.pool.cluster.node_group_id)
         return web.Response(status=202, headers=headers)
@@ -162,3 +186,14 @@ class Compute:
             f"The provided instanceId {name} is not an active "
             "Virtual Machine Scale Set VM instanceId.",
         )
+
+
+def _refuse_unless_free(vm: Machine, verb: str, *, allowed: bool) -> None:
+    """Raises ARM's error for a VM that is going, busy, or in a power state that is not allowed."""
+    refused = f"Operation '{verb}' is not allowed on VM '{vm.vm_name}' since the VM is"
+    if vm.provisioning == "Deleting":
+        raise ArmError(409, "OperationNotAllowed", f"{refused} marked for deletion.")
+    if not allowed:
+        raise ArmError(409, "OperationNotAllowed", f"{refused} {vm.power}.")
+    if vm.operation or vm.provisioning in ("Creating", "Updating"):
+        raise ArmError(409, "Conflict", "The request conflicts with a concurrent request.")

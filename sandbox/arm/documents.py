@@ -7,8 +7,6 @@ from sandbox.cloud.model import AgentPool, Machine, ManagedCluster, now
 from sandbox.folder import Json
 from sandbox.layout import KUBERNETES, LOCATION, SUBSCRIPTION
 
-_NODE_IMAGE = "AKSUbuntu-2404gen2containerd-202601.13.0"
-
 
 def managed_cluster(cluster: ManagedCluster) -> Json:
     owners = {pool.layout.owner for pool in cluster.pools.values()}
@@ -81,7 +79,7 @@ def _pool_properties(pool: AgentPool) -> Json:
         "eTag": pool.etag,
         **(_scale_profiles(pool) if layout.plain_vms else _scale_set_size(pool)),
         "maxPods": 250,
-        "nodeImageVersion": _NODE_IMAGE,
+        "nodeImageVersion": pool.node_image,
         "osDiskType": layout.os_disk,
         "osType": layout.os,
         "mode": "System" if layout.system else "User",
@@ -194,7 +192,8 @@ def instance_view(vm: Machine) -> Json:
     }
     if state in ("succeeded", "failed"):  # a state in progress has no time
         provisioning["time"] = vm.provisioned.isoformat()
-    power = {"code": f"PowerState/{vm.power}", "level": "Info", "displayStatus": f"VM {vm.power}"}
+    shown = vm.changing_power or vm.power
+    power = {"code": f"PowerState/{shown}", "level": "Info", "displayStatus": f"VM {shown}"}
     view: Json = {"computerName": vm.computer_name, "statuses": [provisioning, power]}
     if vm.power == "running":
         answers = vm.booted and vm.fault_kind not in ("hung", "host-failure")

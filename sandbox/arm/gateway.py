@@ -14,17 +14,19 @@ from sandbox.cloud.model import new_id
 from sandbox.folder import Folder, Json
 from sandbox.layout import ArmFault
 
-_CHANGES_A_VM = ("restart", "reimage", "redeploy", "replace")
+_CHANGES_A_VM = ("restart", "reimage", "redeploy", "power-off", "start", "approve", "replace")
 _CODES = {403: "AuthorizationFailed", 409: "OperationNotAllowed"}
 
 
 class Gateway:
-    def __init__(self, routes: list[Route], entra: Entra, access: Access, folder: Folder) -> None:
+    def __init__(
+        self, routes: list[Route], entra: Entra, access: Access, throttle: Throttle, folder: Folder
+    ) -> None:
         self._routes = routes
         self._entra = entra
         self._access = access
         self._folder = folder
-        self._throttle = Throttle()
+        self._throttle = throttle
         self.faults: list[ArmFault] = []
 
     async def handle(self, request: web.Request) -> web.Response:

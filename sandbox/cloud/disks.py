@@ -11,7 +11,17 @@ class Disks:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._attached: dict[str, tuple[Machine, str]] = {}
-        self.attach_seconds = self.detach_seconds = 1.0
+        #: These stand in for the times of each VM's pace.
+        self.attach_seconds: float | None = None
+        self.detach_seconds: float | None = None
+
+    def seconds_to_attach(self, vm: Machine) -> float:
+        """Returns how long it takes to attach a disk to the VM."""
+        return vm.pace.attach if self.attach_seconds is None else self.attach_seconds
+
+    def seconds_to_detach(self, vm: Machine) -> float:
+        """Returns how long it takes to detach a disk from the VM."""
+        return vm.pace.detach if self.detach_seconds is None else self.detach_seconds
 
     def holder(self, disk: str) -> Machine | None:
         return self._attached[disk][0] if disk in self._attached else None

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
 
 import aiohttp
 from aiohttp import web
@@ -24,9 +25,8 @@ class SystemTopics:
         self._events_url = events_url
         self._health_url = health_url
 
-    def scheduled_event(self, vm: Machine, event: ScheduledEvent) -> None:
-        parent = vm.id if vm.pool.layout.plain_vms else vm.pool.scale_set_id
-        subject = f"{parent}/providers/microsoft.maintenance/scheduledevents/{event.id}"
+    def scheduled_event(self, vm: Machine, event: ScheduledEvent, named: Sequence[Machine]) -> None:
+        subject = f"{vm.event_owner}/providers/microsoft.maintenance/scheduledevents/{event.id}"
         resource = {
             "id": subject,
             "name": event.id,
@@ -40,7 +40,7 @@ class SystemTopics:
                 "EventStatus": event.status,
                 "EventType": event.type,
                 "NotBefore": event.not_before_text,
-                "Resources": [vm.vm_name],
+                "Resources": [each.vm_name for each in named],
                 "ResourceType": "VirtualMachine",
             },
         }
@@ -65,6 +65,18 @@ class SystemTopics:
         }
         self._health(vm, "ResourceAnnotated", "resourceAnnotations", annotation)
 
+    def stopped_by_user(self, vm: Machine) -> None:
+        """Reports a VM that somebody has powered off, for which the platform is not to blame."""
+        self.availability(vm, available=False)
+        annotation = {
+            "annotationName": "VirtualMachineStopInitiatedByControlPlane",
+            "reason": "Stopping",
+            "summary": "The VM is stopping as requested by an authorized user or process.",
+            "context": "Customer Initiated",
+            "category": "Not Applicable",
+        }
+        self._health(vm, "ResourceAnnotated", "resourceAnnotations", annotation)
+
     def _health(self, vm: Machine, event_type: str, kind: str, properties: Json) -> None:
         name = new_id()
         parent = "" if vm.pool.layout.plain_vms else "virtualMachineScaleSets/"
@@ -83,9 +95,10 @@ class SystemTopics:
             "operationalInfo": {"resourceEventTime": _time()},
             "apiVersion": "2023-12-01",
         }
-        self._send(self._health_url, f"HealthResources.{event_type}", vm.id, data)
+        late = vm.pace.health_report
+        self._send(self._health_url, f"HealthResources.{event_type}", vm.id, data, late)
 
-    def _send(self, url: str, event_type: str, subject: str, data: Json) -> None:
+    def _send(self, url: str, event_type: str, subject: str, data: Json, late: float = 0) -> None:
         event = {
             "id": new_id(),
             "topic": f"/subscriptions/{SUBSCRIPTION}",
@@ -96,10 +109,10 @@ class SystemTopics:
             "metadataVersion": "1",
             "eventTime": _time(),
         }
-        spawn(self._deliver(url, event))
+        spawn(self._deliver(url, event, late))
 
-    async def _deliver(self, url: str, event: Json) -> None:
-        for pause in (0, *_RETRY_SECONDS):
+    async def _deliver(self, url: str, event: Json, late: float) -> None:
+        for pause in (late, *_RETRY_SECONDS):
             await asyncio.sleep(pause)
             try:
                 async with asyncio.timeout(30), self._session.post(url, json=[event]) as response:

@@ -1,16 +1,17 @@
 """Breaks VMs, reboots them and cures them."""
 
 import asyncio
+from collections.abc import Callable
 
 from sandbox.cloud.event_grid import SystemTopics
 from sandbox.cloud.fleet import Fleet
 from sandbox.cloud.model import Fault, Machine, new_id
 from sandbox.cloud.symptoms import Symptoms
 from sandbox.folder import Json
+from sandbox.kube.manifests import SHUTDOWN_TAINT
 from sandbox.layout import Step
 from sandbox.tasks import spawn
 
-SHUTDOWN_TAINT = "node.cloudprovider.kubernetes.io/shutdown"
 _STRENGTH = ("restart", "reimage", "redeploy", "nothing")
 # Not `hung`: a guest that is stuck may go on, and its pods with it.
 _ENDS_PODS = ("host-failure", "never-joined", "stopped")
@@ -37,7 +38,7 @@ class Faults:
                 await self._fleet.remove_node(vm)
             case "stopped":
                 vm.power = "deallocated"
-                await self._taint(vm, stopped=True)
+                await self.set_shutdown_taint(vm, on=True)
                 await self._fleet.kubelets[vm].mark_unknown()
             case "flapping":
                 fault.dipped = True
@@ -45,39 +46,43 @@ class Faults:
             case "host-failure":
                 self._topics.host_failure(vm)
         if fault.kind in ("hung", "network", "host-failure"):
-            spawn(self._notice_silence(vm, fault))
+            spawn(self.notice_silence(vm, lambda: vm.fault is fault))
         await self._fleet.kubelets[vm].report()
         await self._symptoms.update(vm)
 
     async def heal(self, vm: Machine) -> None:
         was_stopped = vm.power != "running"
+        if was_stopped or vm.fault_kind == "host-failure":
+            vm.power, vm.boot_id = "running", new_id()
         self._cure(vm)
         if vm.operation is None and vm.provisioning != "Succeeded":
             vm.set_provisioning("Succeeded")
-        if was_stopped:
-            vm.power, vm.boot_id = "running", new_id()
-            await self._taint(vm, stopped=False)
         await self._symptoms.update(vm)
         if vm.kubelet_is_up:
             await self._fleet.kubelets[vm].register()
+        if was_stopped:
+            await self.set_shutdown_taint(vm, on=False)
 
     async def reboot(self, vm: Machine, step: Step) -> None:
-        kubelet = self._fleet.kubelets[vm]
         async with vm.rebooting:
             was_ready, vm.booted = vm.ready, False
             self._fleet.containers.stop_all(vm)
             if was_ready:
-                await kubelet.report_shutdown()
-            await asyncio.sleep(vm.pool.cluster.layout.pace.boot)
-            vm.booted, vm.boot_id = True, new_id()
-            cures = vm.fault and _STRENGTH.index(step) >= _STRENGTH.index(vm.fault.fixed_by)
-            if cures and vm.power == "running":
-                self._cure(vm)
-            if not vm.fault:  # first, or a Ready node would show the condition for a moment
-                await self._symptoms.update(vm)
-            if vm.kubelet_is_up:
-                await kubelet.register(afresh=step == "reimage")
+                await self._fleet.kubelets[vm].report_shutdown()
+            await asyncio.sleep(vm.pace.boot)
+            await self.boot(vm, step)
+
+    async def boot(self, vm: Machine, step: Step) -> None:
+        """Brings the VM up after that step, which may have cured its fault."""
+        vm.booted, vm.boot_id = True, new_id()
+        cures = vm.fault and _STRENGTH.index(step) >= _STRENGTH.index(vm.fault.fixed_by)
+        if cures and vm.power == "running":
+            self._cure(vm)
+        if not vm.fault:  # first, or a Ready node would show the condition for a moment
             await self._symptoms.update(vm)
+        if vm.kubelet_is_up:
+            await self._fleet.kubelets[vm].register(afresh=step == "reimage")
+        await self._symptoms.update(vm)
 
     def _cure(self, vm: Machine) -> None:
         if vm.fault_kind == "host-failure":
@@ -90,23 +95,28 @@ class Faults:
             fault.dipped = not fault.dipped
             await self._fleet.kubelets[vm].report()
 
-    async def _notice_silence(self, vm: Machine, fault: Fault) -> None:
-        cluster = vm.pool.cluster
+    async def notice_silence(self, vm: Machine, is_silent: Callable[[], bool]) -> None:
+        """Does what Kubernetes does about a silent node, where the pace is quicker than its own."""
+        pace = vm.pace
 
-        async def lasts_for(seconds: float) -> bool:
+        async def lasts_for(seconds: float | None) -> bool:
+            if seconds is None:
+                return False
             await asyncio.sleep(seconds)
-            return vm.fault is fault and not vm.removed.is_set()
+            return is_silent() and not vm.removed.is_set()
 
-        if await lasts_for(cluster.layout.pace.unknown_after):
+        if await lasts_for(pace.unknown_after):
             await self._fleet.kubelets[vm].mark_unknown()
-            toleration = cluster.layout.pace.toleration
-            if toleration is not None and await lasts_for(toleration):
-                await self._fleet.pods[cluster].end_default_toleration(vm.name)
+            if await lasts_for(pace.toleration):
+                await self._fleet.pods[vm.pool.cluster].end_default_toleration(vm.name)
 
-    async def _taint(self, vm: Machine, *, stopped: bool) -> None:
+    async def set_shutdown_taint(self, vm: Machine, *, on: bool) -> None:
+        """Adds or removes the taint by which the cloud provider marks a stopped VM's node."""
+        vm.was_stopped |= on
+
         def change(spec: Json) -> Json:
             others = [taint for taint in spec.get("taints", []) if taint["key"] != SHUTDOWN_TAINT]
-            ours = [{"key": SHUTDOWN_TAINT, "effect": "NoSchedule"}] if stopped else []
+            ours = [{"key": SHUTDOWN_TAINT, "effect": "NoSchedule"}] if on else []
             return {"taints": others + ours}
 
         plane = vm.pool.cluster.plane

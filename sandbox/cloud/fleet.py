@@ -24,6 +24,7 @@ class Fleet:
     def __init__(self, folder: Folder) -> None:
         self.containers = Containers(folder.pod_runs)
         self.disks = Disks(folder.calls)
+        self._operations = folder.vm_operations
         self.clusters: dict[str, ManagedCluster] = {}
         #: By node name, which is unique across the clusters.
         self.machines: dict[str, Machine] = {}
@@ -46,12 +47,25 @@ class Fleet:
         volumes = Volumes(cluster.plane.api, self.disks) if cluster.layout.controllers else None
         self.pods[cluster] = Pods(cluster.plane, self.machines, self.containers, volumes)
         if volumes:
+            volumes.nodes.on_change.append(self._show_to_kubelet)
             await install(cluster, volumes, self.disks, self.machines)
         spawn(self.pods[cluster].run())
         for name in ("default", "kube-node-lease"):  # the API server makes them a moment later
             namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
             await cluster.plane.api.create(namespace)
         await asyncio.gather(*(self.add_pool(cluster, pool) for pool in cluster.layout.pools))
+
+    def _show_to_kubelet(self, node: Json) -> None:
+        if vm := self.machines.get(node["metadata"]["name"]):
+            self.kubelets[vm].note(node)
+
+    def end_operation(self, vm: Machine, action: str, error: str | None) -> None:
+        """Ends the VM's operation in ARM, and records it."""
+        operation, vm.operation = vm.operation, None
+        assert operation
+        vm.set_provisioning("Failed" if error else "Succeeded", error)
+        operation.end("OperationPreempted" if vm.removed.is_set() else error)
+        self._operations.add(node=vm.name, operation=action, status=operation.status)
 
     async def add_pool(self, cluster: ManagedCluster, layout: Pool) -> list[Machine]:
         if cluster not in self.pods:
@@ -85,10 +99,18 @@ class Fleet:
         return created
 
     async def grow(
-        self, pool: AgentPool, instances: int | Sequence[int | str], size: str | None = None
+        self,
+        pool: AgentPool,
+        instances: int | Sequence[int | str],
+        size: str | None = None,
+        zone: str | None = None,
     ) -> list[Machine]:
+        if zone is not None and zone not in pool.layout.zones:
+            raise SandboxError(f"The pool {pool.layout.name} is not in the zone {zone!r}.")
         machines = self.order(pool, instances, size)
-        await self.provision(machines, pool.cluster.layout.pace.create)
+        for vm in machines:
+            vm.zone = zone or vm.zone
+        await self.provision(machines, pool.pace.create)
         return machines
 
     def order(
@@ -123,7 +145,7 @@ class Fleet:
     async def join(self, vm: Machine, *, afresh: bool = False) -> None:
         await self.kubelets[vm].register(afresh=afresh)
         if interval := vm.pool.layout.lease_seconds:
-            spawn(self.kubelets[vm].send_heartbeats(interval))
+            spawn(self.kubelets[vm].send_heartbeats(max(interval, vm.pace.heartbeat)))
 
     async def remove(self, vm: Machine, *, keep_node: bool = False) -> None:
         if vm.removed.is_set():

@@ -17,6 +17,7 @@ from sandbox.layout import (
     Pool,
     UpgradeSettings,
 )
+from sandbox.pace import Pace
 
 UPGRADE_FAILED = "UpgradeFailed"
 _STOPPED = ("Failed", "Canceled")
@@ -89,6 +90,20 @@ class AgentPool:
     error_message: str | None = None
     upgrade_settings: UpgradeSettings = field(default_factory=UpgradeSettings)
     upgrade: Upgrade | None = None
+    #: How many upgrades of its node image have begun.
+    image_upgrades: int = 0
+
+    @property
+    def pace(self) -> Pace:
+        """Returns its own pace, or else its cluster's."""
+        return self.layout.pace or self.cluster.layout.pace
+
+    @property
+    def node_image(self) -> str:
+        """Returns the version of the image that a new or reimaged VM gets."""
+        is_linux = self.layout.os == "Linux"
+        family = "AKSUbuntu-2404gen2containerd" if is_linux else "AKSWindows-2022-containerd"
+        return f"{family}-202601.13.{self.image_upgrades}"
 
     @property
     def has_stopped_upgrade(self) -> bool:
@@ -158,6 +173,8 @@ class ScheduledEvent:
     id: str = field(default_factory=new_id)
     #: Set by a cancellation, or when the VM goes first.
     withdrawn: asyncio.Event = field(default_factory=asyncio.Event)
+    #: This is set when somebody lets it start before its time.
+    approved: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
     def duration(self) -> int:
@@ -199,6 +216,10 @@ class Machine:
         self.provisioning = "Succeeded"
         self.provisioning_error: str | None = None
         self.power = "running"
+        #: ARM shows this in place of `power` during a power-off or a start.
+        self.changing_power: str | None = None
+        #: Whether the cloud provider has ever seen it stopped.
+        self.was_stopped = False
         self.booted = True
         #: False on a node that an upgrade has just made, until its network plugin has started.
         self.has_network = True
@@ -216,6 +237,16 @@ class Machine:
             return ""
         group = self.pool.cluster.node_group
         return "azure://" + self.id.replace(group, group.lower())
+
+    @property
+    def pace(self) -> Pace:
+        """Returns the pace of its pool."""
+        return self.pool.pace
+
+    @property
+    def event_owner(self) -> str:
+        """Returns the ARM id of the resource that its scheduled events belong to."""
+        return self.id if self.pool.layout.plain_vms else self.pool.scale_set_id
 
     @property
     def linux(self) -> bool:
@@ -240,6 +271,12 @@ class Machine:
     def ready(self) -> bool:
         down = self.fault and (self.fault.kind == "not-ready" or self.fault.dipped)
         return self.reachable and self.has_network and not down
+
+    def begin_operation(self) -> Operation:
+        """Has ARM show it as Updating, until the fleet ends the operation."""
+        self.operation = Operation(self.name)
+        self.set_provisioning("Updating")
+        return self.operation
 
     def set_provisioning(self, state: str, error: str | None = None) -> None:
         self.provisioning, self.provisioning_error, self.provisioned = state, error, now()

@@ -3,7 +3,6 @@
 import asyncio
 from dataclasses import dataclass
 
-from sandbox.cloud.faults import SHUTDOWN_TAINT
 from sandbox.cloud.fleet import Fleet
 from sandbox.cloud.maintenance import Maintenance
 from sandbox.cloud.model import Fault, Machine, ScheduledEvent, now
@@ -14,7 +13,7 @@ from sandbox.layout import Step
 from sandbox.tasks import spawn
 
 _TAINT = "remediator.kubernetes.azure.com/unschedulable"
-_EXEMPT = (SHUTDOWN_TAINT, TO_BE_DELETED)
+_EXEMPT = (manifests.SHUTDOWN_TAINT, TO_BE_DELETED)
 # Its documented blind spots are network faults and nodes that never registered.
 _SEEN = ("not-ready", "hung", "host-failure")
 _STEPS: dict[Step, str] = {"restart": "Reboot", "reimage": "Reimage", "redeploy": "Redeploy"}
@@ -30,6 +29,10 @@ class Habits:
     rounds: int = 3
     #: Seconds between two looks at the nodes.
     every: float = 0.25
+
+
+#: AKS repairs a node that has not been Ready for 5 min, which is 350 s after a hang.
+REAL_HABITS = Habits(after=350, every=5)
 
 
 class Remediator:

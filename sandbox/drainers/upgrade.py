@@ -49,6 +49,8 @@ class Upgrader:
             await self._run(pool)
 
     async def _run(self, pool: AgentPool) -> None:
+        if not pool.upgrade:
+            pool.image_upgrades += 1
         upgrade = pool.upgrade = pool.upgrade or Upgrade(old=list(pool.machines.values()))
         try:
             await self._roll(pool, upgrade)

@@ -41,7 +41,7 @@ class UpgradeSteps:
 
     async def surge(self, vm: Machine) -> None:
         """Creates and boots a VM that has been ordered, and waits until it can take pods."""
-        vm.has_network, pace = False, vm.pool.cluster.layout.pace
+        vm.has_network, pace = False, vm.pace
         await self._fleet.provision([vm], pace.surge)
         await self._until_ready(vm)
         pool = vm.pool.layout.name

@@ -144,7 +144,7 @@ class ControlPlane:
         }
         controllers = {
             "controllers": _CONTROLLERS,
-            "node-monitor-period": "1s",
+            "node-monitor-period": "5s" if self._pace.is_real else "1s",
             # Fifty missed renewals, so that a loaded machine never fails a healthy node.
             "node-monitor-grace-period": "50s",
         }

@@ -90,6 +90,15 @@ class Kubelet:
         """What the node lifecycle controller would write once its long grace period was over."""
         await self._vm.pool.cluster.plane.when_serving(self._post_unknown)
 
+    def note(self, node: Json) -> None:
+        """Learns that the real controller has marked the node Unknown, so that Ready is news."""
+        if self._vm.kubelet_is_up or not self._vm.shown_ready:
+            return
+        shown = {each["type"]: each["status"] for each in node["status"].get("conditions", ())}
+        if shown.get("Ready") == "Unknown":
+            self._render(dict.fromkeys(KUBELET_TYPES, conditions.UNKNOWN))
+            self._vm.shown_ready = False
+
     async def _post_unknown(self) -> None:
         async with self._turn:
             if not self._vm.kubelet_is_up:

@@ -11,6 +11,7 @@ from sandbox.layout import KUBERNETES, LOCATION
 VM_SIZE = "Standard_D8ds_v5"
 _HOSTNAME = "kubernetes.io/hostname"
 _DATA_DISKS = 16  # as many as a VM of that size takes
+SHUTDOWN_TAINT = "node.cloudprovider.kubernetes.io/shutdown"
 SPOT_TAINT = {
     "key": "kubernetes.azure.com/scalesetpriority",
     "value": "spot",
@@ -84,6 +85,7 @@ def _labels(vm: Machine) -> dict[str, str]:
         "kubernetes.azure.com/agentpool": pool.name,
         "kubernetes.azure.com/cluster": vm.pool.cluster.node_group[:63].rstrip("-_."),
         "kubernetes.azure.com/mode": "system" if pool.system else "user",
+        "kubernetes.azure.com/node-image-version": vm.pool.node_image,
         "kubernetes.azure.com/nodepool-type": (
             "VirtualMachines" if pool.plain_vms else "VirtualMachineScaleSets"
         ),

@@ -10,7 +10,7 @@ from azure.core.exceptions import AzureError, HttpResponseError
 from azure.mgmt.compute import ComputeManagementClient
 from azure.mgmt.containerservice import ContainerServiceClient
 
-from sandbox import Cluster
+from sandbox import Cluster, Pace
 from sandbox.arm.calls import ArmError
 from sandbox.arm.throttle import Throttle
 from sandbox.layout import SUBSCRIPTION
@@ -184,6 +184,19 @@ def test_aks_has_buckets_of_its_own(operation, size, a_minute, shared):
     assert allowed("one")[0] == a_minute
 
 
+def test_at_azures_pace_a_bucket_takes_a_real_minute_to_refill():
+    now = 0
+    throttle = Throttle(lambda: now, minute=60)
+    for _ in range(12):
+        throttle.take("power-off", "vm")
+    now = 5
+    with pytest.raises(ArmError) as caught:
+        throttle.take("start", "vm")
+    now += int(caught.value.headers["Retry-After"]) + 0.01
+    assert 15 <= now < 17
+    assert throttle.take("start", "vm")
+
+
 def test_the_serial_log_is_served_in_ranges(box, vms, new_pool):
     (machine,) = new_pool()
     box.break_node(machine["node"], kind="hung")
@@ -205,6 +218,112 @@ def test_only_a_cluster_without_entra_id_hands_out_a_credential(box, aks):
     assert list(user("aks-shop")) == list(user("stuck")) == ["exec"]
     assert user("twin").keys() == {"client-certificate-data", "client-key-data", "token"}
     assert aks.managed_clusters.get("rg-shop", "twin").aad_profile is None
+
+
+def send(credential, method, path):
+    token = credential.get_token("https://management.azure.com/.default").token
+    return requests.request(
+        method,
+        f"{os.environ['NODEMEND_ARM_ENDPOINT']}{path}?api-version=2025-10-01-preview",
+        headers={"Authorization": f"Bearer {token}"},
+        verify=os.environ["NODEMEND_CA_BUNDLE"],
+    )
+
+
+def acknowledge(credential, machine, event):
+    scale_set = machine["id"].rpartition("/virtualMachines/")[0]
+    path = f"{scale_set}/providers/Microsoft.Maintenance/scheduledevents/{event}/acknowledge"
+    return send(credential, "POST", path).status_code
+
+
+def granted(credential):
+    group = f"/subscriptions/{SUBSCRIPTION}/resourceGroups/{GROUP}"
+    return send(credential, "GET", f"{group}/providers/Microsoft.Authorization/permissions").text
+
+
+def test_a_power_off_and_an_approval_need_a_policy_that_calls_for_them(vms, credential, new_pool):
+    (machine,) = new_pool(os_disk="Managed")
+    assert refusal(vms.begin_power_off, *address(machine)) == (403, "AuthorizationFailed")
+    assert refusal(vms.begin_start, *address(machine)) == (403, "AuthorizationFailed")
+    assert acknowledge(credential, machine, "any") == 403
+    assert "restart" in (actions := granted(credential))
+    assert "powerOff" not in actions
+    assert "acknowledge" not in actions
+
+
+class TestWithTheOptionalRights:
+    @pytest.fixture(scope="class", autouse=True)
+    def _rights(self, box):
+        policy = {"workloads": {"fence": "power_off"}, "repair": {"approve_own_events": True}}
+        box.configure(policy=policy)
+        yield
+        box.configure(policy={})
+
+    def test_pods_run_until_the_power_is_off_and_the_taints_stay_until_ready(
+        self, box, vms, credential, new_pool
+    ):
+        quick = Pace(power_off=0.2, start=0.2, unknown_after=0, shutdown_taint=0)
+        (machine,) = new_pool(os_disk="Managed", pods=1, pace=quick)
+        (slow,) = new_pool(os_disk="Managed", pods=1, pace=Pace(power_off=600))
+        node, vm = machine["node"], address(machine)
+        assert "powerOff" in granted(credential)
+        assert refusal(vms.begin_power_off, *address(new_pool()[0]))[0] == 409  # it is ephemeral
+
+        def taints():
+            keys = {taint["key"].rpartition("/")[2] for taint in box.kube.taints(node)}
+            return keys & {"shutdown", "out-of-service"}
+
+        def power(of):
+            return vms.get_instance_view(*address(of)).statuses[1].code
+
+        vms.begin_power_off(*address(slow), skip_shutdown=True, polling=False)
+        box.break_node(node, fixed_by="nothing")
+        vms.begin_power_off(*vm, skip_shutdown=True).result()
+        assert (power(slow), power(machine)) == ("PowerState/stopping", "PowerState/stopped")
+        assert box.running_pods(slow["node"])
+        assert not box.running_pods(node)
+        box.wait_for(lambda: len(taints()) == 2)
+
+        vms.begin_start(*vm).result()
+        assert (power(machine), len(taints())) == ("PowerState/running", 2)
+        box.heal(node)
+        box.wait_for(lambda: not taints())
+        assert [call["operation"] for call in box.arm_calls(node)] == ["power-off", "start"]
+        box.remove_pool(slow["pool"])
+
+    def test_a_restart_is_held_until_its_event_is_approved(self, box, vms, credential, new_pool):
+        (machine,) = new_pool(pace=Pace(boot=0, restart_hold=900))
+        node = machine["node"]
+
+        restart = vms.begin_restart(*address(machine))
+
+        box.wait_for(lambda: box.kube.condition(node, "VMEventScheduled")["status"] == "True")
+        message = box.kube.condition(node, "VMEventScheduled")["message"]
+        assert "is going to be restarted as requested by authorized user." in message
+        event = message.rpartition("EventId: ")[2]
+        restart.wait(1)  # which is longer than one that is not held takes
+        assert acknowledge(credential, new_pool()[0], event) == 404
+        assert box.machines()[node]["events"] == ["Reboot Scheduled"]
+        assert acknowledge(credential, machine, event) == 200
+        restart.result(30)
+        assert [each["status"] for each in box.vm_operations(node)] == ["Succeeded"]
+        assert acknowledge(credential, machine, event) == 200
+
+    def test_an_approval_releases_every_vm_that_the_event_names(self, box, credential, new_pool):
+        machines = new_pool(3, pace=Pace(boot=0))
+        first, second, third = (machine["node"] for machine in machines)
+        event = box.event(first, "Reboot", 900, also=[second])
+        box.event(third, "Reboot", 900)
+
+        assert acknowledge(credential, machines[0], event["id"]) == 200
+
+        def rebooted():
+            now = box.machines()
+            return [vm["node"] for vm in machines if now[vm["node"]]["boot_id"] != vm["boot_id"]]
+
+        box.wait_for(lambda: rebooted() == [first, second])
+        assert [call["operation"] for call in box.arm_calls(second)] == ["approve"]
+        box.cancel_event(third)
 
 
 def test_a_policy_with_replace_can_delete_a_machine_and_scale_back(box, aks, new_pool):

@@ -2,12 +2,13 @@
 
 import json
 import typing
+from dataclasses import replace
 
 import pytest
 from typer.testing import CliRunner
 
 from cli.commands import sandbox as commands
-from sandbox import SandboxError, layout, plan, tools
+from sandbox import AZURE_PACE, SandboxError, layout, plan, tools
 from sandbox.folder import Folder
 
 
@@ -19,7 +20,7 @@ def run(*arguments):
     "command",
     [
         "break n", "heal n", "event n Freeze", "log", "crash", "outage arm", "restore", "upgrade p",
-        "scale-down n",
+        "scale-down n", "break --zone 1", "heal --zone 1",
     ],
 )  # fmt: skip
 def test_without_a_sandbox_a_command_says_how_to_start_one(command, tmp_path):
@@ -40,6 +41,39 @@ def test_an_idle_time_needs_flex_and_a_length(arguments, tmp_path):
     result = run("up", *arguments.split(), "--dir", tmp_path)
     assert result.exit_code == 2
     assert "idle" in result.stderr
+
+
+@pytest.mark.parametrize("arguments", ["break", "heal", "break n --zone 1", "heal n --zone 1"])
+def test_break_and_heal_take_either_nodes_or_a_zone(arguments, tmp_path):
+    result = run(*arguments.split(), "--dir", tmp_path)
+    assert result.exit_code == 2
+    assert "either nodes or --zone" in result.stderr
+
+
+def test_azures_pace_comes_with_the_default_policy(tmp_path, monkeypatch):
+    plans = []
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr("sandbox.supervisor.run", lambda plan, _: plans.append(plan))
+    up = ("up", "--dir", tmp_path, "--azure-pace", "--managed-os-disks", "--detach")
+
+    assert (run(*up, "2m").exit_code, run(*up, "2d").exit_code) == (0, 2)
+
+    ((cluster,),) = (each.clusters for each in plans)
+    assert cluster.pace == replace(AZURE_PACE, detach=120)
+    assert {pool.os_disk for pool in cluster.pools} == {"Managed"}
+    assert plans[0].policy == "mode: enforce\n"
+
+
+@pytest.mark.parametrize(
+    ("policy", "roles"),
+    [
+        ({"workloads": {"fence": "restart"}, "repair": {"approve_own_events": False}}, []),
+        ({"pools": {"db": {"workloads": {"fence": "power_off"}}}}, ["powerOff"]),
+        ({"repair": {"approve_own_events": True}}, ["approveEvents"]),
+    ],
+)
+def test_an_optional_right_to_vms_goes_by_the_policy(policy, roles):
+    assert plan.opted_in_roles(plan.merged_policy(policy)) == roles
 
 
 def test_the_choices_are_those_of_the_sandbox():
@@ -141,6 +175,29 @@ def test_one_unknown_node_breaks_none(box, node):
     assert result.exit_code == 2
     assert f"The nearest names: {node}" in result.stderr
     assert box.kube.is_ready(node)
+
+
+@pytest.mark.sandbox
+def test_a_zone_fails_as_one_and_is_healed(box, new_pool, trace):
+    first, other, second = machines = new_pool(3, zones=("7", "8"))
+    where = ("--dir", box.folder.path)
+    labels = box.kube.node(first["node"])["metadata"]["labels"]
+    assert labels["topology.kubernetes.io/zone"] == "westeurope-7"
+    assert labels["kubernetes.azure.com/node-image-version"].startswith("AKSUbuntu-")
+    assert "Its zones: 1, 2, 3, 7, 8" in run("break", "--zone", "9", *where).stderr
+
+    def faults():
+        return [box.machines()[vm["node"]]["fault"] for vm in machines]
+
+    def is_reported(vm):
+        return any(vm["id"] in str(e) and "Platform Initiated" in str(e) for e in trace("health"))
+
+    assert run("break", "--zone", "7", *where).exit_code == 0
+    assert faults() == ["host-failure", None, "host-failure"]
+    box.wait_for(lambda: is_reported(first) and is_reported(second))
+    assert not is_reported(other)
+    assert run("heal", "--zone", "westeurope-7", *where).exit_code == 0
+    assert faults() == [None] * 3
 
 
 @pytest.mark.sandbox
