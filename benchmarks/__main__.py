@@ -17,12 +17,19 @@ from benchmarks import (
     scan,
     storms,
 )
+from benchmarks.failover import part as failover
 from benchmarks.figures import Target
 from benchmarks.upgrade import part as upgrade
 from benchmarks.workloads import part as workloads
+from benchmarks.zone import part as zone
 
 #: These parts have options of their own.
-WITH_OPTIONS = {"workloads": workloads.run, "upgrade": upgrade.run}
+WITH_OPTIONS = {
+    "workloads": workloads.run,
+    "upgrade": upgrade.run,
+    "failover": failover.run,
+    "zone": zone.run,
+}
 BENCHMARKS = {
     "downtime": downtime.run,
     "preempt": preempt.one_node,
@@ -47,8 +54,13 @@ def main() -> int:
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the figures")
     names = [*WITH_OPTIONS, *BENCHMARKS]
     parser.add_argument("--only", action="append", choices=names, help="may be repeated")
-    workloads.add_options(parser)
-    upgrade.add_options(parser)
+    parser.add_argument(
+        "--without-baseline",
+        action="store_true",
+        help="in `failover` and `zone`, leave out Kubernetes alone",
+    )
+    for part in (workloads, upgrade, failover, zone):
+        part.add_options(parser)
     options = parser.parse_args()
     if options.json and not options.json.parent.is_dir():
         parser.error(f"{options.json.parent} is not a directory")

@@ -33,7 +33,7 @@ class Target:
 
     def __str__(self) -> str:
         bound = f"{'at least' if self.at_least else 'at most'} {self.target:g}"
-        return f"{'met   ' if self.met else 'MISSED'} {self.name}: {self.value:.3g} ({bound})"
+        return f"{'met   ' if self.met else 'MISSED'} {self.name}: {self.value:.4g} ({bound})"
 
 
 #: A text, such as a table, is printed as it is.

@@ -33,12 +33,19 @@ def policy(overrides: Json | None = None) -> Json:
 
 
 @contextmanager
+def folder(keep: Path | None) -> Iterator[Path]:
+    """Yields a directory for a sandbox: the one to keep, or else a temporary one."""
+    with TemporaryDirectory(prefix="nodemend-bench-") as scratch:
+        yield keep or Path(scratch)
+
+
+@contextmanager
 def sandbox(
     *clusters: Cluster, overrides: Json | None = None, app: bool = True, flex: Flex | bool = False
 ) -> Iterator[Sandbox]:
     with (
-        TemporaryDirectory(prefix="nodemend-bench-") as folder,
-        Sandbox(folder, policy=policy(overrides), clusters=clusters, app=app, flex=flex) as box,
+        folder(None) as scratch,
+        Sandbox(scratch, policy=policy(overrides), clusters=clusters, app=app, flex=flex) as box,
     ):
         yield box
 

@@ -7,7 +7,7 @@ from sandbox.errors import SandboxError
 
 @dataclass(frozen=True)
 class Pace:
-    """A Pace gives the seconds that things take. By default they are few, where Azure's are many."""
+    """A Pace gives the seconds that things take. By default they are far fewer than on Azure."""
 
     #: A VM is away for this long when it reboots.
     boot: float = 1

@@ -14,6 +14,7 @@ from benchmarks.workloads.times import Times
 from benchmarks.workloads.watch import Watch
 from sandbox import Cluster, Pace, Pool, Sandbox, wait_for
 from sandbox.kube.admin import Admin
+from shared.policy.layers import merge
 
 #: As on a real node. At the sandbox's usual pace, hundreds of Leases would take a whole core.
 LEASE_SECONDS = 10
@@ -77,7 +78,7 @@ def open_arena(folder: Path, times: Times) -> Iterator[Arena]:
     powers = {"pools": {f"{Way.FULL}*": {"workloads": {"surge": True, "failover": True}}}}
     box = Sandbox(
         folder,
-        policy=stage.policy(times.policy() | powers),
+        policy=stage.policy(merge(times.policy(), powers)),
         clusters=(alone, managed),  # `box.kubectl` talks to the first
         settings={"NODEMEND_CLUSTERS": managed.id},
     )

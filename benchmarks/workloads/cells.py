@@ -14,6 +14,8 @@ class Event(StrEnum):
     HUNG = "hung"
     #: The node loses its network for a while, and would come back by itself.
     BLIP = "blip"
+    #: The hosts of the node's zone fail, which opens the pool's breaker. They come back later.
+    ZONE = "zone"
 
 
 class Way(StrEnum):

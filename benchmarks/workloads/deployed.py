@@ -53,10 +53,13 @@ class Deployed:
 
     def begin(self) -> None:
         """Starts the time that is measured."""
-        #: The node of its first pod, which is a database's primary.
-        self.node = str(min(self.pods(), key=lambda pod: pod.name).node)
+        self.node = self.first_node()
         self._first_pods = {pod.uid for pod in self.pods() if pod.node == self.node}
         self._began = time.time()
+
+    def first_node(self) -> str:
+        """Returns the node of its first pod, which is a database's primary."""
+        return str(min(self.pods(), key=lambda pod: pod.name).node)
 
     def is_whole(self) -> bool:
         """Says whether it has just the pods that it should, all Ready, and its budgets are met."""

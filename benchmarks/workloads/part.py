@@ -5,8 +5,8 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
+from benchmarks import stage
 from benchmarks.figures import Results, Target
 from benchmarks.workloads import table, verdict
 from benchmarks.workloads.arena import Arena, open_arena
@@ -19,6 +19,15 @@ from benchmarks.workloads.verdict import Comparison
 
 #: Only failover acts on a blip, and it restarts a VM only under a pod that must not run twice.
 _BLIP_SHAPES = ("disk",)
+#: On a dead node, each of the other shapes is treated like one of these.
+_ZONE_SHAPES = (
+    "lone", "slow-start", "recreate", "istio", "data-emptydir", "full-quota-pair",
+    "host-anti-affinity", "hard-spread", "budget-zero", "two-budgets", "do-not-disrupt", "disk",
+    "deployment-disk", "share", "local-volume", "bare-pod", "job", "rollout-blue-green",
+    "postgres", "kafka",
+)  # fmt: skip
+#: These events take every shape only when they are asked for.
+_ONLY_FOR = {Event.BLIP: _BLIP_SHAPES, Event.ZONE: _ZONE_SHAPES}
 _TIMELINES = "timelines.txt"
 
 
@@ -50,21 +59,20 @@ def run(options: argparse.Namespace) -> Results:
         for shape in shapes
         for event in Event
         if event in (options.event or Event)
-        if event is not Event.BLIP or shape.name in _BLIP_SHAPES or options.event == [event]
+        if shape.name in _ONLY_FOR.get(event, SHAPES) or options.event == [event]
     ]
     results: Results = [table.catalogue(shapes)]
-    with TemporaryDirectory(prefix="nodemend-bench-") as scratch:
-        folder = options.keep or Path(scratch)
-        # The arena closes first, which ends the cells' waits if one of them fails.
-        with (
-            ThreadPoolExecutor(len(pairs) * len(Way)) as threads,
-            open_arena(folder, times) as arena,
-        ):
-            (folder / _TIMELINES).write_text("")
-            comparisons = _compare(pairs, arena, threads, options.every)
-            # nodemend's cluster is the busier one, by a second or two at the worst moments.
-            close = verdict.close_calls(comparisons, times)
-            second = _compare([(c.shape, c.event) for c in close], arena, threads, options.every)
+    # The arena closes first, which ends the cells' waits if one of them fails.
+    with (
+        stage.folder(options.keep) as folder,
+        ThreadPoolExecutor(len(pairs) * len(Way)) as threads,
+        open_arena(folder, times) as arena,
+    ):
+        (folder / _TIMELINES).write_text("")
+        comparisons = _compare(pairs, arena, threads, options.every)
+        # nodemend's cluster is the busier one, by a second or two at the worst moments.
+        close = verdict.close_calls(comparisons, times)
+        second = _compare([(c.shape, c.event) for c in close], arena, threads, options.every)
     if close:
         results.append("These were close, and were measured again with little else running:")
         results.append(table.results(close, []))

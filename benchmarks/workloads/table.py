@@ -13,6 +13,7 @@ _HEADINGS = {
     Event.REPAIR: "Repair of a Ready node",
     Event.HUNG: "Hung node",
     Event.BLIP: "Network blip",
+    Event.ZONE: "Zone outage",
 }
 _SHOWN = (Way.ALONE, Way.DEFAULTS, Way.FULL)
 

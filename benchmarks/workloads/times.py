@@ -8,7 +8,7 @@ divided by `speedup`, whether they are Azure's, Kubernetes', AKS's or nodemend's
 from dataclasses import dataclass
 
 from benchmarks import stage
-from sandbox import Pace
+from sandbox import AZURE_PACE, Pace
 from sandbox.folder import Json
 from shared.policy.layers import merge
 from shared.policy.units import parse_duration
@@ -29,6 +29,8 @@ _NO_CAPS = {
     "max_in_flight": "100%",
     "rate": {"repairs": 1000},
 }
+#: The name of a pool whose zone fails ends in this. Such a pool keeps the default breaker.
+ZONAL = "z"
 #: The fault of the Ready node that is repaired. By default it only raises an alert.
 CONDITION = "KernelDeadlock"
 
@@ -48,6 +50,7 @@ class Times:
             boot=60 / self.speedup,
             unknown_after=50 / self.speedup,
             toleration=300 / self.speedup,
+            health_report=AZURE_PACE.health_report / self.speedup,
             # The Events of cells that are over would slow down every read of Events.
             event_ttl=self.drain + self.recovery,
         )
@@ -60,12 +63,17 @@ class Times:
     @property
     def aks_repairs_after(self) -> float:
         """AKS restarts a VM that has not been Ready for 5 min. This counts from the hang."""
-        return self.pace.unknown_after + 300 / self.speedup
+        return (50 + 300) / self.speedup
 
     @property
     def blip(self) -> float:
         """This lasts until failover has restarted the VM, and ends before the VM is back."""
         return 180 / self.speedup
+
+    @property
+    def zone_outage(self) -> float:
+        """This lasts until Kubernetes alone has replaced the slowest pod that it can."""
+        return 540 / self.speedup
 
     def policy(self) -> Json:
         """Returns what is laid over the default policy."""
@@ -74,12 +82,14 @@ class Times:
             section: {key: self._scaled(default[section][key]) for key in keys}
             for section, keys in _WAITS.items()
         }
+        breaker = default["guards"]["max_unhealthy"]
         return merge(
             scaled,
             {
                 "health": {"conditions": {CONDITION: {"action": "repair", "after": "0s"}}},
                 "repair": {"drain_timeout": f"{self.drain:g}s"},
                 "guards": _NO_CAPS,
+                "pools": {f"*{ZONAL}": {"guards": {"max_unhealthy": breaker}}},
             },
         )
 

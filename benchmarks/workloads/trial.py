@@ -16,6 +16,7 @@ _DRAIN_FLAGS = ("--ignore-daemonsets", "--delete-emptydir-data", "--force")
 #: kubectl exits at any refusal but a budget's. It is run again at the pace of its own retries.
 _RETRY_SECONDS = 5
 _HANDED_OVER = "RepairHandedOver"
+_WIPES = {"reimage", "redeploy", "replace"}
 
 
 def run_cell(arena: Arena, cell: Cell) -> Outcome:
@@ -29,6 +30,7 @@ class Trial:
     def __init__(self, arena: Arena, cell: Cell, subject: Subject) -> None:
         self._arena, self._box, self._times = arena, arena.box, arena.times
         self._event = cell.event
+        self._cluster = arena.side(cell.way).cluster
         self._is_alone = not cell.way.has_nodemend
         self._subject, self._node = subject, subject.node
         self._watch = arena.side(cell.way).watch
@@ -42,11 +44,12 @@ class Trial:
             Event.REPAIR: self._repair,
             Event.HUNG: self._hang,
             Event.BLIP: self._blip,
+            Event.ZONE: self._zone_outage,
         }[self._event]()
         if ending is Ending.DONE:
             self._watch.sees(self._has_settled, self._times.recovery)
         steps = {call["operation"] for call in self._box.arm_calls(self._node)}
-        wiped = self._event in (Event.REDEPLOY, Event.PREEMPT) or bool(steps - {"restart"})
+        wiped = self._event in (Event.REDEPLOY, Event.PREEMPT) or bool(steps & _WIPES)
         return self._subject.measure(ending, cut_off=self._cut_off, disk_wiped=wiped)
 
     def _redeploy(self) -> Ending:
@@ -86,6 +89,16 @@ class Trial:
         self._cut_off = (began, time.time())
         time.sleep(self._times.pace.boot)  # a restart that was asked for may still be to come
         return Ending.DONE
+
+    def _zone_outage(self) -> Ending:
+        """Ends the outage early if the workload is whole elsewhere. No repair reaches the zone."""
+        subject = self._subject
+        self._box.break_zone(subject.zone, self._cluster)
+        self._watch.sees(
+            lambda: subject.has_left_the_node() and subject.is_whole(), self._times.zone_outage
+        )
+        self._box.heal_zone(subject.zone, self._cluster)
+        return self._until_it_is_back(0)
 
     def _announce(self, kind: EventType, notice: float) -> None:
         """Returns when the event starts, which is early if the workload has moved away whole."""

@@ -46,7 +46,7 @@ def noise(comparisons: Sequence[Comparison], event: Event, times: Times) -> floa
     A dead node is found by a periodic check, so its figures are uncertain by that period at least.
     """
     baselines = (each.baselines for each in comparisons if each.event is event)
-    return spread(baselines, times.scan if event is Event.HUNG else _LEAST_NOISE)
+    return spread(baselines, times.scan if event in (Event.HUNG, Event.ZONE) else _LEAST_NOISE)
 
 
 def spread(baselines: Iterable[tuple[Outcome, Outcome]], least: float = _LEAST_NOISE) -> float:

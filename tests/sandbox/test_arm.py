@@ -253,7 +253,8 @@ def test_a_power_off_and_an_approval_need_a_policy_that_calls_for_them(vms, cred
 
 class TestWithTheOptionalRights:
     @pytest.fixture(scope="class", autouse=True)
-    def _rights(self, box):
+    @classmethod
+    def _rights(cls, box):
         policy = {"workloads": {"fence": "power_off"}, "repair": {"approve_own_events": True}}
         box.configure(policy=policy)
         yield

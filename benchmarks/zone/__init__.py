@@ -1,0 +1,1 @@
+"""Measures how long workloads are down when the hosts of a whole zone fail."""
