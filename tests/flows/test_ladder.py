@@ -2,6 +2,7 @@
 
 import pytest
 
+from sandbox import Pace
 from shared.model.repair_rows import HANDOVERS
 from tests.flows.director import PROMPT, flow
 from tests.flows.scene import said
@@ -105,3 +106,14 @@ def test_an_operators_cordon_outlives_the_node_that_a_reimage_replaces(scene):
 
     new = scene.kube.node(node)
     assert (new["metadata"]["uid"] != old, new["spec"].get("unschedulable")) == (True, True)
+
+
+@flow(rules={"repair": {"approve_own_events": True}})
+def test_the_event_that_holds_our_restart_of_a_hung_node_is_approved(scene):
+    node = scene.node(pace=Pace(restart_hold=900))
+
+    scene.box.break_node(node, kind="hung")
+
+    assert scene.repair(node).outcome == "recovered"
+    calls = {(call["operation"], call["status"]) for call in scene.box.arm_calls(node)}
+    assert calls == {("restart", 202), ("approve", 200)}

@@ -6,6 +6,7 @@ from datetime import datetime
 import pytest
 
 from repair.failover.failover_rules import OURS
+from sandbox import Pace
 from sandbox.kube import apps
 from sandbox.kube.paths import item
 from sandbox.kube.pods import START_SECONDS
@@ -264,8 +265,8 @@ def test_a_dead_nodes_pods_are_replaced_past_a_budget_unless_they_must_stay(scen
     assert (scene.calls(), taintings(scene)) == ([], [])
 
 
-def database_on_a_dead_node(scene, kind):
-    node, spare = node_and_spare(scene)
+def database_on_a_dead_node(scene, kind, **pool):
+    node, spare = node_and_spare(scene, **pool)
     scene.workloads.stateful_set("db")
     uncordon(scene, spare)
     scene.box.break_node(node, kind=kind, fixed_by="nothing")
@@ -331,6 +332,46 @@ def test_a_restart_that_failed_is_no_proof_but_a_stopped_vm_is(scene):
 
     scene.until(lambda: taintings(scene))
     assert ran_twice(scene) == []
+
+
+@failover
+@flow(rules={"workloads": {"fence": "power_off"}, "repair": {"ladder": ["restart"]}})
+def test_a_database_leaves_a_node_that_is_powered_off_and_the_vm_is_started_again(scene):
+    pace = Pace(restart_hold=900, shutdown_taint=600)  # so that only nodemend can free the pod
+    node, spare = database_on_a_dead_node(scene, "hung", os_disk="Managed", pace=pace)
+
+    scene.until(lambda: scene.workloads.serving(spare) == ["db"])
+    scene.until(lambda: len(scene.box.vm_operations(node)) == 2)
+
+    old, new = real_runs(scene)
+    off, started = (datetime.fromisoformat(each["time"]) for each in scene.box.vm_operations(node))
+    assert (old["node"], new["node"], new["disks"]) == (node, spare, old["disks"])
+    assert off < min(taintings(scene)) < started
+    assert scene.calls() == ["power-off", "start"]
+    assert scene.box.machines()[node]["power"] == "running"
+    assert ran_twice(scene) == []
+
+
+@failover
+@flow(rules={"guards": {"max_unhealthy": "20%"}}, turn="mass failure")
+def test_when_a_zones_hosts_fail_what_may_run_twice_moves_and_nothing_is_repaired(scene):
+    zone = f"{scene.pool}z"
+    *doomed, spare = scene.nodes(4, zones=(zone, zone, zone, "1"))
+    scene.kube.patch_node(spare, {"spec": {"unschedulable": True}})
+    scene.workloads.deployment("web")
+    scene.workloads.stateful_set("db")
+    uncordon(scene, spare)
+
+    with scene.paused():
+        assert scene.box.break_zone(zone) == doomed
+        scene.until(lambda: not any(map(scene.kube.is_ready, doomed)))
+        scene.scans()
+
+    scene.until(lambda: scene.workloads.serving(spare) == ["web"])
+    scene.card(f"zone westeurope-{zone}")
+    scene.scans()
+    assert {entry["objectRef"]["name"].split("-")[0] for entry in scene.writes("pods")} == {"web"}
+    assert (scene.calls(), taintings(scene)) == ([], [])
 
 
 # Draining with care
