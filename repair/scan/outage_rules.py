@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from repair.failover.silence import last_heartbeat
 from repair.guards import checks
 from repair.health.node_health import changed_at
-from repair.scan.assess import Facts
+from repair.scan.scan_facts import Facts
 from repair.workflow import ladder
 from shared.model.arm_objects import pool_of
 from shared.model.copying import replace
@@ -21,7 +21,10 @@ from shared.policy.schema import Rules
 #: A Node is born not Ready, with a condition of about its own age.
 _AT_BIRTH = timedelta(seconds=5)
 _MOST_HOLDS = 10
-_AKS_STEPS = ("NodeRebootStart", "NodeReimageStart", "NodeRedeployStart")
+#: A step's end counts too, since Azure may hold it for longer than guards.aks_repair_quiet.
+_AKS_STEPS = tuple(
+    f"Node{step}{edge}" for step in ("Reboot", "Reimage", "Redeploy") for edge in ("Start", "End")
+)
 
 
 def fault_of(history: NodeHistory | None) -> Fault | None:
@@ -78,6 +81,7 @@ def continued(
         holds=(*outage.holds, *new_hold)[:_MOST_HOLDS],
         downtimes=_stopped_pods(outage, history),
         missed=None,
+        mass_failure=history.mass_failure or outage.mass_failure,
     )
 
 
@@ -122,7 +126,7 @@ def _is_planned(node: Node, history: NodeHistory, repair: Repair | None, facts: 
     pool = pool_of(facts.cluster, node.pool)
     # The shutdown taint is left out: it also marks a VM that powered itself off.
     scaled_down = node.deleting or node.has_taint(AUTOSCALER_TAINT)
-    deallocated = vm and vm.power in ("deallocating", "deallocated")
+    deallocated = vm and vm.deallocated
     deleted = status and not status.error and (vm is None or vm.provisioning == "deleting")
     evicted = status and status.preempted
     return bool(
