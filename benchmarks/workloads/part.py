@@ -61,6 +61,8 @@ def run(options: argparse.Namespace) -> Results:
         if event in (options.event or Event)
         if shape.name in _ONLY_FOR.get(event, SHAPES) or options.event == [event]
     ]
+    # A zone's cells take longest, so the others run while they wait.
+    pairs.sort(key=lambda pair: pair[1] is not Event.ZONE)
     results: Results = [table.catalogue(shapes)]
     # The arena closes first, which ends the cells' waits if one of them fails.
     with (
@@ -78,6 +80,7 @@ def run(options: argparse.Namespace) -> Results:
         results.append(table.results(close, []))
     for first, again in zip(close, second, strict=True):
         comparisons[comparisons.index(first)] = again
+    comparisons.sort(key=lambda each: shapes.index(each.shape))
     return results + _judge(comparisons, times)
 
 

@@ -45,6 +45,7 @@ class Subject(Deployed):
             others = replace(pool, name=f"beside-{name}", nodes=_BYSTANDERS, zones=("2", "3"))
             box.add_pool(others, side.cluster)
             self._pools.append(others.name)
+            time.sleep(arena.times.new_for)
         time.sleep(arena.times.scan)  # nodemend has known a real node for a while
         self.learn_needs()
         self.begin()

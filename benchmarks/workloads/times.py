@@ -71,6 +71,11 @@ class Times:
         return 180 / self.speedup
 
     @property
+    def new_for(self) -> float:
+        """A node counts towards the breaker only when it is older than `health.repair_after`."""
+        return 300 / self.speedup
+
+    @property
     def zone_outage(self) -> float:
         """This lasts until Kubernetes alone has replaced the slowest pod that it can."""
         return 540 / self.speedup

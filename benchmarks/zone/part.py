@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,6 +18,8 @@ from benchmarks.zone.trial import Fate, Trial
 from sandbox import AZURE_PACE, Cluster, Pool, Sandbox
 
 TARGET_SECONDS = 120
+#: A node counts towards the breaker only when it is older than `health.repair_after`.
+_NEW_FOR = 300
 #: A repair is due 350 s after the failure. This leaves two scans more for one to start.
 _UNTIL_REPAIRS_ARE_DUE = 420
 #: Kubernetes taints one node of a zone every 10 s, and its pods then wait for 300 s.
@@ -98,8 +101,10 @@ def _outage(
         Sandbox(folder, policy=policy, clusters=[cluster], app=app) as box,
         Watch(box.kube, timelines=False) as watch,
     ):
+        established = time.monotonic() + (_NEW_FOR if app else 0)
         trial = Trial(box, watch, population(options.zone_nodes))
         trial.deploy()
+        time.sleep(max(0, established - time.monotonic()))
         trial.fail(options.scan_offset)
         yield box, trial
 
