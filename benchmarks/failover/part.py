@@ -35,7 +35,7 @@ class Result:
 
     case: Case
     timeline: Timeline
-    left_off: bool
+    seconds_off: float
     ran_twice: bool
     story: str
 
@@ -112,9 +112,9 @@ def _round(trials: Sequence[Trial], offset: float, threads: Executor) -> list[Re
 def _follow(trial: Trial) -> Result:
     trial.wait(trial.case.target + _PATIENCE)
     timeline = trial.timeline(_FAILOVER_AFTER)
-    left_off, story = trial.is_left_off(), trial.story()
+    seconds_off, story = trial.seconds_off(), trial.story()
     trial.heal()
-    return Result(trial.case, timeline, left_off, trial.ran_twice(), story)
+    return Result(trial.case, timeline, seconds_off, trial.ran_twice(), story)
 
 
 def _baseline(trial: Trial) -> str:
@@ -134,6 +134,8 @@ def _judge(cases: Sequence[Case], results: Sequence[Result], alone: dict[bool, s
         for wait in timelines[0].waits:
             seconds = [each.waits.get(wait, math.inf) for each in timelines]
             figures.append(Series(f"{case.name}, nodemend's time {wait}", values=seconds))
+        if any(off := [result.seconds_off for result in results if result.case is case]):
+            figures.append(Series(f"{case.name}, the time until its VM ran again", values=off))
         figures.append(Target(f"failover_{case.name}_worst_seconds", max(down), case.target))
         figures.append(Target(f"failover_{case.name}_idle_seconds", max(idle), MOST_IDLE_SECONDS))
     late = [
@@ -148,5 +150,5 @@ def _judge(cases: Sequence[Case], results: Sequence[Result], alone: dict[bool, s
         *late,
         *figures,
         Target("failover_pods_that_ran_twice", sum(each.ran_twice for each in results), 0),
-        Target("failover_vms_left_off", sum(each.left_off for each in results), 0),
+        Target("failover_vms_left_off", sum(math.isinf(each.seconds_off) for each in results), 0),
     ]

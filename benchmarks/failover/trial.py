@@ -16,6 +16,8 @@ from sandbox.kube.pods import START_SECONDS
 #: With so many nodes for each one that hangs, no breaker opens.
 _NODES = 5
 _SECONDS_TO_DEPLOY = 300
+#: nodemend may keep a VM off for `repair.detach_timeout`, which is 300 s, and must then start it.
+_MOST_OFF = 420
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 
 
@@ -82,13 +84,18 @@ class Trial:
         """Brings the node back, so that its repair goes no further."""
         self._box.heal(self._node)
 
-    def is_left_off(self) -> bool:
-        """Waits for a start that is under way, and says whether the VM is off all the same."""
+    def seconds_off(self) -> float:
+        """Returns how long the VM was powered off, or infinity if it is not started in time."""
 
-        def is_running() -> bool:
-            return bool(self._box.machines()[self._node]["power"] == "running")
+        def first(operation: str) -> float:
+            ended = self._box.vm_operations(self._node)
+            succeeded = (operation, "Succeeded")
+            return _first(e for e in ended if (e["operation"], e["status"]) == succeeded)
 
-        return not self._side.watch.sees(is_running, 4 * self.case.pace.start)
+        if math.isinf(off := first("power-off")):
+            return 0
+        self._side.watch.sees(lambda: first("start") < math.inf, off + _MOST_OFF - time.time())
+        return first("start") - off
 
     def ran_twice(self) -> bool:
         """Says whether two pods with one name, or with one disk, ran at the same time."""

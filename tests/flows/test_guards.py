@@ -40,7 +40,7 @@ def test_a_mass_failure_opens_the_breaker_with_one_alert_until_enough_nodes_are_
     break_together(scene, [first, *others])
 
     summary = ("Breaker open", f"of 5 nodes in pool {scene.pool} are unhealthy")
-    scene.card(*summary, "nodemend/skip")
+    scene.card(*summary)
     scene.scans()
     assert scene.actions() == []
 

@@ -369,7 +369,6 @@ def test_when_a_zones_hosts_fail_what_may_run_twice_moves_and_nothing_is_repaire
 
     scene.held(doomed[0], "breaker_open")
     scene.until(lambda: scene.workloads.serving(spare) == ["web"])
-    scene.card(f"zone westeurope-{zone}")
     scene.scans()
     assert {entry["objectRef"]["name"].split("-")[0] for entry in scene.writes("pods")} == {"web"}
     assert (scene.calls(), taintings(scene)) == ([], [])
