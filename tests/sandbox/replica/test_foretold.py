@@ -186,7 +186,7 @@ def test_what_happens_is_what_risk_foretold(box, folder):
         if trial.question == "on_drain":
             box.event(trial.victim, "Redeploy", NOTICE)
         else:
-            box.break_node(trial.victim, kind="stopped")
+            box.set_vm(trial.victim, power="deallocated")  # before the cloud provider notices
 
     def surprises():
         refused = refused_evictions(box)
