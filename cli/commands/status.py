@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from cli import external_drains, incident_lookup, upgrades_in_progress
-from cli.commands import pause_and_resume, repair_and_drain
+from cli import external_drains, incident_lookup, open_mass_failures, upgrades_in_progress
+from cli.commands import drain_several, pause_and_resume, repair_and_drain
 from cli.deployment import Deployment, for_each
 from cli.output import CommandResult, Json, Line, section
 from cli.past import upgrade_output
 from repair.guards import breaker
-from shared.model.cluster_rows import SNAPSHOT, WHOLE_CLUSTER, Snapshot
+from shared.model.cluster_rows import SNAPSHOT, WHOLE_CLUSTER, Snapshot, is_of_cluster
 from shared.model.ids import ClusterId
-from shared.model.incidents import DRAINS, FAILOVERS, REPAIRS, Incident
+from shared.model.incidents import DRAINS, FAILOVERS, REPAIRS, Failover, Incident
 from shared.model.node_history import HISTORIES, NodeHistory
 from shared.model.repair_rows import HANDOVERS, Handover
-from shared.model.requests import REQUESTS, Request
+from shared.model.requests import REQUESTS, Request, in_order
 from shared.model.text import counted
 from shared.model.times import moment, span
 from shared.model.upgrades import UPGRADES, Upgrade
@@ -35,17 +35,22 @@ class _Stored:
     handovers: list[Handover]
     requests: list[Request]
     upgrades: list[Upgrade]
+    ended_failovers: list[Failover]
 
 
 def status(deployment: Deployment, cluster: str | None) -> CommandResult:
     """Shows each cluster's last scan, open incidents, upgrades, requests, holds and pauses."""
     deployment.try_deployed_policy()
     stored = for_each(deployment.clusters(cluster), lambda each: _read(deployment, each))
-    keys = {None, *(each.cluster.key for each in stored)}
-    paused = [pause for pause in pause_and_resume.active(deployment) if pause.cluster in keys]
+    paused = [
+        pause
+        for pause in pause_and_resume.active(deployment)
+        if any(is_of_cluster(pause.cluster, each.cluster) for each in stored)
+    ]
     now = deployment.services.now()
     data = {
         "clusters": [_cluster(deployment, each, now) for each in stored],
+        "mass_failures": [f for each in stored for f in _mass_failures(deployment, each, now)],
         "incidents": [
             incident_lookup.as_json(deployment, i) for each in stored for i in each.incidents
         ],
@@ -64,11 +69,22 @@ def status(deployment: Deployment, cluster: str | None) -> CommandResult:
         ],
         "pauses": [pause_and_resume.as_json(deployment, pause) for pause in paused],
     }
-    observed = [node for node in data["waiting"] if node["observed"]]
-    waiting = [node for node in data["waiting"] if not node["observed"]]
-    ours = [incident for incident in data["incidents"] if not incident["drainer"]]
+    failures = data["mass_failures"]
+    folded = open_mass_failures.nodes_in(failures)
+    holds, due = (
+        [node for node in data[key] if (node["cluster"], node["node"]) not in folded]
+        for key in ("holds", "waiting")
+    )
+    observed = [node for node in due if node["observed"]]
+    waiting = [node for node in due if not node["observed"]]
+    listed = {incident["id"] for each in failures for incident in each["incidents"]}
+    ours = [each for each in data["incidents"] if not (each["drainer"] or each["id"] in listed)]
     lines = [line for each in data["clusters"] for line in _cluster_lines(each, now)]
     details = [
+        *section(
+            "Many nodes at once",
+            (line for each in failures for line in open_mass_failures.as_lines(each, now)),
+        ),
         *section("Open incidents", _entries(ours, "{id}: {state} (phase: {phase})")),
         *section(
             "Drained by somebody else",
@@ -82,8 +98,16 @@ def status(deployment: Deployment, cluster: str | None) -> CommandResult:
                 for line in upgrades_in_progress.as_lines(each, now)
             ),
         ),
-        *section("Requested", _entries(data["requests"], _REQUEST)),
-        *section("On hold", _entries(data["holds"], _NODE)),
+        *section("Requested", _entries([r for r in data["requests"] if not r["batch"]], _REQUEST)),
+        *section(
+            "Waiting their turn for a drain",
+            (
+                line
+                for each in stored
+                for line in drain_several.waiting_lines(deployment, each.cluster, each.requests)
+            ),
+        ),
+        *section("On hold", _entries(holds, _NODE)),
         *section("Not started yet", _entries(waiting, _NODE)),
         *section("Only observed: nodemend will not act", _entries(observed, _NODE)),
         *section("Handed to a person", _handover_lines(data["handovers"], deployment.options)),
@@ -108,15 +132,17 @@ def _read(deployment: Deployment, cluster: ClusterId) -> _Stored:
         *tx.all(DRAINS).values(),
         *tx.all(FAILOVERS).values(),
     ]
+    snapshot = tx.get_if_readable(SNAPSHOT)
     return _Stored(
         cluster,
-        tx.get_if_readable(SNAPSHOT),
+        snapshot,
         bool(tx.unreadable(SNAPSHOT)),
         sorted(found, key=lambda incident: incident.opened),
         sorted(tx.all(HISTORIES).values(), key=lambda history: history.name),
         list(tx.all(HANDOVERS).values()),
-        [request for request in tx.all(REQUESTS).values() if request.is_waiting],
+        in_order(request for request in tx.all(REQUESTS).values() if request.is_waiting),
         list(tx.all(UPGRADES).values()),
+        open_mass_failures.ended_failovers(tx, snapshot),
     )
 
 
@@ -150,6 +176,13 @@ def _cluster(deployment: Deployment, stored: _Stored, now: datetime) -> Json:
     }
 
 
+def _mass_failures(deployment: Deployment, stored: _Stored, now: datetime) -> Iterator[Json]:
+    verdicts = list(_nodes(deployment, stored, "hold", "wait", "repair"))
+    incidents = list({i.id: i for i in (*stored.incidents, *stored.ended_failovers)}.values())
+    for failure in stored.snapshot.mass_failures if stored.snapshot else ():
+        yield open_mass_failures.as_json(failure, stored.histories, incidents, verdicts, now)
+
+
 def _nodes(deployment: Deployment, stored: _Stored, *actions: str) -> Iterator[Json]:
     """Yields the nodes with these verdicts, but not those listed under a repair or a hand-over."""
     listed = {incident.node for incident in stored.incidents if incident.kind == "repair"}
@@ -163,6 +196,8 @@ def _nodes(deployment: Deployment, stored: _Stored, *actions: str) -> Iterator[J
                 "node": history.name,
                 "fault": history.fault and history.fault.kind,
                 "diagnosis": history.diagnosis,
+                "mass_failure": history.mass_failure or None,
+                "action": verdict.action,
                 "reason": verdict.reason,
                 "message": verdict.message,
                 "until": verdict.look_again,
