@@ -44,6 +44,9 @@ USUAL = Act("usual")
 #: AKS refuses an upgrade while any budget has `maxUnavailable: 0`, as some of the usual flows' do.
 UPGRADES = Act("upgrades")
 ADVERSE = Act("adverse", conditions="poll", token_lifetime=6, lockdown=True)
+#: A mass failure takes in every node that is down, and its alert speaks for them all. So these
+#: flows take turns, beside the upgrades' flows, which break no node.
+mass_failure = flow(act=UPGRADES, turn="mass failure")
 
 
 def is_flow(item):

@@ -18,6 +18,7 @@ repair:
 
 guards:  # those that span the cluster would tie the flows to each other
   max_unhealthy: 100%
+  many_unhealthy: 1000
   max_in_flight: 100%
   settle_for: 0s
   one_at_a_time_for: 0s

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from shared.model.cluster_rows import INVENTORY
-from tests.flows.director import PROMPT, flow
+from tests.flows.director import PROMPT, flow, mass_failure
 from tests.flows.scene import said
 
 UNJOINED = {"health": {"never_joined_after": "1s"}}
@@ -57,7 +57,8 @@ def test_one_node_that_is_cut_off_is_diagnosed_and_restarted(scene):
     assert (repair.cured_by, scene.calls()) == ("restart", ["restart"])
 
 
-@flow(rules=PROMPT, turn="mass failure")
+@mass_failure
+@flow(rules=PROMPT)
 def test_three_nodes_whose_kubelets_are_down_are_each_restarted(scene):
     nodes = scene.nodes(3)
     with scene.paused():
@@ -73,7 +74,8 @@ def test_three_nodes_whose_kubelets_are_down_are_each_restarted(scene):
     assert scene.cards("Network fault", nodes[0]) == []
 
 
-@flow(rules=PROMPT, turn="mass failure")
+@mass_failure
+@flow(rules=PROMPT)
 def test_three_nodes_cut_off_together_are_left_alone_and_the_alert_names_what_they_share(scene):
     nodes = scene.nodes(3, zones=("2",))
     with scene.paused():

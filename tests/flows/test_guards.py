@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from shared.model.kube_objects import POOL_LABEL
-from tests.flows.director import PROMPT, flow
+from tests.flows.director import PROMPT, flow, mass_failure
 from tests.flows.scene import AMPLE
 
 pytestmark = flow(rules=PROMPT)
@@ -33,7 +33,8 @@ def add_impostor(scene, provider_id):
     return name
 
 
-@flow(rules=BREAKER, turn="mass failure")
+@mass_failure
+@flow(rules=BREAKER)
 def test_a_mass_failure_opens_the_breaker_with_one_alert_until_enough_nodes_are_back(scene):
     first, *others = scene.nodes(5)[:3]
 
@@ -51,7 +52,8 @@ def test_a_mass_failure_opens_the_breaker_with_one_alert_until_enough_nodes_are_
     assert len(scene.cards(*summary)) == 1
 
 
-@flow(rules=BREAKER, turn="mass failure")
+@mass_failure
+@flow(rules=BREAKER)
 def test_a_full_spot_node_is_drained_while_the_breaker_is_open_with_grace_cut(scene):
     node, *broken = scene.nodes(3, spot=True)
     pods = scene.workloads.pods(node, 110, terminationGracePeriodSeconds=3600)

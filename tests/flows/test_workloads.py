@@ -11,7 +11,7 @@ from sandbox.kube import apps
 from sandbox.kube.paths import item
 from sandbox.kube.pods import START_SECONDS
 from shared.model.kube_objects import ARGO_CD_OPTIONS, NO_LOAD_BALANCERS, OUT_OF_SERVICE, RELEASED
-from tests.flows.director import PROMPT, flow
+from tests.flows.director import PROMPT, flow, mass_failure
 from tests.flows.scene import AMPLE, said
 
 surge = flow(rules={"workloads": {"surge": True}})
@@ -353,7 +353,8 @@ def test_a_database_leaves_a_node_that_is_powered_off_and_the_vm_is_started_agai
 
 
 @failover
-@flow(rules=PROMPT | {"guards": {"max_unhealthy": "20%"}}, turn="mass failure")
+@mass_failure
+@flow(rules=PROMPT | {"guards": {"max_unhealthy": "20%"}})
 def test_when_a_zones_hosts_fail_what_may_run_twice_moves_and_nothing_is_repaired(scene):
     zone = f"{scene.pool}z"
     *doomed, spare = scene.nodes(4, zones=(zone, zone, zone, "1"))
@@ -369,6 +370,7 @@ def test_when_a_zones_hosts_fail_what_may_run_twice_moves_and_nothing_is_repaire
 
     scene.held(doomed[0], "breaker_open")
     scene.until(lambda: scene.workloads.serving(spare) == ["web"])
+    scene.card("Breaker open", f"zone westeurope-{zone}")
     scene.scans()
     assert {entry["objectRef"]["name"].split("-")[0] for entry in scene.writes("pods")} == {"web"}
     assert (scene.calls(), taintings(scene)) == ([], [])
