@@ -69,13 +69,18 @@ class Watch:
             time.sleep(0.2)
 
     def _start(self, path: str, note: Callable[[Json, bool], None]) -> None:
-        version = int(self._kube.request("GET", path)["metadata"]["resourceVersion"])
-        threading.Thread(target=self._follow, args=(path, version, note), daemon=True).start()
+        arguments = (path, self._version_now(path), note)
+        threading.Thread(target=self._follow, args=arguments, daemon=True).start()
+
+    def _version_now(self, path: str) -> int:
+        return int(self._kube.request("GET", path, limit="1")["metadata"]["resourceVersion"])
 
     def _follow(self, path: str, version: int, note: Callable[[Json, bool], None]) -> None:
         try:
             while not self._ended.is_set():
-                for change in self._kube.watch(path, version, seconds=30):
+                # If nothing changes, the next watch begins here, since an old version expires.
+                since, version = version, self._version_now(path)
+                for change in self._kube.watch(path, since, seconds=30):
                     if change["type"] == "ERROR":
                         raise SandboxFailure(f"It has missed changes: {change['object']}")
                     note(change["object"], change["type"] == "DELETED")
