@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from repair.failover import early_restart
-from repair.guards import breaker, caps, checks
+from repair.guards import breaker, caps, checks, cordon_guards
 from repair.guards.situation import Situation, situation
 from repair.health import diagnosis
 from repair.repair_moves import (
@@ -46,6 +46,8 @@ class Assessment:
     #: Virtual and hosted nodes that are unwell. They have no history, so nothing alerts on them.
     left_alone: Mapping[str, Verdict] = field(default_factory=dict)
     ended_mass_failures: Sequence[MassFailure] = ()
+    #: The drains for conditions that are to be opened or changed.
+    cordons: Sequence[cordon_guards.DrainChange] = ()
 
     def verdict(self, node: str) -> Verdict:
         """Returns the verdict on a node."""
@@ -83,6 +85,9 @@ def assess(facts: Facts) -> Assessment:
             message = f"Its Node cannot be read, so its health is not checked. {node.problem}"
             verdict = checks.hold(Hold.UNREADABLE_NODE, message)
             histories[node.name] = replace(histories[node.name], verdict=verdict)
+    cordons = cordon_guards.judge(
+        facts, snapshot, facts.nodes, histories, facts.condition_drains, facts.now
+    )
     free = _judge_failovers(histories, snapshot, facts, census.explained_by_azure(snapshot, facts))
     return Assessment(
         snapshot=snapshot,
@@ -91,6 +96,7 @@ def assess(facts: Facts) -> Assessment:
         may_fail_over=free,
         left_alone=left_alone,
         ended_mass_failures=ended,
+        cordons=cordons,
     )
 
 
@@ -236,7 +242,7 @@ def _not_due(node: Node, fault: Fault, cause: str, facts: Facts) -> Verdict:
         scans = facts.rules(node.pool).health.checks
         message = f"{cause} It takes {scans} scans in a row (health.checks)."
         return Verdict("wait", Finding.UNCONFIRMED, message)
-    what = "A repair" if fault.repairable else "An alert"
+    what = "A repair" if fault.repairable else f"A {fault.action}" if fault.action else "An alert"
     message = f"{cause} {what} is due at {moment(fault.due)}."
     return Verdict("wait", Finding.NOT_DUE, message, (), fault.due)
 

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from repair.guards import caps
 from repair.health import node_health
 from repair.scan import (
+    condition_cordons,
     holds,
     mass_failure_rules,
     node_alerts,
@@ -91,6 +92,7 @@ def scan(services: Services, client: Engine, cluster: ClusterId) -> datetime | N
     with suppress(Conflict):
         _store(services, tx, cluster, facts, stored, found)
         fail_over(services, cluster, facts, found)
+        condition_cordons.store(services, client, facts, found)
         ledger = facts.ledger
         for repair in found.due:
             if facts.rules(repair.pool).mode == "enforce":

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from repair.guards import caps, checks
 from repair.health import monitoring_gaps, node_health, vm_status
-from repair.scan import dead_node_facts, quiet_nodes
+from repair.scan import condition_cordons, dead_node_facts, quiet_nodes
 from repair.scan.scan_facts import READS_PER_SCAN, Facts
 from shared.alerts.error_alerts import alert_unexpected_error
 from shared.model.cluster_rows import NO_SCAN, SNAPSHOT
@@ -97,7 +97,7 @@ def gather(
     if sum(now - fault.since < _LATELY for fault in faults) > 1:
         closed = tx.newest(CLOSED_UPGRADES, since=now - _UPGRADES_SINCE)
         facts = replace(facts, upgrades=[*tx.all(UPGRADES).values(), *closed])
-    return facts, stored
+    return replace(facts, condition_drains=condition_cordons.read(tx, histories)), stored
 
 
 def _bad_rows(tx: Transaction, nodes: list[Node]) -> dict[str, str]:

@@ -35,6 +35,7 @@ _MOST_NODES, _MOST_REASONS = 250, 4
 _OF_MANY = (
     *(Hold.ALERT_ONLY, Hold.BREAKER_OPEN, Hold.NETWORK_FAULT),
     *(Hold.VM_STOPPED, Hold.EXEMPT_TAINT, Hold.SKIPPED),
+    *(Hold.MAX_CORDONED, Hold.LAST_NODES),
 )
 _CRITICAL = Problem(ProblemKind.CRITICAL_HOLD)
 _WITH_OTHERS = Problem(ProblemKind.HELD_WITH_OTHERS)
@@ -230,20 +231,16 @@ def _summary(group: Sequence[_Held], cluster: ClusterId, now: datetime) -> Alert
     rank = get_args(Severity).index
     worst_first = sorted(group, key=lambda held: -rank(held.severity))
     by_reason = grouped(worst_first, lambda held: held.reason)
-    parts = [f"{len(group)} nodes are due for a repair, but their repairs are on hold."]
+    to_cordon = all(held.history.fault and held.history.fault.action for held in group)
+    title = "Nodes are not being cordoned" if to_cordon else "Nodes are not being repaired"
+    due = "a cordon or a drain, but that is" if to_cordon else "a repair, but their repairs are"
+    parts = [f"{len(group)} nodes are due for {due} on hold."]
     for index, (reason, own) in enumerate(by_reason.items()):
         names = [held.history.name for held in own]
         parts.append(f"{len(own)} held as {reason}: {listing(names)}.")
         parts += [f"For example, {names[0]}: {own[0].text}"] * (index < _MOST_REASONS)
     worst, pools = worst_first[0], {held.history.pool for held in group}
-    alert = cluster_alert(
-        cluster,
-        now,
-        worst.severity,
-        Finding.NODES_HELD,
-        "Nodes are not being repaired",
-        " ".join(parts),
-    )
+    alert = cluster_alert(cluster, now, worst.severity, Finding.NODES_HELD, title, " ".join(parts))
     return replace(
         with_workloads(alert, [held.history for held in group]),
         advice="`nodemend status` lists them all.",

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from repair.failover.failover_rules import DeadNode
 from repair.guards import checks
+from repair.guards.cordon_guards import ConditionDrains
 from repair.guards.situation import ClusterFacts
 from shared.model.cluster_rows import MonitoringGap
 from shared.model.incidents import Drain, Failover, Repair
@@ -29,6 +30,7 @@ class Facts(ClusterFacts):
     histories: Mapping[str, NodeHistory]
     ledger: Ledger = field(default_factory=Ledger)
     drains: Sequence[Drain] = ()
+    condition_drains: ConditionDrains = field(default_factory=ConditionDrains)
     #: The error for each node that has a row of its own that cannot be read.
     bad_rows: Mapping[str, str] = field(default_factory=dict)
     gaps: tuple[MonitoringGap, ...] = ()

@@ -3,7 +3,7 @@
 import pytest
 
 from shared.model.errors import Forbidden, Throttled
-from tests.repair.failover.dead_nodes import at_azures_pace, hang, is_fenced
+from tests.repair.failover.dead_nodes import at_azures_pace, hang, is_fenced, was_fenced
 from tests.world.clock import span
 from tests.world.cloud_provider import SHUTDOWN
 from tests.world.world import told
@@ -208,6 +208,19 @@ def test_if_it_cannot_be_started_a_person_is_paged_with_the_command(world, vm, d
     assert ("start" in vm.steps) == (why not in ("observe", "deallocated"))
 
 
+def test_a_cancellation_outlasts_the_hand_over_of_a_vm_that_stays_off(world, terminal, vm, db):
+    world.add_channels("pagerduty", "oncall")
+    world.configure("alerts: {routes: [{channel: oncall, kind: pagerduty, severity: critical}]}")
+    vm.fates["start"] = ["AllocationFailed"] * 3
+    hang(world, vm)
+    world.run_until(lambda: vm.calls)
+    terminal.cancel(vm.name)
+    assert world.finish(vm).outcome == "handed_over"
+    world.run("3m")
+    assert not was_fenced(world)
+    assert any("needs a person" in page["payload"]["summary"] for page in world.pagerduty.open)
+
+
 def test_a_power_off_that_never_ends_is_handed_over_with_that_warning(world, vm, db):
     vm.fates["power-off"] = ["hang"]
     hang(world, vm)
@@ -222,6 +235,18 @@ def test_a_scan_pages_for_a_vm_that_stays_off_with_the_engine_down(world, vm, db
     assert (alert.severity, "az vmss start" in alert.advice) == ("critical", True)
     outage.end()
     assert (world.finish(vm).outcome, vm.power) == ("recovered", "running")
+
+
+@pytest.mark.parametrize(("takes", "outcome"), [("150s", "recovered"), ("2h", "handed_over")])
+def test_a_boot_before_the_power_off_has_ended_is_no_start(world, vm, db, takes, outcome):
+    world.configure("repair: {ready_for: 30s}")  # less than Kubernetes takes to miss the node
+    vm.takes["power-off"] = takes
+    hang(world, vm, fixed_by="restart")
+    world.run_until(lambda: vm.calls)
+    vm.reboot("restart", "30s")  # as when Azure heals its host
+    repair = world.finish(vm)
+    assert (repair.outcome, vm.power) == (outcome, "running")
+    assert ("may still be off" in told(repair)) == (outcome == "handed_over")
 
 
 def test_a_vm_that_a_person_stops_later_is_not_started(world, vm, db):

@@ -147,6 +147,11 @@ TOLD_AS = {
 #: Those under which the node's pods are not known to be down, and those with no end of their own.
 STILL_SERVING = (Hold.ALERT_ONLY, Hold.UNREADABLE_NODE, Hold.CLUSTER_STOPPED)
 A_PERSONS = (Hold.HANDED_OVER,)
+#: No repair has these. tests/drain/test_condition_cordons.py has all but the first.
+OF_DRAINS = (
+    *(Hold.MAX_OPTIONAL, Hold.MAX_CORDONED, Hold.LAST_NODES),
+    *(Hold.ALREADY_CORDONED, Hold.CORDON_CANCELLED),
+)
 
 
 def hold_of(world, vm):
@@ -156,7 +161,7 @@ def hold_of(world, vm):
     return running[0] if running else world.verdict(vm) and world.verdict(vm).reason
 
 
-@pytest.mark.parametrize("hold", [hold for hold in Hold if hold != Hold.MAX_OPTIONAL])
+@pytest.mark.parametrize("hold", [hold for hold in Hold if hold not in OF_DRAINS])
 def test_every_hold_of_a_repair_is_told_once_and_in_good_time(world, shop, vm, hold):
     database = shop.stateful_set("db", on=vm)
     SCENES[hold](world, vm)
