@@ -160,9 +160,10 @@ class _Scan:
             return False
         causes = {(trait.kind, trait.name) for trait in failure.shared[:1]}
         is_alike = causes & shared_traits.traits_of(new.node, self._facts)
-        if causes and failure.down_in_azure and not is_alike:  # as when a second zone goes
-            return new.since <= failure.latest + _MOST_PATIENCE
-        return bool(new.since <= failure.began + within or is_alike or self._is_held(new))
+        if is_alike or new.since <= failure.latest + _MOST_PATIENCE:
+            return True
+        # A network fault or a bad rollout can spread, but a second zone is news.
+        return self._is_held(new) and not failure.down_in_azure
 
     def begun(self, room: int) -> list[MassFailure]:
         """Returns the mass failures that this scan is the first to find."""

@@ -117,7 +117,8 @@ def disks_of_evicted_pods(services: Services, repair: Repair, node: Node) -> int
     pods = (pod for pod in kube.pods(node.name) if not (forces_out and pod.terminating))
     kept = {claim for pod in pods if pod.phase == "Running" for claim in pod.claims}
     staying = [each for each in kube.bound_volumes() if each.claim in kept] if kept else []
-    listed = node.volumes - {each.attached_as for each in staying}
+    # The kubelet of a VM that is off goes on listing its disks as in use.
+    listed = () if repair.power_off else node.volumes - {each.attached_as for each in staying}
     return max(len(listed), len(attached - {each.name for each in staying}))
 
 

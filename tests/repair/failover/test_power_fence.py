@@ -38,6 +38,15 @@ def test_the_vm_is_powered_off_and_started_once_the_disk_has_left(world, vm, db)
     assert not vm.node.bears_our_traces
 
 
+def test_a_disk_that_the_dead_kubelet_still_lists_does_not_keep_it_off(world, vm, db, monkeypatch):
+    attachments = world.kube.attachments
+    monkeypatch.setattr(world.kube, "attachments", lambda node: attachments(node) - {"in use"})
+    vm.node.edit(volumes=vm.node.volumes | {"in use"})
+    until_off(world, vm)
+    world.run("45s")
+    assert vm.steps == ["power-off", "start"]
+
+
 def test_a_disk_that_never_detaches_keeps_the_vm_off_for_5_min_only(world, shop, vm, db):
     shop.detach_takes = "1h"
     until_off(world, vm)

@@ -288,3 +288,15 @@ def test_a_pool_with_routes_of_its_own_is_told_too(world, apps):
         machine.fail("ReadonlyFilesystem")
     world.run("8m")
     assert {post.channel for post in world.teams.posts} == {"default", "oncall"}
+
+
+def test_a_node_that_fails_minutes_later_and_shares_nothing_has_its_own_cards(world, shop, apps):
+    world.configure("guards: {max_unhealthy: 100%}")
+    for machine in world.pools["system"]:
+        machine.fail("cut_off")
+    world.run("4m")
+    shop.deployment("web", on=[apps[0]])
+    apps[0].fail("hung")
+    world.run("2m")
+    assert [each.size for each in opened(world)] == [3]
+    assert [alert.node for alert in world.alerts("PodsFailedOver")] == [apps[0].name]
