@@ -5,8 +5,9 @@ from typing import TypeGuard
 
 from cli.output import Json, Line
 from shared.model import phases
+from shared.model.eviction_progress import BUDGET_REFUSALS, PodLeft
 from shared.model.grouping import grouped
-from shared.model.incidents import BUDGET_REFUSALS, Drain, Incident, PodLeft
+from shared.model.incidents import Drain, Incident
 from shared.model.reasons import Finding, Reason
 from shared.model.text import counted
 from shared.model.times import moment

@@ -8,8 +8,9 @@ from datetime import datetime
 
 from drain import drain_rules, event_matching
 from shared.model.copying import replace
+from shared.model.eviction_progress import EvictionProgress
 from shared.model.ids import ClusterId, MachineId
-from shared.model.incidents import Drain, EvictionProgress, closed_key, incident_id
+from shared.model.incidents import Drain, closed_key, incident_id
 from shared.model.kube_objects import MarkedEvent, Node
 from shared.model.notices import FORCED_EVENTS, Notice
 from shared.model.reasons import Reason

@@ -10,7 +10,8 @@ from drain import drain_rules, outcomes
 from drain.moves import Decision, DrainObservation, Evict, Pending
 from shared.model.advice import NothingToDo
 from shared.model.copying import replace
-from shared.model.incidents import Drain, EvictionProgress
+from shared.model.eviction_progress import EvictionProgress
+from shared.model.incidents import Drain
 from shared.model.kube_objects import SKIP, Node
 from shared.model.phases import DrainPhase
 from shared.model.reasons import Outcome, Reason

@@ -4,7 +4,8 @@ from datetime import datetime, timedelta
 
 from drain.moves import DrainObservation
 from shared.model.copying import replace
-from shared.model.incidents import Drain, EvictionProgress
+from shared.model.eviction_progress import EvictionProgress
+from shared.model.incidents import Drain
 from shared.model.kube_objects import MarkedEvent, Node
 from shared.model.notices import (
     BAD_CONDITION,

@@ -12,7 +12,8 @@ from typing import Self
 from drain import claims, event_matching
 from drain.drain_rules import deadline
 from shared.model.copying import replace
-from shared.model.incidents import MAX_ENTRIES, MAX_PODS, Drain, EvictionProgress
+from shared.model.eviction_progress import EvictionProgress
+from shared.model.incidents import MAX_ENTRIES, MAX_PODS, Drain
 from shared.model.kube_objects import Node
 from shared.model.notices import Notice
 from shared.model.reasons import Outcome, Reason

@@ -9,7 +9,8 @@ from drain.external.assist_plan import ASSIST_IS_OFF, OBSERVING, RETRIES_WITHIN
 from drain.moves import Close, Decision, DrainObservation, Pending
 from shared.model.advice import Advice, NothingToDo
 from shared.model.copying import replace
-from shared.model.incidents import BUDGET_REFUSALS, MAX_PODS, Drain, EvictionProgress, PodLeft
+from shared.model.eviction_progress import BUDGET_REFUSALS, EvictionProgress, PodLeft
+from shared.model.incidents import MAX_PODS, Drain
 from shared.model.phases import DrainPhase, phase
 from shared.model.reasons import Outcome, Reason
 from shared.model.text import listing

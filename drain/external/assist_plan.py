@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from shared.model.copying import replace
-from shared.model.incidents import BUDGET_REFUSALS, PodLeft, WhyLeft
+from shared.model.eviction_progress import BUDGET_REFUSALS, PodLeft, WhyLeft
 from shared.model.kube_objects import Pod
 from shared.model.text import listing
 from shared.model.times import span

@@ -6,7 +6,8 @@ from contextlib import suppress
 from repair.failover import failover_words, pod_fates
 from shared.adapters.protocols import Kube
 from shared.model.errors import Refused, Unavailable
-from shared.model.incidents import BUDGET_REFUSALS, Failover
+from shared.model.eviction_progress import BUDGET_REFUSALS
+from shared.model.incidents import Failover
 from shared.model.kube_objects import Eviction, Pod
 from shared.model.text import plain
 from shared.services import Services

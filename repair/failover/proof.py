@@ -11,12 +11,12 @@ from datetime import datetime, timedelta
 
 from repair.guards.checks import SKEW
 from shared.model.arm_objects import Vm
-from shared.model.incidents import Attempt
 from shared.model.kube_objects import NodeEvent
 from shared.model.node_history import VmStatus
 from shared.model.notices import REMOVALS
 from shared.model.scheduled_events import VmEvent
 from shared.model.signs_of_life import Reboot, Silence
+from shared.model.stored_attempts import Attempt
 from shared.model.times import moment
 
 REBOOTS = ("Reboot", "Redeploy")

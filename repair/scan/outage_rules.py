@@ -10,11 +10,12 @@ from repair.scan.scan_facts import Facts
 from repair.workflow import ladder
 from shared.model.arm_objects import pool_of
 from shared.model.copying import replace
-from shared.model.incidents import Attempt, Repair
+from shared.model.incidents import Repair
 from shared.model.kube_objects import AUTOSCALER_TAINT, Node, NodeEvent, Pod
 from shared.model.node_history import Fault, NodeHistory
 from shared.model.outages import Downtimes, Outage
 from shared.model.reasons import Finding, Hold, Outcome
+from shared.model.stored_attempts import Attempt
 from shared.nodes import downtime
 from shared.policy.schema import Rules
 

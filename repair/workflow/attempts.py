@@ -12,9 +12,10 @@ from shared.model.arm_objects import Operation, Pool, Vm, pool_of
 from shared.model.cluster_rows import MonitoringGap
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Forbidden, Gone, NotSent, Refused, Throttled, Unavailable
-from shared.model.incidents import Attempt, Repair
+from shared.model.incidents import Repair
 from shared.model.kube_objects import Node
 from shared.model.reasons import Hold, Reason
+from shared.model.stored_attempts import Attempt
 from shared.model.times import moment, span
 from shared.model.verdicts import Verdict
 from shared.policy.schema import Rules

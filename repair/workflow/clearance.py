@@ -19,7 +19,8 @@ from repair.repair_moves import (
 from repair.workflow import power_fence
 from repair.workflow.ladder import RepairObservation, deadline
 from shared.model.copying import replace
-from shared.model.incidents import PodLeft, Repair
+from shared.model.eviction_progress import PodLeft
+from shared.model.incidents import Repair
 from shared.model.reasons import Outcome, Reason
 from shared.model.steps import STEPS, Step
 from shared.model.text import counted, listing

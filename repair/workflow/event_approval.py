@@ -10,12 +10,13 @@ from datetime import datetime, timedelta
 from repair.guards import checks
 from shared.model.copying import replace
 from shared.model.errors import Throttled, Unavailable
-from shared.model.incidents import Attempt, Repair
+from shared.model.incidents import Repair
 from shared.model.kube_objects import Node
 from shared.model.notices import condition_notices
 from shared.model.reasons import Reason
 from shared.model.scheduled_events import VmEvent, VmEvents
 from shared.model.steps import STEPS, Step
+from shared.model.stored_attempts import Attempt
 from shared.model.times import moment, span
 from shared.nodes.eviction_rules import was_uncordoned
 from shared.policy.schema import Rules

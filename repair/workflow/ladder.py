@@ -21,12 +21,13 @@ from repair.workflow import event_approval, power_fence
 from shared.model import irreversible, pools
 from shared.model.arm_objects import Cluster, Pool, pool_of
 from shared.model.cluster_rows import MonitoringGap
-from shared.model.incidents import Attempt, Repair
+from shared.model.incidents import Repair
 from shared.model.kube_objects import Node
 from shared.model.node_history import VmStatus
 from shared.model.pools import VmTraits
 from shared.model.reasons import Hold, Outcome
 from shared.model.steps import STEPS, Step
+from shared.model.stored_attempts import Attempt
 from shared.model.text import listing, plain
 from shared.model.times import moment, span
 from shared.nodes.eviction_rules import was_uncordoned

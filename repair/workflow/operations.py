@@ -11,9 +11,10 @@ from repair.workflow.ladder import RepairObservation
 from shared.model.arm_objects import pool_of
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Gone, NotSent, Refused, Throttled, Unavailable
-from shared.model.incidents import REPAIRS, Attempt, Repair
+from shared.model.incidents import REPAIRS, Repair
 from shared.model.reasons import Reason
 from shared.model.scheduled_events import VM_EVENTS, OwnCall, VmEvents
+from shared.model.stored_attempts import Attempt
 from shared.nodes import downtime
 from shared.policy.schema import Rules
 from shared.services import Services

@@ -15,10 +15,11 @@ from repair.repair_moves import CheckAgain, End, RepairMove, Try
 from shared.model.arm_objects import Vm
 from shared.model.copying import replace
 from shared.model.ids import MachineId
-from shared.model.incidents import Attempt, Repair
+from shared.model.incidents import Repair
 from shared.model.kube_objects import SKIP, Node
 from shared.model.node_history import Fault, VmStatus
 from shared.model.reasons import Hold, Outcome, Reason
+from shared.model.stored_attempts import Attempt
 from shared.model.times import span
 from shared.policy.schema import Rules
 

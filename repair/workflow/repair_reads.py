@@ -15,12 +15,13 @@ from shared.model.arm_objects import Cluster, Operation, pool_of
 from shared.model.cluster_rows import NO_SCAN, SNAPSHOT, MonitoringGap
 from shared.model.copying import replace
 from shared.model.errors import Refused, Throttled, Unavailable, Unreadable
-from shared.model.incidents import REPAIRS, Attempt, Repair
+from shared.model.incidents import REPAIRS, Repair
 from shared.model.kube_objects import OUT_OF_SERVICE, Node
 from shared.model.node_history import VmStatus
 from shared.model.reasons import Reason
 from shared.model.repair_rows import LEDGER
 from shared.model.steps import STEPS
+from shared.model.stored_attempts import Attempt
 from shared.nodes.lookup import find_node
 from shared.policy.schema import Rules
 from shared.services import Services

@@ -4,7 +4,6 @@ The row of an open incident is also the claim on its node. Later releases must r
 add a field only with a default, and give a renamed field its stored name with `field(name=...)`.
 """
 
-import dataclasses
 import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -15,41 +14,21 @@ from msgspec import Struct, field
 from shared.model.advice import Advice, NothingToDo
 from shared.model.cluster_rows import MonitoringGap
 from shared.model.copying import replace
+from shared.model.eviction_progress import EvictionProgress
 from shared.model.ids import ClusterId, MachineId, digest
 from shared.model.kinds import Kind, newest_first
 from shared.model.node_history import BadConditions, CordonAction, Fault, Heartbeat
 from shared.model.outages import Downtime
 from shared.model.reasons import Hold, Outcome, Reason, Severity
 from shared.model.scheduled_events import VmEvent
-from shared.model.steps import HALVES, STEPS, Half, Step, StepSpec, VmAction
+from shared.model.steps import Step
+from shared.model.stored_attempts import Attempt
 from shared.model.times import Time
 
 #: These keep a row well under Table Storage's 1 MiB, which is about 520,000 characters.
 MAX_ENTRIES = 150
 MAX_MESSAGE = 1200
 MAX_PODS = 250
-
-#: sending: the intent is stored, and nothing more is known. lost: it was never confirmed.
-#: put_off: certainly not carried out, so it does not count as an attempt.
-AttemptState = Literal["sending", "running", "succeeded", "failed", "lost", "put_off", "denied"]
-#: replacing: its replacement is starting. protected: it asks not to be disrupted.
-#: deferred: it is given time. queued: it waits for other pods, or for the load balancers.
-#: denied: an admission webhook or policy refused its eviction.
-#: holds_reboot: it stays on the node, and its budget cannot spare it.
-WhyLeft = Literal[
-    "waiting", "terminating", "budget", "several_budgets", "throttled", "error", "spared",
-    "replacing", "protected", "deferred", "queued", "holds_reboot", "denied",
-]  # fmt: skip
-_RESULTS = {
-    "sending": "unconfirmed",
-    "succeeded": "carried out",
-    "lost": "never confirmed",
-    "put_off": "put off",
-}
-
-
-#: These answers to an eviction come from a PodDisruptionBudget.
-BUDGET_REFUSALS = ("budget", "several_budgets")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -64,84 +43,6 @@ class Entry:
     advice: str = ""
     #: Holds the same advice in its parts, if it asks nothing of the reader.
     nothing_to_do: NothingToDo | None = None
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class PodLeft:
-    """Names a pod that is still on the node, and says why."""
-
-    pod: str
-    uid: str
-    reason: WhyLeft
-    detail: str = ""
-    retry_at: datetime | None = None
-    #: When the grace of a terminating pod ends.
-    stops_by: datetime | None = None
-    #: In an external drain: its workload, the budgets that hold it, and why it is not surged.
-    workload: str = ""
-    budgets: tuple[str, ...] = ()
-    not_surged: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.pod} ({self.detail or self.reason})"
-
-
-@dataclass(frozen=True, slots=True)
-class PodLoss:
-    """A PodLoss is what one pod loses by its eviction, or by the wipe that follows the drain."""
-
-    #: Names the pod, as NAMESPACE/NAME.
-    pod: str
-    kind: Literal["no_controller", "local_volume", "empty_dir", "wiped", "protected", "job"]
-    #: Says the same for people. Nothing is decided by it.
-    detail: str = dataclasses.field(compare=False)
-
-    def __str__(self) -> str:
-        return f"{self.pod} ({self.detail})"
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class EvictionProgress:
-    """Holds how far the evictions from a node have got."""
-
-    began: datetime
-    node_uid: str
-    boot_id: str
-    #: False while only the cordon is on record, so that `pods` and `left` say nothing.
-    pods_listed: bool = True
-    pods: int = 0
-    left: tuple[PodLeft, ...] = ()
-    #: Holds what pods lose by the drain, such as their data.
-    losses: tuple[PodLoss, ...] = ()
-    #: Holds the same as "NAMESPACE/NAME (words)", in rows that were stored without `losses`.
-    #: Nothing writes it now, and no alert was sent for these.
-    lossy: tuple[str, ...] = ()
-    deleted: tuple[str, ...] = ()
-    #: Whether any pod has been evicted or released, so that the drain is committed.
-    committed: bool = False
-    #: Whether any was released. Those that are left must be settled when the incident ends.
-    released: bool = False
-    #: Since when no pod has been left to evict.
-    emptied: datetime | None = None
-    #: When a pod last left or was on its way, or the drain last waited for another node's turn.
-    advanced: datetime | None = None
-    #: A digest of each workload that has had a pod evicted or released. Names could fill the row.
-    moved: tuple[str, ...] = ()
-    #: The UIDs of the pods for which the timeline says why they were not surged.
-    not_surged: tuple[str, ...] = ()
-
-    @property
-    def is_empty(self) -> bool:
-        """Says whether the last pass found no pod left to evict."""
-        return self.pods_listed and not self.left
-
-    @property
-    def evicted_at_a_loss(self) -> list[str]:
-        """Names each pod that has lost something by its eviction, with what it lost."""
-        stayed = {each.pod for each in self.left if each.reason != "terminating"}
-        settled = stayed | {loss.pod for loss in self.losses}
-        earlier = [each for each in self.lossy if each.partition(" ")[0] not in settled]
-        return earlier + [str(loss) for loss in self.losses if loss.pod not in stayed]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -260,67 +161,6 @@ class Incident(Struct, frozen=True, kw_only=True):
             return self
         once = replace(self, reported=(*self.reported, reason))
         return once.noted(now, reason, message, severity, advice)
-
-
-class Attempt(Struct, frozen=True, kw_only=True):
-    """An Attempt is one call to Azure for one step of a repair."""
-
-    step: Step
-    at: datetime
-    #: Sent as x-ms-client-request-id, so that the call can be found in Azure's activity log.
-    request_id: str
-    state: AttemptState = "sending"
-    #: The node and the VM just before the call.
-    boot_id: str = ""
-    vm_changed: datetime | None = None
-    heartbeat: datetime | None = None
-    #: Whether some operation has shown on the VM since. It may not be this one.
-    vm_operation_seen: bool = field(default=False, name="stirred")
-    #: The URL at which ARM reports on the operation, while it can be polled.
-    operation: str | None = None
-    error: str = ""
-    finished: datetime | None = None
-    retry_at: datetime | None = None
-    #: For `replace`: the pool's size before, and whether that size was asked for again.
-    pool_size: int = 0
-    refilled: bool = False
-    #: Whether ARM itself said that it succeeded. Otherwise that was inferred from the VM.
-    confirmed: bool = False
-    #: For `replace`. In a VirtualMachines pool, `pool_size` counts the VMs of this size.
-    vm_size: str = ""
-    #: For a restart that is made as a fence: which of its two calls this is.
-    half: Half | None = None
-    #: When we approved the event that it raised, or why ARM refused that.
-    approved: datetime | None = None
-    approval_error: str = ""
-    #: When to send the approval again, after one that got no answer or was throttled.
-    approval_retry_at: datetime | None = None
-    #: Whether the timeline says why Azure holds it.
-    hold_told: bool = False
-
-    @property
-    def action(self) -> VmAction:
-        """Returns the call that the attempt makes."""
-        return self.half or self.step
-
-    @property
-    def spec(self) -> StepSpec:
-        """Returns what the attempt's call does, from the table of steps."""
-        return HALVES[self.half] if self.half else STEPS[self.step]
-
-    @property
-    def deleted_vm(self) -> bool:
-        """Says whether this was a replace that has deleted the VM."""
-        return self.spec.deletes_vm and self.state == "succeeded"
-
-    @property
-    def in_progress(self) -> bool:
-        """Says whether the call may still be carried out."""
-        return self.state in ("sending", "running")
-
-    def __str__(self) -> str:
-        result = _RESULTS.get(self.state, self.state) + (self.error and f" ({self.error})")
-        return f"{self.action} at {self.at:%H:%M:%S}: {result}"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

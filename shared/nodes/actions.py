@@ -10,7 +10,7 @@ from datetime import datetime
 from enum import Enum, auto
 
 from shared.model.copying import replace
-from shared.model.incidents import PodLeft, WhyLeft
+from shared.model.eviction_progress import PodLeft, WhyLeft
 from shared.model.kube_objects import Eviction, Pod
 
 

@@ -8,7 +8,8 @@ from datetime import datetime, timedelta
 from shared.adapters.protocols import Kube
 from shared.model.copying import replace
 from shared.model.errors import Conflict, Unavailable
-from shared.model.incidents import BUDGET_REFUSALS, Incident, PodLeft, Repair
+from shared.model.eviction_progress import BUDGET_REFUSALS, PodLeft
+from shared.model.incidents import Incident, Repair
 from shared.model.kube_objects import Eviction, Node, Pod
 from shared.model.text import listing
 from shared.nodes import (

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 
 from shared.model.copying import replace
-from shared.model.incidents import EvictionProgress, PodLeft
+from shared.model.eviction_progress import EvictionProgress, PodLeft
 from shared.model.kube_objects import Pod
 from shared.nodes.actions import Do, Plan, PodAction, Why, plan_in_turn, wait
 from shared.nodes.eviction_rules import EvictionOptions

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from shared.model.incidents import PodLoss
+from shared.model.eviction_progress import PodLoss
 from shared.model.kube_objects import Eviction, Pod
 from shared.model.text import listing
 from shared.nodes.actions import Do, Plan, PodAction, Why, going

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from shared.model.eviction_progress import BUDGET_REFUSALS, EvictionProgress, PodLeft
 from shared.model.grouping import grouped
 from shared.model.ids import digest
-from shared.model.incidents import BUDGET_REFUSALS, EvictionProgress, Incident, PodLeft
+from shared.model.incidents import Incident
 from shared.model.kube_objects import MarkedEvent, Node, Pod
 from shared.model.steps import STEPS, Step
 from shared.model.text import listing

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from shared.model.copying import replace
-from shared.model.incidents import PodLeft
+from shared.model.eviction_progress import PodLeft
 from shared.model.kube_objects import Pod
 from shared.model.text import counted, listing
 from shared.nodes.actions import Do, Plan, PodAction, Why, pods_to, wait

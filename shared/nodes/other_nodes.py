@@ -5,16 +5,9 @@ from datetime import datetime, timedelta
 
 from shared.model.cluster_rows import NO_SCAN, SNAPSHOT
 from shared.model.copying import replace
+from shared.model.eviction_progress import BUDGET_REFUSALS
 from shared.model.ids import ClusterId
-from shared.model.incidents import (
-    BUDGET_REFUSALS,
-    CLOSED_DRAINS,
-    CLOSED_REPAIRS,
-    DRAINS,
-    REPAIRS,
-    Incident,
-    Repair,
-)
+from shared.model.incidents import CLOSED_DRAINS, CLOSED_REPAIRS, DRAINS, REPAIRS, Incident, Repair
 from shared.model.notices import FORCED_EVENTS
 from shared.model.scheduled_events import VM_EVENTS, VmEvent
 from shared.nodes import marks

@@ -7,15 +7,9 @@ from itertools import batched
 from shared.model.advice import NothingToDo
 from shared.model.copying import replace
 from shared.model.errors import Denied, Unavailable
+from shared.model.eviction_progress import BUDGET_REFUSALS, EvictionProgress, PodLeft, PodLoss
 from shared.model.ids import digest
-from shared.model.incidents import (
-    BUDGET_REFUSALS,
-    MAX_PODS,
-    EvictionProgress,
-    Incident,
-    PodLeft,
-    PodLoss,
-)
+from shared.model.incidents import MAX_PODS, Incident
 from shared.model.kube_objects import Node, Pod
 from shared.model.reasons import Reason, Severity
 from shared.model.text import counted, listing

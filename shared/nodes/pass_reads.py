@@ -6,8 +6,9 @@ from functools import partial
 
 from shared.adapters.protocols import Kube
 from shared.model.copying import replace
+from shared.model.eviction_progress import EvictionProgress
 from shared.model.ids import ClusterId
-from shared.model.incidents import EvictionProgress, Incident
+from shared.model.incidents import Incident
 from shared.model.kube_objects import Node, Pod
 from shared.nodes import workload_reads
 from shared.nodes.actions import Do, pods_to

@@ -10,8 +10,9 @@ import msgspec
 
 from shared.adapters.protocols import Kube
 from shared.model.errors import Conflict, Gone, NotSent, Refused, Throttled, Unavailable
+from shared.model.eviction_progress import BUDGET_REFUSALS
 from shared.model.ids import ClusterId
-from shared.model.incidents import BUDGET_REFUSALS, Incident
+from shared.model.incidents import Incident
 from shared.model.kube_objects import ARGO_CD_OPTIONS, RELEASED, Eviction, Pod, Released
 from shared.model.text import listing
 from shared.nodes import other_nodes, workload_reads

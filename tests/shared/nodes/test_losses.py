@@ -1,7 +1,7 @@
 """What pods lose by a drain is known by the pod and the kind of loss, whatever the words."""
 
 from shared.model.copying import replace
-from shared.model.incidents import PodLoss
+from shared.model.eviction_progress import PodLoss
 from shared.nodes import pass_notes
 from shared.nodes.eviction_rules import options_for
 from shared.policy.loader import load_policy

@@ -7,8 +7,8 @@ from repair.health import monitoring_gaps
 from repair.scan import scan_alerts
 from repair.workflow import attempts, ladder
 from shared import sweep
-from shared.model.incidents import Attempt
 from shared.model.reasons import Hold
+from shared.model.stored_attempts import Attempt
 from shared.services import Services
 from tests.simulation import violations as must
 from tests.simulation.mutations.mutating import mutation, remove, swap, wrap
