@@ -9,6 +9,7 @@ from cli.deployment import Deployment
 from sandbox.flex import scale
 from shared.model.errors import Forbidden
 from shared.model.ids import ClusterId
+from shared.policy.loader import parse_policy
 from tests.infra import flex
 from tests.infra.azd import Azd
 from tests.infra.bicep import ROOT
@@ -141,6 +142,7 @@ def doctors_notes(azd, shop):
 
     services = mock.Mock(**{"cluster.side_effect": Forbidden("No scale sets are simulated.")})
     services.settings.clusters = [ClusterId.parse(shop.id)]
+    services.policy = parse_policy({})
     made = tuple(azd.env["NODEMEND_EVENT_SUBSCRIPTIONS"].split(","))
     deployment = Deployment(services, "ada", azd.env["NODEMEND_FUNCTION_APP_ID"], "", made)
     with mock.patch.object(doctor_events, "Arm", return_value=mock.Mock(get=get)):

@@ -19,7 +19,7 @@ def hung(world, apps):
 def test_it_counts_as_one_restart_and_names_both_calls(world, hung, run, ask):
     for shown in run("status"), run("explain", "--live", hung.name):
         assert "ARM accepted the power-off." in shown
-    world.run("10m")
+    world.run("15m")
     data = ask("history", hung.name)
     (repair,) = (each for each in data["incidents"] if each["kind"] == "repair")
     calls = [(each["step"], each["action"]) for each in repair["attempts"]]
