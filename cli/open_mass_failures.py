@@ -159,7 +159,7 @@ def _what_nodemend_does(failure: Json) -> Iterator[str]:
     for hold in failure["holds"]:
         nodes, until = counted(len(hold["nodes"]), "node"), words_for(hold["reason"]).until
         end = f", until {until}" * (until != Words().until)
-        yield f"No repair for {nodes} ({hold['reason']}){end}."
+        yield f"Held: {nodes} ({hold['reason']}){end}."
     if failure["waiting"]:
         yield f"Repair not started yet: {counted(len(failure['waiting']), 'node')}."
     if failure["observed"]:

@@ -20,6 +20,13 @@ from shared.model.times import span
 from shared.workloads.selector_syntax import parse_selector
 
 
+def only_selector(given: Sequence[str]) -> str | None:
+    """Returns the selector, and refuses a second, which would otherwise replace the first."""
+    if len(given) > 1:
+        raise Unusable("Give --selector once. Join its terms with commas, or use `key in (a,b)`.")
+    return next(iter(given), None)
+
+
 def checked(nodes: Sequence[str], selector: str | None) -> tuple[str, ...]:
     """Returns the nodes' names, and refuses whatever is wrong without asking the app."""
     if bool(nodes) == (selector is not None):
@@ -52,7 +59,7 @@ def ask(
     what = f"node with {batch.selector}" if batch.selector else f"node among {listing(batch.nodes)}"
     with request_rows.planned(deployment, batch, cluster, what) as (where, shown):
         if shown.refusal:
-            raise Unusable(f"No node of {where.name} is drained. {shown.refusal}")
+            raise Unusable(f"Nothing was started in {where.name}. {shown.refusal}")
         if not agrees(list(_plan(where, shown))):
             members = requests.members_of(batch, list(shown.members))
             data = _as_json(batch, where, shown, members, "declined")

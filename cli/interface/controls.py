@@ -61,8 +61,8 @@ def drain(
         list[str] | None,
         typer.Argument(metavar="[NODE]...", help="The nodes, in the order in which to drain them."),
     ] = None,
-    selector: Annotated[
-        str | None,
+    selectors: Annotated[
+        list[str] | None,
         typer.Option("--selector", "-l", metavar="LABELS", help="Or their labels, as for kubectl."),
     ] = None,
     length: Annotated[
@@ -85,6 +85,7 @@ def drain(
     from cli.commands import drain_several, repair_and_drain
 
     cordoned_for = duration_of("--for", length)
+    selector = drain_several.only_selector(selectors or ())
     names = drain_several.checked(nodes or (), selector)
     agrees = _asking(output, yes=yes)
     with connected(directory) as deployment:

@@ -25,6 +25,8 @@ _SPARING = "NoSchedule"
 _TO_CLEAN_UP = timedelta(minutes=5)
 #: The time that freed pods get to start elsewhere, so that the end of their downtime is recorded.
 _TO_START_ELSEWHERE = timedelta(minutes=10)
+#: The same once the node is back, when a long wait would only keep the incident open.
+_TO_BE_READY = timedelta(minutes=1)
 #: In seconds: how long a pod tolerates an unreachable node by default, and as good as for ever.
 _TOLERATED, _A_YEAR = 300, 365 * 86400
 #: The time that Kubernetes gets to delete a pod whose toleration has ended.
@@ -162,7 +164,9 @@ def ending(failover: Failover, node: Node | None, now: datetime, *, tainted: boo
     if node is None:
         return "The Node is gone."
     if failover.back_since and not tainted:
-        return "The node reports again."
+        is_starting = any(each.is_down for each in failover.downtimes)
+        is_over = not is_starting or now - failover.back_since >= _TO_BE_READY
+        return "The node reports again." if is_over else None
     if failover.idle_since and now - failover.idle_since >= _TO_START_ELSEWHERE:
         taint = " Our out-of-service taint is removed if the node comes back." * tainted
         return f"Its VM is off, and no pod is left to free.{taint}"

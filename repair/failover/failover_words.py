@@ -48,6 +48,21 @@ def planned(action: PodPlan, dead: DeadNode, *, restarts: bool) -> str:
     return f"free it only with proof that it has stopped, since {why}"
 
 
+def pods_left(dead: DeadNode) -> str:
+    """Says which of the node's pods are not moved at once, and why not."""
+    left = [
+        f"{each.pod.label} ({_WHY_LEFT[each.why]})"
+        for each in dead.plan
+        if each.is_kept and each.why is not FailoverReason.DAEMON
+    ]
+    waiting = [each.pod.label for each in dead.plan if each.do is FailoverAction.FREE]
+    return f" Failover leaves to Kubernetes: {listing(left)}." * bool(
+        left
+    ) + f" Failover frees only with proof that they have stopped: {listing(waiting)}." * bool(
+        waiting
+    )
+
+
 def with_pod_changes(before: Failover, after: Failover, now: datetime) -> Failover:
     """Adds timeline entries for the pods whose state differs between `before` and `after`."""
     old = {fate.uid: fate for fate in before.pods}

@@ -80,8 +80,11 @@ def _alert_only(s: Situation) -> Verdict | None:
     """Holds a fault whose rule in the policy only alerts."""
     if s.fault.repairable:
         return None
-    rule = f"conditions.{s.fault.condition}" if s.fault.condition else "flapping"
-    return hold(Hold.ALERT_ONLY, f"Set health.{rule}.action to repair to have it repaired.")
+    if not s.fault.condition:
+        return hold(Hold.ALERT_ONLY, "Set health.flapping.action to repair to have it repaired.")
+    rule = f"health.conditions.{s.fault.condition}.action"
+    text = f"Set {rule} to repair to have it repaired, or to cordon to keep new pods off it."
+    return hold(Hold.ALERT_ONLY, text)
 
 
 def _exempt(s: Situation) -> Verdict | None:

@@ -117,7 +117,7 @@ def _judge_failovers(
 ) -> frozenset[str]:
     """Returns the dead nodes whose failover no guard holds.
 
-    It also adds what holds a failover to the message of that node's verdict, in `histories`.
+    It also adds why pods have not moved to the message of that node's verdict, in `histories`.
     """
     free = set()
     for name, dead in facts.dead.items():
@@ -137,6 +137,11 @@ def _judge_failovers(
         ):
             message += f" Its restart is not brought forward: {why}."
         histories[name] = replace(history, verdict=replace(history.verdict, message=message))
+    for name, history in histories.items():
+        verdict, quiet = history.verdict, history.silence
+        if verdict and verdict.action != "repair" and quiet and quiet.pods_left:
+            told = replace(verdict, message=verdict.message + quiet.pods_left)
+            histories[name] = replace(history, verdict=told)
     return frozenset(free)
 
 
@@ -190,6 +195,8 @@ def _judge(
     cause = diagnosis.describe(fault, history.diagnosis, history.vm)
     steps = pools.under_lockdown(steps_for(rules, fault, node, history.vm), facts.cluster)
     if running := facts.repair_of(node):
+        if running.power_off:  # what was last read of the VM may be from before that
+            cause = f"{diagnosis.describe(fault, None)} nodemend has sent its VM a power-off."
         verdict = Verdict(
             "repair", Finding.REPAIR_RUNNING, f"{cause} {running.id} is running.", steps
         )

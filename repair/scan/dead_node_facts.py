@@ -1,6 +1,13 @@
 """Finds the dead nodes for a scan, and reads no more about them than it must."""
 
-from repair.failover import dead_node_reads, early_restart, failover_rules, silence, silence_reads
+from repair.failover import (
+    dead_node_reads,
+    early_restart,
+    failover_rules,
+    failover_words,
+    silence,
+    silence_reads,
+)
 from repair.failover.failover_rules import DeadNode
 from repair.scan import quiet_nodes
 from repair.scan.scan_facts import READS_PER_SCAN, Facts
@@ -79,6 +86,7 @@ def with_plans(facts: Facts) -> Facts:
                 quiet,
                 emptied=dead.is_emptied,
                 is_awaited=is_awaited,
+                pods_left=failover_words.pods_left(dead),
                 kept_pod=early_restart.kept_at_most_one_pod(dead),
                 rests_until=None if is_active else until,
             )

@@ -9,7 +9,7 @@ from shared.model.reasons import Hold, Severity
 _WAIT = NothingToDo("Nothing, unless a workload cannot wait.")
 _MARK = "If that work is over, remove the label, annotation or taint named above."
 _NOT_CORDONED = "Node is not being cordoned"
-_STILL_OPEN = "New pods can still land on it. Add nodes to its pool, or cordon it yourself."
+_STILL_OPEN = "New pods can still land on it. Add nodes to its pool, or raise the limit."
 RUN_DOCTOR = "Run `nodemend doctor`."
 
 

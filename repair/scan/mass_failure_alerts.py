@@ -14,7 +14,7 @@ from shared.model.alert_rows import Alert, cluster_alert
 from shared.model.cluster_rows import WHOLE_CLUSTER
 from shared.model.copying import replace
 from shared.model.ids import ClusterId
-from shared.model.mass_failures import DOWN, MassFailure
+from shared.model.mass_failures import MassFailure
 from shared.model.problems import Problem, ProblemKind
 from shared.model.reasons import Finding, Hold, Severity
 from shared.model.text import listing
@@ -41,6 +41,9 @@ def find(
         if problem.kind in _STOPS_REPAIRS
     )
     stopping = [problem for problem in mass if problem.kind in _STOPS_REPAIRS]
+    # Nor is it news that a breaker opens again for the same nodes.
+    told = {each.id for each in facts.before.mass_failures if each.was_held}
+    is_told = is_told or (bool(related) and all(each.id in told for each in related))
     news = [problem for problem in stopping or mass if problem not in stored and not is_told]
     main = max(related, key=lambda each: (problem_of(each) not in stored, each.size), default=None)
     alert = _for_breakers(stopping, main, found, facts, cluster) if news else None
@@ -83,9 +86,10 @@ def _for_breakers(
         parts.append(_too_few_for_the_breaker(found))
     if places := Counter(place for shared in snapshot.shared_faults.values() for place in shared):
         shared = listing([f"{place} ({count} nodes)" for place, count in places.most_common()])
+        share = "" if failure and failure.shared else f" They share {shared}."
         parts.append(
             f"{len(snapshot.shared_faults)} VMs run but cannot reach the API server: "
-            f"{listing(sorted(snapshot.shared_faults))}. They share {shared}. None is reimaged "
+            f"{listing(sorted(snapshot.shared_faults))}.{share} None is reimaged "
             "until the others are back."
         )
     advice = mass_failure_words.advice(failure) if failure else mass_failure_words.ONE_CAUSE
@@ -119,9 +123,11 @@ def _for_failure(
     """Returns the alert of a mass failure for which no breaker's alert speaks."""
     members = (h for h in found.histories.values() if h.mass_failure == failure.id)
     verdicts = [(each.name, each.verdict) for each in members if each.verdict]
-    # A node that is due says most about what nodemend does.
-    name, verdict = min(verdicts, key=lambda each: (each[1].action == "wait", each[0]))
+    # A node that is held says most about what a person has to do.
+    name, verdict = min(verdicts, key=lambda each: (each[1].action != "hold", each[0]))
+    holds = Counter(each.reason for _, each in verdicts if each.action == "hold")
     parts = [*_summary(failure, facts), f"The nodes: {listing(failure.nodes)}."]
+    parts += [f"Held as {reason}: {count}." for reason, count in holds.most_common(3)]
     text = " ".join([*parts, f"For example, {name}: {verdict.message}"])
     severity: Severity = "critical" if failure.is_critical else "warning"
     title, advice = "Nodes have failed together", mass_failure_words.advice(failure)
@@ -136,14 +142,10 @@ def _summary(failure: MassFailure, facts: Facts) -> list[str]:
         mass_failure_words.what_they_share(failure),
     ]
     rules = [facts.rules(pool) for pool in failure.pools]
-    if failure.symptom != DOWN:
-        return parts
+    if not (failure.down_in_azure or failure.cut_off or failure.hung):
+        return parts  # its nodes still report, so failover leaves their pods to them
     if not any(each.workloads.failover for each in rules):
         return [*parts, "Their pods are left to Kubernetes, since workloads.failover is off."]
-    moves = "moves" if any(each.mode == "enforce" for each in rules) else "would move"
-    return [
-        *parts,
-        f"Failover {moves} the pods that may run twice off each dead node, past their budgets. "
-        "While repairs are held, it does so only where Azure says that the host or VM is down. "
-        "Other pods need proof that they have stopped. `nodemend status` shows what has moved.",
-    ]
+    if not any(each.mode == "enforce" for each in rules):
+        return [*parts, "In enforce mode, failover would move the pods of hosts that are down."]
+    return [*parts, mass_failure_words.about_pods(failure)]

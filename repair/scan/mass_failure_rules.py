@@ -143,7 +143,7 @@ class _Scan:
         now, within = self._facts.now, self._guards.shared_fault_within
         old = [each for each in self._failed if each.is_in(failure, within)]
         are_few = len(old) < self._guards.shared_fault_nodes and 2 * len(old) < failure.size
-        is_over = are_few and not any(map(self._is_held, old))
+        is_over = are_few and not any(map(self._is_paged_for, old))
         failure = replace(failure, dwindled=(failure.dwindled or now) if is_over else None)
         if not old or (failure.dwindled and now - failure.dwindled >= within):
             return replace(failure, unhealthy=0, ended=now)
@@ -163,7 +163,7 @@ class _Scan:
         if is_alike or new.since <= failure.latest + _MOST_PATIENCE:
             return True
         # A network fault or a bad rollout can spread, but a second zone is news.
-        return self._is_held(new) and not failure.down_in_azure
+        return self._is_paged_for(new) and not failure.down_in_azure
 
     def begun(self, room: int) -> list[MassFailure]:
         """Returns the mass failures that this scan is the first to find."""
@@ -188,7 +188,7 @@ class _Scan:
 
     def _is_one_event(self, group: Sequence[_Failed]) -> bool:
         """Says whether nodes that failed at about one time are too many or too alike for chance."""
-        if sum(map(self._is_held, group)) > 1:
+        if sum(map(self._is_paged_for, group)) > 1:
             return True
         if len(group) < self._guards.shared_fault_nodes or not any(map(self._is_due, group)):
             return False
@@ -198,15 +198,16 @@ class _Scan:
         is_telling = traits and shared_traits.chance(traits[0], len(everyone)) <= _UNLIKELY
         return bool(is_telling) or self._are_many(len(group), len(everyone))
 
-    def _is_held(self, failed: _Failed) -> bool:
+    def _is_paged_for(self, failed: _Failed) -> bool:
         """Says whether the node is one of those for which the cluster gets an alert in any case."""
-        breakers = self._snapshot.breakers
-        is_open = any(
-            breakers[s].opened for s in (failed.node.pool, WHOLE_CLUSTER) if s in breakers
-        )
-        is_many = breakers[WHOLE_CLUSTER].unhealthy >= self._guards.many_unhealthy
+        is_many = self._snapshot.breakers[WHOLE_CLUSTER].unhealthy >= self._guards.many_unhealthy
+        return self._is_held(failed) or (is_many and failed.fault.repairable)
+
+    def _is_held(self, failed: _Failed) -> bool:
+        """Says whether an open breaker or a network fault stops the node's repair."""
+        breakers = (self._snapshot.breakers.get(each) for each in (failed.node.pool, WHOLE_CLUSTER))
         is_cut_off = failed.node.name in self._snapshot.shared_faults
-        return failed.fault.repairable and (is_open or is_many or is_cut_off)
+        return failed.fault.repairable and (is_cut_off or any(b and b.opened for b in breakers))
 
     def _is_due(self, failed: _Failed) -> bool:
         """Says whether the node's fault has lasted long enough for any alert."""
@@ -229,12 +230,15 @@ class _Scan:
         members = [*old, *new]
         down = sum(each.node.name in self._census.down_in_azure for each in members)
         cut_off = sum(each.history.diagnosis == "cut_off" for each in members)
+        hung = sum(each.history.diagnosis == "vm_down" for each in members)
         failure = replace(
             failure,
             unhealthy=len(members),
+            hung=0 if down else max(failure.hung, hung),
+            was_held=failure.was_held or any(map(self._is_held, members)),
             down_in_azure=max(failure.down_in_azure, down),
             cut_off=max(failure.cut_off, cut_off),
-            is_critical=failure.is_critical or any(map(self._is_held, members)),
+            is_critical=failure.is_critical or any(map(self._is_paged_for, members)),
         )
         if not new:
             return failure

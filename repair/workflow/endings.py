@@ -37,7 +37,7 @@ def close(
         repair = cleanup.uncordon(services, repair, node)
     advice: Advice = NothingToDo()
     if node and end.outcome == Outcome.RECOVERED:
-        advice = operator_marks.cordon_advice(repair, node) or advice
+        advice = end.advice or operator_marks.cordon_advice(repair, node) or advice
     resume = f"`nodemend resume --node {repair.node}`"
     if end.outcome == Outcome.CANCELLED and repair.fault.kind != "requested":
         advice = f"nodemend leaves the node alone until it is healthy, or you run {resume}."

@@ -30,6 +30,7 @@ from shared.model.steps import STEPS, Step
 from shared.model.stored_attempts import Attempt
 from shared.model.text import listing, plain
 from shared.model.times import moment, span
+from shared.nodes import bad_conditions
 from shared.nodes.eviction_rules import was_uncordoned
 from shared.policy.schema import Rules
 
@@ -232,6 +233,10 @@ def _recovery(repair: Repair, seen: RepairObservation, rules: Rules) -> End | Ch
         return CheckAgain(f"The node is healthy. It must stay so for {span(needed)}.")
     if (until := power_fence.cordoned_until(repair, rules)) and seen.now < until:
         return CheckAgain(f"The node is healthy. It stays cordoned until {moment(until)}.")
+    if repair.fault.kind == "requested" and (bad := bad_conditions.shown(seen.node, rules.health)):
+        message = f"The node has rebooted and is Ready, but still has {listing(sorted(bad))}."
+        advice = "Ask for a harsher step with `--step`, or have AKS delete the machine."
+        return End(Outcome.RECOVERED, message, advice=advice)
     if ours := last_reboot(repair, seen.node):
         if azure_rebooted_after(ours, seen.vm_status.event_ended):
             return End(

@@ -102,7 +102,10 @@ def next_move(
     if obstacle := _why_not_started(repair, status, rules, now):
         return End(Outcome.HANDED_OVER, obstacle)
     if status.error:
-        message = f"The VM that nodemend powered off cannot be read, to start it. {status.error}"
+        message = (
+            "nodemend has powered the VM off, and cannot read it to start it. It keeps trying. "
+            f"{how_to_start(repair.machine)} {status.error}"
+        )
         return checks.hold(Hold.UNREADABLE, message, status.retry_at)
     last = repair.last
     if last and last.half == "start" and last.retry_at and now < last.retry_at:

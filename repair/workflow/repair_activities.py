@@ -35,6 +35,7 @@ from shared.model.copying import replace
 from shared.model.errors import Forbidden
 from shared.model.incidents import REPAIRS, Repair
 from shared.model.reasons import Reason
+from shared.model.times import span
 from shared.model.verdicts import Verdict
 from shared.nodes import cleanup, cordon, drain_pass
 from shared.policy.schema import Rules
@@ -218,8 +219,9 @@ def _cordon_after_power_off(
         with isolated(services, repair.cluster_id, "cordon", repair.node):
             cordon.cordon(services.kube(repair.cluster_id), seen.node, repair.id, taint=False)
             message = (
-                "Cordoned the node until guards.settle_for after its start, since Azure's cloud "
-                "provider may still take its VM for stopped."
+                f"Cordoned the node until {span(rules.guards.settle_for)} after its VM is started, "
+                "which is once the freed disks have detached. Azure's cloud provider may take the "
+                "VM for stopped until then (guards.settle_for)."
             )
             return repair.noted_once(services.now(), Reason.NODE_CORDONED, message)
     return repair

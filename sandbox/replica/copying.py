@@ -112,7 +112,7 @@ def _notes(
         "Their controllers do not run here, so nothing starts their pods again": [
             str(each.name) for each in groups if not each.is_simulated and each.name.kind != "Node"
         ],
-        "Argo Rollouts does not run here, so their pods are replaced but never surged": [
+        "Argo Rollouts does not run here, so their pods are never surged, or failed over early": [
             str(each.name) for each in groups if each.is_a_rollouts
         ],
         "Their rollouts are taken as done": [

@@ -19,15 +19,13 @@ _ADVICE: dict[TraitKind, str] = {
         "Hold back further node image upgrades, and look the image up in AKS's release notes. A "
         "reimage brings the same image back, so move the workloads to a pool with another."
     ),
-    "zone": (
-        "Look the zone up in Azure Service Health. Make room in the other zones, by scaling up a "
-        "pool that has nodes there."
-    ),
+    "zone": "Look the zone up in Azure Service Health.",
     "pool": "Look for what is special to the pool: its VM size, a DaemonSet, or a workload on it.",
     "subnet": "Check what changed on the subnet: its network security group, its routes, its DNS.",
 }
 ONE_CAUSE = "Look for a common cause: a firewall rule, a route, DNS, a bad rollout."
-_ALSO_NETWORK = "Their VMs seem to run, so also check their way to the API server."
+_WAY = "Check their way to the API server: firewall rules, routes and DNS."
+_ROOM = "If pods stay Pending, scale up a pool that has nodes in the other zones."
 _AZURE = "Look the cluster's region up in Azure Service Health, and add nodes if pods stay Pending."
 _ROLLOUT = "Look for a common cause, such as a DaemonSet or a workload that has just changed."
 
@@ -62,6 +60,10 @@ def what_they_share(failure: MassFailure) -> str:
             "each" if failure.down_in_azure >= failure.size else f"at least {failure.down_in_azure}"
         )
         sentences.append(f"Azure says that the host or VM of {count} of them is down.")
+    elif failure.cut_off > failure.hung:
+        sentences.append("Their VMs seem to run, but do not reach the API server.")
+    elif failure.hung:
+        sentences.append("Their VMs are powered on, but do not respond.")
     return " ".join(sentences)
 
 
@@ -69,10 +71,23 @@ def advice(failure: MassFailure) -> str:
     """Returns what a person should do, by the likeliest cause."""
     cause = failure.shared[0].kind if failure.shared else None
     if failure.down_in_azure:  # then neither our network nor our software is to blame
-        return _ADVICE["zone"] if cause == "zone" else _AZURE
+        return f"{_ADVICE['zone']} {_ROOM}" if cause == "zone" else _AZURE
     network = failure.cut_off or (failure.symptom == DOWN and not cause)
     if not cause:
         return ONE_CAUSE if network else _ROLLOUT
     if network and cause != "subnet":
-        return f"{_ADVICE[cause]} {_ALSO_NETWORK}"
+        return f"{_WAY} {_ADVICE[cause]}"
     return _ADVICE[cause]
+
+
+def about_pods(failure: MassFailure) -> str:
+    """Says what failover does with the pods of the mass failure's dead nodes, where it is on."""
+    if failure.was_held and not failure.down_in_azure:
+        return (
+            "No pod is being moved, since Azure does not say that these hosts are down and the "
+            "pods may still run. They move once it does. Kubernetes evicts them after 5 min."
+        )
+    return (
+        "Failover moves the pods that may run twice, past their budgets. The others need proof "
+        "that they have stopped. `nodemend explain --live NODE` says why a pod has not moved."
+    )

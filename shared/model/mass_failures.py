@@ -52,6 +52,10 @@ class MassFailure(Struct, frozen=True, kw_only=True):
     #: VM ran but was cut off.
     down_in_azure: int = 0
     cut_off: int = 0
+    #: The same for those whose VM was on and did not respond.
+    hung: int = 0
+    #: Whether a breaker or a network fault has held its repairs.
+    was_held: bool = False
     #: Whether it is worth a page: many are down, or a workload is and their repairs are held.
     is_critical: bool = False
     #: Its alert takes the routes of this pool, or with "" those of the cluster.

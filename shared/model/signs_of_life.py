@@ -47,5 +47,7 @@ class Silence:
     #: These two are copied to the node's fault, also in a scan that does not read its pods.
     is_awaited: bool = False
     kept_pod: str = ""
+    #: Says in sentences which pods failover does not move at once, and why.
+    pods_left: str = ""
     #: Until when its pods need not be read again, since only news of its VM could free one.
     rests_until: datetime | None = None

@@ -48,18 +48,18 @@ def test_a_vm_that_its_owner_took_down_is_no_failed_host(world, vm):
 
 
 @pytest.mark.usefixtures("no_breaker")
-@pytest.mark.parametrize("shared", ["pool apps", "subnet shop/backend", "zone 1"])
+@pytest.mark.parametrize("shared", ["pool apps", "subnet shop/backend", "zone westeurope-1"])
 def test_three_nodes_cut_off_together_are_one_alert_that_names_what_they_share(world, apps, shared):
     system, spot = world.pools["system"], world.pools["spot"]
     if "subnet" in shared:
         apps.subnet = system.subnet = spot.subnet = "backend"
-    victims = {"pool apps": apps[:3], "zone 1": (apps[0], system[0], spot[0])}
+    victims = {"pool apps": apps[:3], "zone westeurope-1": (apps[0], system[0], spot[0])}
     for machine in victims.get(shared, (apps[2], system[0], spot[1])):
         machine.fail("cut_off")
     world.run("15m")
     assert world.arm.calls == []
     (alert,) = world.alerts()
-    assert f"{shared} (3 nodes)" in alert.text
+    assert f"{shared} (3 " in alert.text
 
 
 @pytest.mark.usefixtures("no_breaker")

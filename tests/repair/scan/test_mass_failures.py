@@ -71,6 +71,16 @@ def test_the_workloads_with_no_ready_pod_go_first(world, shop):
     )
 
 
+def test_each_nodes_verdict_says_why_a_pod_has_not_moved(world, shop):
+    first, *_ = world.lose_zone("1", reported_after="30s")
+    shop.deployment("cache", on=[first], empty_dir=True)
+    shop.stateful_set("db", on=first)
+    world.run("4m")
+    message = world.verdict(first).message
+    assert "shop/cache-1 (it has data in an emptyDir)" in message
+    assert "only with proof that they have stopped: shop/db-0" in message
+
+
 def test_it_is_recorded_once_when_the_last_node_is_back(world, shop):
     zone = world.lose_zone("1", heals_after="10m")
     world.run("9m")
@@ -124,7 +134,8 @@ def test_not_even_the_first_node_of_a_network_fault_is_failed_over(world, shop, 
     within_a_lease(world, zone, lambda machine: machine.fail(kind, fixed_by="nothing"))
     world.run("5m")
     assert (all(pod.untouched for pod in pods), world.arm.calls) == (True, [])
-    assert len(world.alerts()) == 1
+    (alert,) = world.alerts()
+    assert ("No pod is being moved" in alert.text, "scale up" in alert.advice) == (True, False)
 
 
 @pytest.mark.parametrize(
@@ -268,7 +279,11 @@ def test_its_page_lasts_while_its_nodes_are_down_though_the_breaker_closes(world
     for machine in zone:
         machine.node.label("nodemend/skip")
     world.run("15m")
-    assert (len(world.alerts("breaker_cleared")), len(world.pagerduty.open)) == (1, 1)
+    assert (len(world.alerts("breaker_cleared")), len(world.pagerduty.open)) == (0, 1)
+    for machine in zone:
+        machine.node.label("nodemend/skip", None)
+    world.run("5m")
+    assert len(world.alerts()) == 1
 
 
 def test_a_breakers_alert_does_not_speak_for_another_symptom(world, apps):

@@ -288,3 +288,13 @@ def test_two_people_who_ask_at_once_get_one_restart(world, terminal, vm):
     second = terminal.ask("repair", vm)
     world.run("6m")
     assert ([first.exit_code, second.exit_code], vm.steps) == ([0, 0], ["restart"])
+
+
+def test_a_reboot_that_leaves_a_cordoned_nodes_condition_bad_is_no_cure(world, terminal, vm):
+    world.configure("health: {conditions: {GPUMissing: {action: cordon, after: 1m}}}")
+    vm.fail("GPUMissing", fixed_by="nothing")
+    world.run("3m")
+    terminal.repair(vm)
+    assert world.finish(vm).cured_by is None
+    (alert,) = world.alerts("RepairRecovered")
+    assert ("still has GPUMissing" in alert.text, "--step" in alert.advice) == (True, True)
