@@ -110,10 +110,11 @@ class Observer:
 
     def writes(self, frames: Iterable[Frame]) -> list[Write]:
         """Returns the app's writes to Kubernetes, each with the node that it concerns."""
-        # The first place wins: a StatefulSet's pod takes its name along to the next node.
+        # A StatefulSet's pod takes its name along to the next node, so its UID comes first.
         pods: dict[str, SeenPod] = {}
         for frame in frames:
-            pods = {pod.name: pod for pod in frame.pods if pod.node} | pods
+            placed = (pod for pod in frame.pods if pod.node)
+            pods = {key: pod for pod in placed for key in (pod.name, pod.uid)} | pods
         return [_write(event, pods) for event in self._box.audit()]
 
 
@@ -156,8 +157,9 @@ def _write(event: Json, pods: dict[str, SeenPod]) -> Write:
     target, status = event["objectRef"], event["responseStatus"]["code"]
     resource = "/".join(filter(None, (target["resource"], target.get("subresource"))))
     what, name = f"{event['verb']} {resource}", target.get("name", "")
-    if target["resource"] == "pods" and name in pods:
-        return Write(pods[name].node, what, status, pods[name].app)
+    uid = event.get("requestObject", {}).get("preconditions", {}).get("uid")
+    if target["resource"] == "pods" and (pod := pods.get(uid) or pods.get(name)):
+        return Write(pod.node, what, status, pod.app)
     about = event.get("requestObject", {}).get("involvedObject", {})
     return Write(about.get("name", name), what, status)
 

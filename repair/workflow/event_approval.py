@@ -162,4 +162,4 @@ def forecast(step: Step, rules: Rules) -> str:
     spec = STEPS[step]
     if rules.repair.approve_own_events or not spec.may_be_approved:
         return ""
-    return f" Azure may hold the {step} for {span(spec.held_for)}, for its scheduled event. {_OFF}"
+    return f" Azure may hold the {step} for {span(spec.held_for)}, as repair.approve_own_events is off."
