@@ -162,4 +162,5 @@ def forecast(step: Step, rules: Rules) -> str:
     spec = STEPS[step]
     if rules.repair.approve_own_events or not spec.may_be_approved:
         return ""
-    return f" Azure may hold the {step} for {span(spec.held_for)}, as repair.approve_own_events is off."
+    held = f"Azure may hold the {step} for {span(spec.held_for)}"
+    return f" {held}, since repair.approve_own_events is off."

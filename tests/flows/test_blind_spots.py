@@ -85,8 +85,8 @@ def test_three_nodes_cut_off_together_are_left_alone_and_the_alert_names_what_th
     for node in nodes:
         scene.held(node, "network_fault")
 
-    for shared in (f"pool {scene.pool}", f"subnet vnet/{scene.pool}", "zone 2"):
-        assert f"{shared} (3 nodes)" in card
+    for shared in (f"pool {scene.pool}", f"subnet vnet/{scene.pool}", "zone westeurope-2"):
+        assert f"{shared} (3 of its " in card
     assert scene.actions() == []
 
 
