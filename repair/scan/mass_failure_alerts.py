@@ -41,9 +41,9 @@ def find(
         if problem.kind in _STOPS_REPAIRS
     )
     stopping = [problem for problem in mass if problem.kind in _STOPS_REPAIRS]
-    # Nor is it news that a breaker opens again for the same nodes.
-    told = {each.id for each in facts.before.mass_failures if each.was_held}
-    is_told = is_told or (bool(related) and all(each.id in told for each in related))
+    # Nor is it news that a breaker opens again for the very nodes that have had no all-clear.
+    told = {each.id for each in facts.before.mass_failures if each.is_held_in_full}
+    is_told = is_told or counted <= told
     news = [problem for problem in stopping or mass if problem not in stored and not is_told]
     main = max(related, key=lambda each: (problem_of(each) not in stored, each.size), default=None)
     alert = _for_breakers(stopping, main, found, facts, cluster) if news else None

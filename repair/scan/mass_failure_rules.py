@@ -142,7 +142,7 @@ class _Scan:
         """
         now, within = self._facts.now, self._guards.shared_fault_within
         old = [each for each in self._failed if each.is_in(failure, within)]
-        are_few = len(old) < self._guards.shared_fault_nodes and 2 * len(old) < failure.size
+        are_few = len(old) < self._guards.shared_fault_nodes and 2 * len(old) <= failure.size
         is_over = are_few and not any(map(self._is_paged_for, old))
         failure = replace(failure, dwindled=(failure.dwindled or now) if is_over else None)
         if not old or (failure.dwindled and now - failure.dwindled >= within):

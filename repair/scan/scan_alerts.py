@@ -36,7 +36,7 @@ def for_cluster(
     current = _problems(found, facts, cluster)
     alerts = [with_workloads(alert, _about(alert, found)) for alert in fire(stored, current)]
     # A breaker also closes when its nodes are skipped or stopped, which is no all-clear.
-    is_as_bad = any(e.was_held and e.unhealthy == e.size for e in snapshot.mass_failures)
+    is_as_bad = any(each.is_held_in_full for each in snapshot.mass_failures)
     if _breakers(stored) and not _breakers(current) and not is_as_bad:
         text = "Fewer nodes are unhealthy. Repairs resume after guards.settle_for, one at a time."
         alerts.append(

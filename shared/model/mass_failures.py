@@ -64,6 +64,11 @@ class MassFailure(Struct, frozen=True, kw_only=True):
     dwindled: datetime | None = None
     ended: datetime | None = None
 
+    @property
+    def is_held_in_full(self) -> bool:
+        """Says whether its repairs have been held, and none of its nodes has recovered."""
+        return self.was_held and self.unhealthy == self.size
+
     def length(self, now: datetime) -> timedelta:
         """Returns how long the mass failure lasted, or has lasted so far."""
         return (self.ended or now) - self.began

@@ -315,3 +315,18 @@ def test_a_node_that_fails_minutes_later_and_shares_nothing_has_its_own_cards(wo
     world.run("2m")
     assert [each.size for each in opened(world)] == [3]
     assert [alert.node for alert in world.alerts("PodsFailedOver")] == [apps[0].name]
+
+
+def test_a_breaker_that_opens_again_after_its_all_clear_is_news(world):
+    world.configure("guards: {shared_fault_within: 3m, settle_for: 2m}")
+    world.operator.pause()
+    stays, returns, _ = world.pools["system"]
+    for machine in (stays, returns):
+        machine.fail(fixed_by="nothing")
+    world.run("4m")
+    returns.mend()
+    world.run("2m")
+    returns.fail(fixed_by="nothing")
+    world.run("2m")
+    reasons = [each.reason for each in world.alerts() if each.reason.startswith("breaker")]
+    assert reasons == ["breaker_open", "breaker_cleared", "breaker_open"]
