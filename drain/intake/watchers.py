@@ -16,7 +16,7 @@ from drain.intake.conditions import ConditionReader
 from shared.alerts.error_alerts import alert_unreadable_rows, isolated
 from shared.durable.runs import Engine
 from shared.model.ids import ClusterId
-from shared.model.times import last_multiple
+from shared.model.times import last_tick
 from shared.periodic import chores
 from shared.services import Services
 from shared.threads import Threads
@@ -27,8 +27,6 @@ CLUSTERS_EACH = 25
 #: A timer never overlaps itself. So its watches outlast its run, and overlap those of the next.
 RUN_SECONDS, WATCH_SECONDS = 27, 35
 TICK = timedelta(seconds=30)
-#: The host may fire a timer this much before its tick.
-_EARLY = timedelta(seconds=1)
 #: In seconds, how long the end of a run waits for a chore that is under way.
 _FOR_CHORES = 2
 
@@ -50,7 +48,7 @@ def run_length(now: datetime) -> float:
     It ends just before the next tick, even if it began between two as the first one does. A run
     that outlasted a tick would leave either a gap in the watches or no unbilled pause.
     """
-    return max(0, (last_multiple(now + _EARLY, TICK) - now).total_seconds() + RUN_SECONDS)
+    return max(0, (last_tick(now, TICK) - now).total_seconds() + RUN_SECONDS)
 
 
 def follow_open_drains(services: Services, engine: Engine, cluster: ClusterId) -> None:

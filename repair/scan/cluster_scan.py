@@ -38,7 +38,7 @@ from shared.model.outages import place_of
 from shared.model.problems import ProblemKind
 from shared.model.reasons import Reason
 from shared.model.repair_rows import HANDOVERS, LEDGER, Ledger
-from shared.model.times import last_multiple
+from shared.model.times import last_tick
 from shared.services import Services
 from shared.storage import journal
 from shared.storage.addresses import remember_address
@@ -46,8 +46,6 @@ from shared.table.transaction import Transaction
 
 #: A scan posts no more Kubernetes Events than this, to spare the API server in a mass failure.
 _MOST_EVENTS = 20
-#: The host may fire a timer this much before its tick.
-_EARLY_TICK = timedelta(seconds=1)
 #: One job makes no further scan after this long, so that it ends well within its lease.
 _LONGEST_JOB = timedelta(minutes=2)
 
@@ -57,7 +55,7 @@ def scan_until_settled(services: Services, client: Engine, cluster: ClusterId) -
     every, began = services.policy.app.scan_every, services.now()
     while again := scan(services, client, cluster):
         now = services.now()
-        if again >= last_multiple(now + _EARLY_TICK, every) + every or now - began > _LONGEST_JOB:
+        if again >= last_tick(now, every) + every or now - began > _LONGEST_JOB:
             return
         services.sleep((again - now).total_seconds())
 

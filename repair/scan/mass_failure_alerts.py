@@ -50,8 +50,9 @@ def find(
     current = {problem: alert if problem in news else None for problem in mass}
     # These come last, so that an alert for both pages for as long as its mass failure lasts.
     for failure in failures:
-        own = alert if failure is main else None
-        current[problem_of(failure)] = own or _for_failure(failure, found, facts, cluster)
+        problem, own = problem_of(failure), alert if failure is main else None
+        is_new = problem not in stored
+        current[problem] = own or (_for_failure(failure, found, facts, cluster) if is_new else None)
     return current
 
 

@@ -11,6 +11,7 @@ after. This module is pure.
 from datetime import datetime, timedelta
 
 from repair.guards import checks
+from repair.health import node_health
 from repair.repair_moves import CheckAgain, End, RepairMove, Try
 from shared.model.arm_objects import Vm
 from shared.model.copying import replace
@@ -32,8 +33,8 @@ def is_wanted(fault: Fault, rules: Rules) -> bool:
 
 
 def instead_of_restart(repair: Repair, node: Node, vm: Vm, rules: Rules) -> bool:
-    """Says whether the restart that is due is made as a power-off. Only its first attempt is."""
-    is_quiet = node.status("Ready") == "Unknown" or repair.fault.kind == "silent"
+    """Says whether the restart that is due is made as a power-off, as only a first attempt is."""
+    is_quiet = node_health.is_quiet(node, [repair.fault.kind])
     is_first = not (repair.tried or repair.fence_refused)
     is_possible = not why_not(repair.fault, vm)
     return is_wanted(repair.fault, rules) and is_quiet and is_first and is_possible
@@ -54,9 +55,11 @@ def needs_cordon(repair: Repair, node: Node, rules: Rules) -> bool:
         each.half == "start" or (each.half and each.state == "succeeded")
         for each in repair.attempts
     )
+    if not was_off:
+        return False
     is_left_alone = repair.cancelled or rules.mode == "observe" or node.is_flagged(SKIP)
-    is_back = node.ready and node.boot_id != repair.attempts[0].boot_id if was_off else False
-    return was_off and not (is_back or is_left_alone or Reason.NODE_CORDONED in repair.reported)
+    is_back = node.ready and node.boot_id != repair.attempts[0].boot_id
+    return not (is_back or is_left_alone or Reason.NODE_CORDONED in repair.reported)
 
 
 def cordoned_until(repair: Repair, rules: Rules) -> datetime | None:

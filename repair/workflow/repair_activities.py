@@ -84,18 +84,13 @@ def _run(services: Services, ticket: Ticket, *, makes: type[Try | End] | None) -
     elif isinstance(move, Try):
         repair, move = _prepare(services, store, repair, move, seen, rules)
 
-    sends = isinstance(move, Try) and ticket.stage == repair_stages.stage_of(move.action)
-    if (
-        isinstance(move, Try)
-        and makes is Try
-        and sends
-        and repair.evictions
-        and move != power_fence.START
-    ):
+    is_own_stage = isinstance(move, Try) and ticket.stage == repair_stages.stage_of(move.action)
+    sends = makes is Try and is_own_stage
+    if isinstance(move, Try) and sends and repair.evictions and move != power_fence.START:
         # A pass of the drain takes time, in which the node may have recovered or been skipped.
         _, _, again = _ask_guards(services, repair, seen, move, rules)
         move = move if again == move else CheckAgain("Checking again.")
-    if isinstance(move, Try) and makes is Try and sends:
+    if isinstance(move, Try) and sends:
         repair = operations.send(services, tx, repair, seen, move, rules)
         every = ladder.poll_pace(repair, rules, services.now())
         wait = CheckAgain(f"Sent the {move.action}.", every=every, before=move.step)

@@ -24,3 +24,8 @@ def moment(when: datetime) -> str:
 def last_multiple(now: datetime, every: timedelta) -> datetime:
     """Returns when a timer with this period last fired, which may be now."""
     return now - (now - _EPOCH) % every
+
+
+def last_tick(now: datetime, every: timedelta) -> datetime:
+    """Returns the tick of a timer that has last fired. The host may fire it a second early."""
+    return last_multiple(now + timedelta(seconds=1), every)
